@@ -1,0 +1,177 @@
+package control
+
+import (
+	"time"
+	"unicode/utf8"
+
+	"shmgc/internal/text"
+)
+
+// Kinds of object.
+const (
+	KindFile = "file"
+	KindSysV = "sysv"
+)
+
+// States of an object.
+const (
+	StateHeld   = "held"   // a holder lives, or the kernel says it is in use
+	StateOrphan = "orphan" // only waiting out its grace
+	StateKept   = "kept"   // exempt, whoever dies
+)
+
+// Types of event.
+const (
+	EventCollect    = "collect"     // removed after its grace
+	EventReclaim    = "reclaim"     // removed early, for its name or its space
+	EventForgive    = "forgive"     // an unlink of a name already gone succeeded
+	EventUnlinkHeld = "unlink_held" // removed by a program while another process held it
+	EventLost       = "lost"        // Lost events left the history before they were read
+)
+
+// Name is a path below the mount, or "sysv:ID". Every string in this package
+// is valid UTF-8; a name that was not also comes as its exact bytes.
+type Name struct {
+	Name string `json:"name"`
+	Raw  []byte `json:"name_base64,omitempty"`
+}
+
+// NameOf returns the Name of any bytes.
+func NameOf(s string) Name {
+	if utf8.ValidString(s) {
+		return Name{Name: s}
+	}
+	return Name{Name: text.Valid(s), Raw: []byte(s)}
+}
+
+// Exact returns the bytes that NameOf was given.
+func (n Name) Exact() string {
+	if n.Raw != nil {
+		return string(n.Raw)
+	}
+	return n.Name
+}
+
+// Process describes a holder or a maker. A cgroup that holds has PID 0.
+type Process struct {
+	PID    int    `json:"pid"`
+	Comm   string `json:"comm"`
+	UID    uint32 `json:"uid"`
+	Cgroup string `json:"cgroup,omitempty"`
+	// Ended is "exit N" or "signal SIGNAME", where the kernel told.
+	Ended string `json:"ended,omitempty"`
+}
+
+// Entry is one file or segment. Holders and Maker are filled in only for root
+// and the owner.
+type Entry struct {
+	Kind string `json:"kind"`
+	Name
+	// Type is "regular", "directory", "symlink", "socket", "fifo", "device" or "segment".
+	Type      string    `json:"type"`
+	Size      int64     `json:"size"`
+	Allocated int64     `json:"allocated"` // bytes of memory; for a segment, its size
+	UID       uint32    `json:"uid"`
+	Modified  time.Time `json:"modified"`
+	State     string    `json:"state"`
+	Reason    string    `json:"reason"`
+	Holders   []Process `json:"holders"` // the first MaxHoldersShown
+	Holding   int       `json:"holder_count"`
+	Maker     *Process  `json:"maker,omitempty"`
+	Key       string    `json:"key,omitempty"`           // of a segment, as ipcs prints it
+	Namespace uint64    `json:"ipc_namespace,omitempty"` // of a segment: the inode of /proc/PID/ns/ipc
+}
+
+// MaxHoldersShown bounds Entry.Holders, so that any entry fits in one reply.
+const MaxHoldersShown = 128
+
+// Event is one thing that the daemon did or saw.
+type Event struct {
+	Seq  uint64    `json:"seq"`
+	Time time.Time `json:"time"`
+	Type string    `json:"event"`
+	Kind string    `json:"kind"`
+	Name
+	Size       int64    `json:"size"`
+	Allocated  int64    `json:"allocated"`
+	UID        uint32   `json:"uid"` // the owner
+	Maker      *Process `json:"maker,omitempty"`
+	LastHolder *Process `json:"last_holder,omitempty"` // for unlink_held, one that still lives
+	By         *Process `json:"by,omitempty"`          // who unlinked or reclaimed
+	DryRun     bool     `json:"dry_run,omitempty"`     // reported only: nothing was removed
+	Lost       uint64   `json:"lost,omitempty"`
+}
+
+// Usage counts objects and the memory they take.
+type Usage struct {
+	Count int64 `json:"count"`
+	Bytes int64 `json:"bytes"`
+}
+
+// ByState splits a Usage by state.
+type ByState struct {
+	Held   Usage `json:"held"`
+	Orphan Usage `json:"orphan"`
+	Kept   Usage `json:"kept"`
+}
+
+// Add counts one object.
+func (b *ByState) Add(state string, bytes int64) {
+	u := &b.Kept
+	switch state {
+	case StateHeld:
+		u = &b.Held
+	case StateOrphan:
+		u = &b.Orphan
+	}
+	u.Count++
+	u.Bytes += bytes
+}
+
+// Totals count events since the mount. Bytes are allocated bytes.
+type Totals struct {
+	CollectedFiles    Usage `json:"collected_files"`    // reclaims included
+	CollectedSegments Usage `json:"collected_segments"` // reclaims included
+	Reclaimed         Usage `json:"reclaimed"`
+	WouldCollect      Usage `json:"would_collect"` // under dry_run
+	Forgiven          int64 `json:"forgiven_unlinks"`
+	UnlinkedWhileHeld int64 `json:"unlinked_while_held"`
+}
+
+// Leaker sums what was collected, or would have been, after one user's program.
+type Leaker struct {
+	Comm string `json:"comm"`
+	UID  uint32 `json:"uid"`
+	Usage
+}
+
+// Status describes a mount.
+type Status struct {
+	Version        string    `json:"version"` // of the worker
+	SupervisorPID  int       `json:"supervisor_pid"`
+	WorkerPID      int       `json:"worker_pid"`
+	WorkerRestarts int       `json:"worker_restarts"`
+	Mounted        time.Time `json:"mounted"`
+	Passthrough    bool      `json:"passthrough"`
+	Store          string    `json:"store"` // "covered" or "private"
+	Options        string    `json:"options"`
+	DryRun         bool      `json:"dry_run"`
+	Size           int64     `json:"size"` // of the store; 0 if unlimited
+	Free           int64     `json:"free"` // orphans not included
+	Files          ByState   `json:"files"`
+	Segments       ByState   `json:"segments"`
+	Holders        int       `json:"holders"` // processes and cgroups being watched
+	Totals         Totals    `json:"totals"`
+	Leakers        []Leaker  `json:"leakers"` // most bytes first; a user sees only their own
+	// Requests counts the FUSE requests that this worker has served, by name.
+	Requests   map[string]uint64 `json:"requests"`
+	Goroutines int               `json:"goroutines"`
+	Warnings   []string          `json:"warnings"`
+}
+
+// Page is one reply to a listing. Next is the cursor to ask with, unless Done.
+type Page[T any] struct {
+	Items []T    `json:"items"`
+	Next  uint64 `json:"next"`
+	Done  bool   `json:"done"`
+}

@@ -1,0 +1,124 @@
+// Package mountopts turns mount option text, as typed after -o or in fstab,
+// into a checked Config.
+package mountopts
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Never is the Grace of a mount that removes an orphan only to reclaim its
+// name or its space.
+const Never time.Duration = math.MaxInt64
+
+// Config is a checked set of options. Start from Default or Sandbox.
+type Config struct {
+	Grace        time.Duration
+	Holders      string   // "opener", "family" or "cgroup"
+	Keep         []string // globs on the path below the mount
+	KeepKeys     []uint32 // SysV keys
+	KeepPlain    bool
+	DefaultKeep  bool
+	DryRun       bool
+	Unlink       string // "tolerant" or "strict"
+	UnlinkWindow time.Duration
+	SysV         string        // "shim", "all" or "off"
+	Passthrough  string        // "auto", "on" or "off"
+	Spin         time.Duration // how long to poll for the next request before sleeping
+	Metrics      string        // host:port, or empty for none
+	Log          string        // a file, or empty for the default
+	Tmpfs        []string      // name=value, for a new private tmpfs
+	Flags        []string      // generic mount words such as "ro" and "noexec", one per setting
+	Remount      bool
+}
+
+// Default returns the options of a mount that is given none.
+func Default() Config {
+	return Config{
+		Grace:        2 * time.Second,
+		Holders:      "family",
+		DefaultKeep:  true,
+		Unlink:       "tolerant",
+		UnlinkWindow: 10 * time.Minute,
+		SysV:         "shim",
+		Passthrough:  "auto",
+		Spin:         50 * time.Microsecond,
+	}
+}
+
+// Sandbox returns the defaults of shmgc run.
+func Sandbox() Config {
+	c := Default()
+	c.KeepPlain, c.SysV = true, "all"
+	return c
+}
+
+// String returns option text that gives c when applied to Default.
+func (c Config) String() string {
+	return strings.Join(c.words(), ",")
+}
+
+func (c Config) words() []string {
+	w := []string{"grace=" + formatDuration(c.Grace), "holders=" + c.Holders}
+	for _, glob := range c.Keep {
+		w = append(w, "keep="+quote(glob))
+	}
+	for _, key := range c.KeepKeys {
+		w = append(w, fmt.Sprintf("keep=sysv:0x%08x", key))
+	}
+	add := func(set bool, word string) {
+		if set {
+			w = append(w, word)
+		}
+	}
+	add(c.KeepPlain, "keep_plain")
+	add(!c.DefaultKeep, "nodefaultkeep")
+	add(c.DryRun, "dry_run")
+	w = append(w, "unlink="+c.Unlink, "unlink_window="+formatDuration(c.UnlinkWindow),
+		"sysv="+c.SysV, "passthrough="+c.Passthrough, "spin="+formatDuration(c.Spin))
+	add(c.Metrics != "", "metrics="+c.Metrics)
+	add(c.Log != "", "log="+quote(c.Log))
+	return slices.Concat(w, c.Tmpfs, c.Flags)
+}
+
+// Change applies texts to the options of a live mount. It fails if they alter
+// an option that is fixed while mounted.
+func (c Config) Change(texts ...string) (Config, error) {
+	next, err := c.Apply(texts...)
+	if err != nil {
+		return c, err
+	}
+	next.Remount = false
+	// mount(8) repeats the generic words in force on every remount, so only
+	// one that contradicts the mount is an attempt to change it.
+	next.Flags = slices.DeleteFunc(next.Flags, func(word string) bool {
+		return word != "ro" && word != "noexec" && !slices.Contains(c.Flags, word)
+	})
+	for _, word := range c.Flags {
+		if (word == "ro" || word == "noexec") && !slices.Contains(next.Flags, word) {
+			return c, fmt.Errorf("%s cannot be lifted on a live mount; unmount and mount again", word)
+		}
+	}
+	before := c.words()
+	for _, word := range next.words() {
+		name, _, _ := strings.Cut(word, "=")
+		if !slices.Contains(liveOptions, name) && !slices.Contains(before, word) {
+			return c, fmt.Errorf("%s cannot be changed on a live mount (only %s can); unmount and mount again",
+				word, strings.Join(liveOptions, ", "))
+		}
+	}
+	next.Flags = c.Flags
+	return next, nil
+}
+
+var liveOptions = []string{"dry_run", "grace", "keep", "keep_plain", "nodefaultkeep", "spin", "unlink", "unlink_window"}
+
+func quote(value string) string {
+	if strings.Contains(value, ",") || strings.TrimSpace(value) != value {
+		return `"` + value + `"`
+	}
+	return value
+}

@@ -1,0 +1,200 @@
+package mountopts
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Parse applies texts, one per -o, to Default.
+func Parse(texts ...string) (Config, error) {
+	return Default().Apply(texts...)
+}
+
+// Apply returns c changed by texts. A later word overrides an earlier one,
+// except that keep= adds to the list and nokeep empties it.
+func (c Config) Apply(texts ...string) (Config, error) {
+	c.Keep, c.KeepKeys = slices.Clone(c.Keep), slices.Clone(c.KeepKeys)
+	c.Tmpfs, c.Flags = slices.Clone(c.Tmpfs), slices.Clone(c.Flags)
+	for _, text := range texts {
+		words, err := split(text)
+		if err != nil {
+			return Config{}, err
+		}
+		for _, word := range words {
+			if err := c.set(word); err != nil {
+				return Config{}, fmt.Errorf("option %q: %w", word, err)
+			}
+		}
+	}
+	return c, nil
+}
+
+// split cuts text at the commas that stand outside double quotes.
+func split(text string) ([]string, error) {
+	var words []string
+	quoted, start := false, 0
+	for i := 0; i <= len(text); i++ {
+		switch {
+		case i < len(text) && text[i] == '"':
+			quoted = !quoted
+		case i == len(text) || text[i] == ',' && !quoted:
+			if word := strings.TrimSpace(text[start:i]); word != "" {
+				words = append(words, word)
+			}
+			start = i + 1
+		}
+	}
+	if quoted {
+		return nil, fmt.Errorf("option %q: the quote is never closed", words[len(words)-1])
+	}
+	return words, nil
+}
+
+func (c *Config) set(word string) error {
+	name, value, hasValue := strings.Cut(word, "=")
+	name = strings.TrimSpace(name)
+	value = strings.ReplaceAll(strings.TrimSpace(value), `"`, "")
+
+	if set, ok := valued[name]; ok {
+		if value == "" {
+			return fmt.Errorf("needs a value, as in %s=%s", name, set.example)
+		}
+		return set.apply(c, value)
+	}
+	if slices.Contains(ignored, name) || strings.HasPrefix(name, "x-") || strings.HasPrefix(name, "X-") {
+		return nil
+	}
+	set, ok := switches[name]
+	group := slices.IndexFunc(flagGroups, func(g []string) bool { return slices.Contains(g, name) })
+	switch {
+	case !ok && group < 0:
+		return unknown(name)
+	case hasValue:
+		return fmt.Errorf("takes no value; write %s alone or leave it out", name)
+	case ok:
+		set(c)
+	default:
+		c.Flags = slices.DeleteFunc(c.Flags, func(f string) bool { return slices.Contains(flagGroups[group], f) })
+		c.Flags = append(c.Flags, name)
+	}
+	return nil
+}
+
+var switches = map[string]func(*Config){
+	"keep_plain":    func(c *Config) { c.KeepPlain = true },
+	"nokeep_plain":  func(c *Config) { c.KeepPlain = false },
+	"defaultkeep":   func(c *Config) { c.DefaultKeep = true },
+	"nodefaultkeep": func(c *Config) { c.DefaultKeep = false },
+	"dry_run":       func(c *Config) { c.DryRun = true },
+	"nodry_run":     func(c *Config) { c.DryRun = false },
+	"nokeep":        func(c *Config) { c.Keep, c.KeepKeys = nil, nil },
+	"remount":       func(c *Config) { c.Remount = true },
+}
+
+// flagGroups are the generic mount words; those of a group exclude each other.
+var flagGroups = [][]string{
+	{"rw", "ro"},
+	{"exec", "noexec"},
+	{"atime", "noatime", "relatime", "strictatime"},
+	{"diratime", "nodiratime"},
+	{"symfollow", "nosymfollow"},
+}
+
+// ignored words are meant for mount(8), or say what always holds. The mount
+// helper of FUSE adds suid and dev unasked, so those cannot be errors.
+var ignored = []string{
+	"defaults", "auto", "noauto", "nofail", "_netdev", "comment", "user", "nouser", "users", "owner", "group",
+	"suid", "nosuid", "dev", "nodev", "async", "sync", "dirsync", "norelatime", "nostrictatime", "lazytime",
+	"nolazytime", "iversion", "noiversion", "nomand", "silent", "loud", "seclabel", "inode32", "inode64",
+	"allow_other", "default_permissions", "user_id", "group_id", "max_read", "subtype", "fsname",
+}
+
+type valuedOption struct {
+	example string
+	apply   func(*Config, string) error
+}
+
+var valued = map[string]valuedOption{
+	"grace": {"5s", func(c *Config, v string) (err error) {
+		if c.Grace = Never; !strings.EqualFold(v, "never") {
+			c.Grace, err = ParseDuration(v)
+		}
+		return err
+	}},
+	"unlink_window": {"10m", func(c *Config, v string) (err error) {
+		c.UnlinkWindow, err = ParseDuration(v)
+		return err
+	}},
+	"spin": {"50us", func(c *Config, v string) (err error) {
+		if c.Spin, err = ParseDuration(v); err == nil && c.Spin > time.Millisecond {
+			return errors.New("is above the limit of 1ms; give a unit, as in spin=50us")
+		}
+		return err
+	}},
+	"holders":     choice(func(c *Config) *string { return &c.Holders }, "family", "opener", "cgroup"),
+	"unlink":      choice(func(c *Config) *string { return &c.Unlink }, "tolerant", "strict"),
+	"sysv":        choice(func(c *Config) *string { return &c.SysV }, "shim", "all", "off"),
+	"passthrough": choice(func(c *Config) *string { return &c.Passthrough }, "auto", "on", "off"),
+	"keep":        {"'index-*'", (*Config).addKeep},
+	"metrics": {"9477", func(c *Config, v string) (err error) {
+		c.Metrics, err = parseAddress(v)
+		return err
+	}},
+	"log": {"/var/log/shmgc.log", func(c *Config, v string) error {
+		c.Log = v
+		return nil
+	}},
+	"size":      tmpfs("size", "512m", parseSize),
+	"nr_inodes": tmpfs("nr_inodes", "100k", parseCount),
+	"mode":      tmpfs("mode", "1777", parseMode),
+	"uid":       tmpfs("uid", "1000", parseID),
+	"gid":       tmpfs("gid", "1000", parseID),
+	"huge": tmpfs("huge", "within_size", func(v string) (string, error) {
+		return oneOf(v, "never", "always", "within_size", "advise")
+	}),
+}
+
+func choice(field func(*Config) *string, values ...string) valuedOption {
+	return valuedOption{values[0], func(c *Config, v string) (err error) {
+		*field(c), err = oneOf(v, values...)
+		return err
+	}}
+}
+
+func oneOf(v string, values ...string) (string, error) {
+	if v = strings.ToLower(v); !slices.Contains(values, v) {
+		return "", fmt.Errorf("must be one of %s", strings.Join(values, ", "))
+	}
+	return v, nil
+}
+
+func tmpfs(name, example string, parse func(string) (string, error)) valuedOption {
+	return valuedOption{example, func(c *Config, v string) error {
+		v, err := parse(v)
+		c.Tmpfs = slices.DeleteFunc(c.Tmpfs, func(w string) bool { return strings.HasPrefix(w, name+"=") })
+		c.Tmpfs = append(c.Tmpfs, name+"="+v)
+		return err
+	}}
+}
+
+// unknown names the option that was probably meant, or else all of them.
+func unknown(name string) error {
+	var names []string
+	for n := range valued {
+		names = append(names, n)
+	}
+	for n := range switches {
+		names = append(names, n)
+	}
+	slices.Sort(names)
+	bare := strings.NewReplacer("_", "", "-", "")
+	for _, n := range names {
+		if strings.EqualFold(bare.Replace(n), bare.Replace(name)) {
+			return fmt.Errorf("unknown option; did you mean %s?", n)
+		}
+	}
+	return fmt.Errorf("unknown option; the options are %s", strings.Join(names, ", "))
+}
