@@ -1,0 +1,108 @@
+package gc
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Flags are what is known of an object's history. Their values are saved with
+// the daemon's state and never change.
+type Flags uint16
+
+// The flags of an Object.
+const (
+	Pinned       Flags = 1 << iota
+	Foreign            // made before the mount, or behind its back
+	Unidentified       // some holder could not be identified or watched
+	Special            // not a regular file or a segment
+	Plain              // created write-only, as data is and segments are not
+	Moved              // has a name that it did not get through the mount
+	Unclaimed          // a segment that its creator did not opt in
+	Reported           // a dry run has reported it; set and cleared by the Machine
+
+	// forGood keep an object whatever the policy is and whatever its names are.
+	forGood = Foreign | Unidentified | Special | Unclaimed
+)
+
+// Use is the kernel's word on an object.
+type Use uint8
+
+// The zero Use keeps the object.
+const (
+	Unconfirmed Use = iota // the kernel could not be asked
+	InUse                  // open, mapped or attached
+	Unused
+)
+
+// Facts are what is true of an object at the moment of a check.
+type Facts struct {
+	Use   Use
+	Flags Flags    // beyond the object's own, such as Pinned for a file below a pin
+	Paths []string // all names of a file, below the mount
+	Key   uint32   // of a segment; 0 if private
+	Bytes int64    // the space in the store that removal would free
+}
+
+// Policy holds the settings of the rule.
+type Policy struct {
+	Grace       time.Duration
+	Keep        []string // globs; one that matches a directory keeps all below it
+	KeepKeys    []uint32
+	KeepPlain   bool
+	DefaultKeep bool
+	DryRun      bool
+}
+
+// defaultKeep names what is meant to outlive its maker: bwa's indexes,
+// Podman's lock table and iceoryx2's services.
+var defaultKeep = []string{"bwactl", "bwaidx-*", "libpod_*lock*", "iox2_*"}
+
+// Keeps returns why an object is exempt from collection, or "" if it is not.
+func (p *Policy) Keeps(flags Flags, f Facts) string {
+	switch flags |= f.Flags; {
+	case flags&Pinned != 0:
+		return "pinned"
+	case flags&Special != 0:
+		return "not a regular file"
+	case flags&Foreign != 0:
+		return "made before the mount or outside it"
+	case flags&Unclaimed != 0:
+		return "not made under the shim"
+	case flags&Unidentified != 0:
+		return "a holder could not be identified or watched"
+	case flags&Moved != 0:
+		return "renamed or linked outside the mount"
+	case flags&Plain != 0 && p.KeepPlain:
+		return "created write-only (keep_plain)"
+	case f.Key != 0 && slices.Contains(p.KeepKeys, f.Key):
+		return fmt.Sprintf("keep=sysv:0x%08x", f.Key)
+	}
+	for _, name := range f.Paths {
+		if glob := match(p.Keep, name); glob != "" {
+			return "keep=" + glob
+		}
+		// A subdirectory may be bound as some container's /dev/shm, so the
+		// default names count at any depth.
+		for part := range strings.SplitSeq(name, "/") {
+			if glob := match(defaultKeep, part); glob != "" && p.DefaultKeep {
+				return "default keep list: " + glob
+			}
+		}
+	}
+	return ""
+}
+
+// match returns the first glob that matches name or a directory above it.
+func match(globs []string, name string) string {
+	for _, glob := range globs {
+		for end := len(name); end > 0; end = strings.LastIndexByte(name[:end], '/') {
+			if ok, _ := path.Match(glob, name[:end]); ok {
+				return glob
+			}
+		}
+	}
+	return ""
+}
