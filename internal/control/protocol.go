@@ -7,6 +7,11 @@
 // to the daemon; on a "user." name it demands read permission.
 package control
 
+import (
+	"strconv"
+	"strings"
+)
+
 // Attributes to get. A name that ends in a dot is followed by a decimal
 // cursor, and the reply is a Page.
 const (
@@ -30,3 +35,17 @@ const MaxReply = 64 << 10
 
 // FSType is the type of a mount in the mount table.
 const FSType = "fuse.shmgc"
+
+// Cursor returns the cursor in attr, if attr asks for the listing prefix.
+func Cursor(attr, prefix string) (uint64, bool) {
+	text, ok := strings.CutPrefix(attr, prefix)
+	cursor, err := strconv.ParseUint(text, 10, 64)
+	return cursor, ok && err == nil
+}
+
+// ParsePinSegment reads the value of AttrPinSegment.
+func ParsePinSegment(value string) (id int, on, ok bool) {
+	flag, text, _ := strings.Cut(value, " ")
+	n, err := strconv.ParseUint(text, 10, 31)
+	return int(n), flag == "1", err == nil && (flag == "0" || flag == "1")
+}

@@ -1,0 +1,178 @@
+package proc
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Op is what a system call wants of the name that it looks up. The kernel does
+// not say so in a LOOKUP, and answers ENOENT or EEXIST itself afterwards.
+type Op uint8
+
+// The operations that matter to shmgc.
+const (
+	OpOther   Op = iota
+	OpUnlink     // remove a name that is not a directory
+	OpOpen       // open with Call.Flags
+	OpLink       // make a new hard link, as sem_open does
+	opOpenHow    // openat2, whose flags are in memory
+)
+
+// Call is the system call that a thread is blocked in.
+type Call struct {
+	Op    Op
+	Flags uint64
+	tid   int
+	path  uint64 // the address of the path; for OpLink, of the new one
+}
+
+// signature says where a system call has its arguments. flags is -1 for none.
+type signature struct {
+	op          Op
+	path, flags int
+}
+
+var (
+	sigUnlink   = signature{OpUnlink, 0, -1}
+	sigUnlinkat = signature{OpUnlink, 1, 2}
+	sigOpen     = signature{OpOpen, 0, 1}
+	sigOpenat   = signature{OpOpen, 1, 2}
+	sigOpenat2  = signature{opOpenHow, 1, 2}
+	sigLink     = signature{OpLink, 1, -1}
+	sigLinkat   = signature{OpLink, 3, -1}
+)
+
+// ErrRunning says that the thread has sent its request but does not sleep yet.
+var ErrRunning = errors.New("the thread is still running")
+
+// Calls reads the calls of threads, and keeps the files of a few of them open.
+// It is not safe for concurrent use.
+type Calls struct {
+	recent [32]struct{ tid, fd int }
+	buf    [256]byte
+}
+
+// Peek returns the call that a thread is blocked in, or ErrRunning.
+func (c *Calls) Peek(tid int) (Call, error) {
+	slot := &c.recent[tid%len(c.recent)]
+	for fresh := false; ; fresh = true {
+		if slot.tid == tid && tid != 0 {
+			// The file belongs to the thread, not to its number: it fails if
+			// the number has passed to another.
+			n, err := unix.Pread(slot.fd, c.buf[:], 0)
+			if err == nil {
+				return parseCall(tid, c.buf[:n])
+			} else if fresh {
+				return Call{}, err
+			}
+		}
+		fd, err := unix.Open(Path(tid, "syscall"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return Call{}, err
+		}
+		if slot.tid != 0 {
+			unix.Close(slot.fd)
+		}
+		slot.tid, slot.fd = tid, fd
+	}
+}
+
+// AwaitCall is Peek for a thread that may first have to get a processor.
+func AwaitCall(tid int) (Call, error) {
+	var buf [256]byte
+	deadline := time.Now().Add(3 * time.Second)
+	for pause := 20 * time.Microsecond; ; pause = min(2*pause, 2*time.Millisecond) {
+		text, err := read(Path(tid, "syscall"), buf[:])
+		if err != nil {
+			return Call{}, err
+		}
+		call, err := parseCall(tid, text)
+		if !errors.Is(err, ErrRunning) || time.Now().After(deadline) {
+			return call, err
+		}
+		ts := unix.NsecToTimespec(int64(pause))
+		_ = unix.Nanosleep(&ts, nil) // time.Sleep would round up to a millisecond
+	}
+}
+
+// parseCall reads "NR ARG0 ... ARG5 SP PC".
+func parseCall(tid int, text []byte) (Call, error) {
+	if bytes.HasPrefix(text, []byte("running")) {
+		return Call{}, ErrRunning
+	}
+	var fields [9]uint64
+	n := 0
+	for field := range bytes.FieldsSeq(text) {
+		base := 10
+		if hex, ok := bytes.CutPrefix(field, []byte("0x")); ok {
+			field, base = hex, 16
+		}
+		v, err := strconv.ParseUint(string(field), base, 64)
+		if err != nil || n == len(fields) {
+			return Call{}, errMalformed // "-1", outside any call, ends here too
+		}
+		fields[n] = v
+		n++
+	}
+	if n != len(fields) {
+		return Call{}, errMalformed
+	}
+	// Nothing says whether the numbers are those of a 32-bit program. No call
+	// that looks up a name means a different one of these in the other table.
+	sig, ok := nativeCalls[fields[0]]
+	if fields[7]>>32 == 0 && fields[8]>>32 == 0 && !ok {
+		sig = compatCalls[fields[0]]
+	}
+	args := fields[1:7]
+	call := Call{Op: sig.op, tid: tid, path: args[sig.path]}
+	if sig.flags > 0 {
+		call.Flags = args[sig.flags]
+	}
+	if call.Op == OpUnlink && call.Flags&unix.AT_REMOVEDIR != 0 {
+		call.Op = OpOther
+	}
+	return call, nil
+}
+
+// MayCreate reports whether the call might create its name. Resolve tells.
+func (c Call) MayCreate() bool {
+	return c.Op == OpLink || c.Op == opOpenHow || c.Op == OpOpen && c.Flags&unix.O_CREAT != 0
+}
+
+// Resolve completes the call from the thread's memory, and returns its path.
+// It waits for as long as that memory is locked or paged out.
+func (c *Call) Resolve() (path string, err error) {
+	if c.Op == opOpenHow {
+		var how [8]byte
+		if n, err := c.peek(c.Flags, how[:]); err != nil || n < len(how) {
+			return "", unix.EFAULT
+		}
+		c.Op, c.Flags = OpOpen, binary.NativeEndian.Uint64(how[:])
+	}
+	// Read a page at a time: the one after the path's end may be unmapped.
+	const page = 4096
+	var buf []byte
+	for addr := c.path; len(buf) < unix.PathMax; {
+		chunk := make([]byte, page-addr%page)
+		n, err := c.peek(addr, chunk)
+		if err != nil || n == 0 {
+			return "", unix.EFAULT
+		}
+		before, _, ended := bytes.Cut(chunk[:n], []byte{0})
+		if buf, addr = append(buf, before...), addr+uint64(n); ended {
+			return string(buf), nil
+		}
+	}
+	return "", unix.ENAMETOOLONG
+}
+
+func (c *Call) peek(addr uint64, buf []byte) (int, error) {
+	local := []unix.Iovec{{Base: &buf[0]}}
+	local[0].SetLen(len(buf))
+	return unix.ProcessVMReadv(c.tid, local, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(buf)}}, 0)
+}

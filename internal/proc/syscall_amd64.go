@@ -1,0 +1,14 @@
+package proc
+
+import "golang.org/x/sys/unix"
+
+var nativeCalls = map[uint64]signature{
+	unix.SYS_UNLINK: sigUnlink, unix.SYS_UNLINKAT: sigUnlinkat,
+	unix.SYS_OPEN: sigOpen, unix.SYS_OPENAT: sigOpenat, unix.SYS_OPENAT2: sigOpenat2,
+	unix.SYS_LINK: sigLink, unix.SYS_LINKAT: sigLinkat,
+}
+
+// compatCalls are those of i386.
+var compatCalls = map[uint64]signature{
+	10: sigUnlink, 301: sigUnlinkat, 5: sigOpen, 295: sigOpenat, 9: sigLink, 303: sigLinkat,
+}
