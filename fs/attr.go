@@ -1,0 +1,174 @@
+package fs
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/proc"
+	"shmgc/internal/store"
+)
+
+// GetAttr is sent for stat, for a permission check after a directory changed,
+// and once more before the kernel denies access.
+func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	var st unix.Stat_t
+	n, err := f.stat(in.NodeId, &st)
+	// A cached name leads here, not to Lookup, when it is in another user's way.
+	if err == nil && in.Uid != st.Uid && n.tracked() && len(n.links) == 1 && f.reclaimName(n, n.links[0].name, &st, &in.InHeader) {
+		n, err = f.stat(in.NodeId, &st)
+	}
+	if err == nil {
+		out.SetTimeout(cacheTime)
+		f.fillAttr(n, &st, &out.Attr)
+	}
+	return f.status(&in.InHeader, err)
+}
+
+func (f *filesystem) stat(id uint64, st *unix.Stat_t) (*node, error) {
+	i, err := f.borrow(id)
+	if err != nil {
+		return nil, err
+	}
+	defer i.close()
+	return i.node, unix.Fstat(i.fd, st)
+}
+
+func (f *filesystem) fillAttr(n *node, st *unix.Stat_t, a *fuse.Attr) {
+	n.owner, n.large = st.Uid, isLarge(st)
+	*a = fuse.Attr{
+		Ino: st.Ino, Size: uint64(st.Size), Blocks: uint64(st.Blocks), Blksize: uint32(st.Blksize),
+		Atime: uint64(st.Atim.Sec), Atimensec: uint32(st.Atim.Nsec),
+		Mtime: uint64(st.Mtim.Sec), Mtimensec: uint32(st.Mtim.Nsec),
+		Ctime: uint64(st.Ctim.Sec), Ctimensec: uint32(st.Ctim.Nsec),
+		Mode: st.Mode, Nlink: uint32(st.Nlink), Rdev: uint32(st.Rdev),
+		Owner: fuse.Owner{Uid: st.Uid, Gid: st.Gid},
+	}
+	if n.Flags&gc.Foreign != 0 && st.Mode&0o077 != 0 {
+		a.Mode &= f.aclBound(n)
+	}
+}
+
+// aclBound returns the mode bits that n's ACL, if it has one, lets everybody
+// but the owner have. The mount has no ACLs, and must not grant more than the
+// covered tmpfs did.
+func (f *filesystem) aclBound(n *node) uint32 {
+	const all, ownerEntry = ^uint32(0), 1
+	i, err := f.borrow(n.id)
+	if err != nil {
+		return all &^ 0o077
+	}
+	defer i.close()
+	var acl [1024]byte
+	size, err := unix.Getxattr(proc.FDPath(i.fd), aclAccess, acl[:])
+	if errors.Is(err, unix.ERANGE) {
+		return all &^ 0o077
+	}
+	least := uint32(7)
+	for at := 4; at+8 <= size; at += 8 {
+		if binary.LittleEndian.Uint16(acl[at:]) != ownerEntry {
+			least &= uint32(binary.LittleEndian.Uint16(acl[at+2:]))
+		}
+	}
+	return all&^0o077 | least<<3 | least
+}
+
+// SetAttr is sent for chmod, chown, utimes, truncate and O_TRUNC. With nothing
+// to set, it is how the kernel asks to drop setuid before a passthrough write.
+func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	var st unix.Stat_t
+	n, err := f.setAttr(in, &st)
+	if err == nil {
+		out.SetTimeout(cacheTime)
+		f.fillAttr(n, &st, &out.Attr)
+	}
+	return f.status(&in.InHeader, err)
+}
+
+func (f *filesystem) setAttr(in *fuse.SetAttrIn, st *unix.Stat_t) (*node, error) {
+	var i inode
+	var err error
+	if size, ok := in.GetSize(); ok {
+		i, err = f.truncate(in, int64(size))
+	} else {
+		i, err = f.borrow(in.NodeId)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer i.close()
+	if in.Valid&(fuse.FATTR_UID|fuse.FATTR_GID) != 0 {
+		uid, _ := in.GetUID()
+		gid, _ := in.GetGID()
+		err = unix.Fchownat(i.fd, "", int(int32(uid)), int(int32(gid)), unix.AT_EMPTY_PATH)
+	}
+	if mode, ok := in.GetMode(); ok && err == nil {
+		err = unix.Chmod(proc.FDPath(i.fd), mode)
+	} else if err == nil && in.Valid&^fuse.FATTR_FH == 0 {
+		err = dropSetID(i.fd, in.Caller.Gid)
+	}
+	// A truncate has set the times already.
+	if in.Valid&(fuse.FATTR_ATIME|fuse.FATTR_MTIME) != 0 && in.Valid&fuse.FATTR_SIZE == 0 && err == nil {
+		err = unix.UtimesNanoAt(i.fd, "", []unix.Timespec{
+			timespec(in.Valid, fuse.FATTR_ATIME, fuse.FATTR_ATIME_NOW, in.Atime, in.Atimensec),
+			timespec(in.Valid, fuse.FATTR_MTIME, fuse.FATTR_MTIME_NOW, in.Mtime, in.Mtimensec),
+		}, unix.AT_EMPTY_PATH)
+	}
+	if err == nil {
+		err = unix.Fstat(i.fd, st)
+	}
+	return i.node, err
+}
+
+func timespec(valid, set, toNow uint32, sec uint64, nsec uint32) unix.Timespec {
+	switch {
+	case valid&toNow != 0:
+		return unix.Timespec{Nsec: unix.UTIME_NOW}
+	case valid&set != 0:
+		return unix.Timespec{Sec: int64(sec), Nsec: int64(nsec)}
+	}
+	return unix.Timespec{Nsec: unix.UTIME_OMIT}
+}
+
+func (f *filesystem) truncate(in *fuse.SetAttrIn, size int64) (inode, error) {
+	n, fd, err := f.openID(in.NodeId, unix.O_WRONLY)
+	if err != nil {
+		return inode{}, err
+	}
+	var st unix.Stat_t
+	if err = unix.Fstat(fd, &st); err == nil && in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+		err = dropSetID(fd, in.Caller.Gid)
+	}
+	if err == nil && size > st.Size {
+		f.makeRoom(&in.InHeader, size-st.Blocks*512, 0)
+	}
+	if err == nil && size < st.Size && st.Blocks*512 >= 16*store.Large {
+		f.slowly(func() { err = unix.Ftruncate(fd, size) })
+	} else if err == nil {
+		err = unix.Ftruncate(fd, size)
+	}
+	if err != nil {
+		unix.Close(fd)
+	}
+	return inode{n, fd, true}, err
+}
+
+// dropSetID does to a file's mode what a write by an unprivileged member of gid
+// does. The daemon's own writes would leave it alone.
+func dropSetID(fd int, gid uint32) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+		return err
+	}
+	mode := st.Mode &^ unix.S_ISUID
+	if mode&unix.S_IXGRP != 0 || gid != st.Gid {
+		mode &^= unix.S_ISGID
+	}
+	if mode == st.Mode {
+		return nil
+	}
+	return unix.Chmod(proc.FDPath(fd), mode&0o7777)
+}

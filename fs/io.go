@@ -1,0 +1,75 @@
+package fs
+
+import (
+	"errors"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// file returns a descriptor of an open file for I/O. It is not valid after
+// stepping aside.
+func (f *filesystem) file(h *fuse.InHeader, flags int) (inode, error) {
+	if n := f.nodes[h.NodeId]; n != nil && n.fd >= 0 {
+		return inode{n, int(n.fd), false}, nil
+	}
+	n, fd, err := f.openID(h.NodeId, flags)
+	return inode{n, fd, err == nil}, err
+}
+
+// Read is sent on the cached path only, to fill the page cache.
+func (f *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	i, err := f.file(&in.InHeader, unix.O_RDONLY)
+	if err != nil {
+		return nil, f.status(&in.InHeader, err)
+	}
+	defer i.close()
+	size, err := unix.Pread(i.fd, buf, int64(in.Offset))
+	return fuse.ReadResultData(buf[:max(size, 0)]), f.status(&in.InHeader, err)
+}
+
+// Write is sent on the cached path only: at once for write, and at write-back
+// for a mapping. The kernel has worked out the offset for O_APPEND.
+func (f *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	size, err := f.write(in, data)
+	if size < len(data) && (err == nil || errors.Is(err, unix.ENOSPC)) {
+		f.makeRoom(&in.InHeader, int64(len(data)), 0)
+		size, err = f.write(in, data)
+	}
+	// The kernel would take a short write-back for a whole one.
+	if err == nil && size < len(data) && in.WriteFlags&fuse.WRITE_CACHE != 0 {
+		err = unix.ENOSPC
+	}
+	return uint32(max(size, 0)), f.status(&in.InHeader, err)
+}
+
+func (f *filesystem) write(in *fuse.WriteIn, data []byte) (int, error) {
+	i, err := f.file(&in.InHeader, unix.O_WRONLY)
+	if err != nil {
+		return 0, err
+	}
+	defer i.close()
+	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
+		if err := dropSetID(i.fd, in.Gid); err != nil {
+			return 0, err
+		}
+	}
+	return unix.Pwrite(i.fd, data, int64(in.Offset))
+}
+
+// Lseek is sent for SEEK_DATA and SEEK_HOLE.
+func (f *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	i, err := f.file(&in.InHeader, unix.O_RDONLY)
+	if err != nil {
+		return f.status(&in.InHeader, err)
+	}
+	defer i.close()
+	offset, err := unix.Seek(i.fd, int64(in.Offset), int(in.Whence))
+	out.Offset = uint64(offset)
+	return f.status(&in.InHeader, err)
+}
+
+// Ioctl is sent for any ioctl that the kernel does not know, such as isatty's.
+func (f *filesystem) Ioctl(<-chan struct{}, *fuse.IoctlIn, []byte, *fuse.IoctlOut, []byte) fuse.Status {
+	return fuse.Status(unix.ENOTTY)
+}
