@@ -1,0 +1,68 @@
+package sysv
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	shmInfo    = 14
+	shmStatAny = 15
+	shmDest    = 0o1000
+)
+
+// Info is the kernel's description of a segment.
+type Info struct {
+	ID int
+	unix.SysvShmDesc
+}
+
+// Name returns what the commands call the segment.
+func (i Info) Name() string { return fmt.Sprintf("sysv:%d", i.ID) }
+
+// Key returns the segment's key, 0 if it is private.
+func (i Info) Key() uint32 { return uint32(i.Perm.Key) }
+
+// Stat describes a segment in this thread's IPC namespace. One that is marked
+// for removal counts as gone: the kernel frees it at the last detach.
+func Stat(id int) (Info, error) {
+	i := Info{ID: id}
+	_, err := unix.SysvShmCtl(id, unix.IPC_STAT, &i.SysvShmDesc)
+	if errors.Is(err, unix.EINVAL) || err == nil && i.Perm.Mode&shmDest != 0 {
+		err = unix.EIDRM
+	}
+	return i, err
+}
+
+// All lists the segments in this thread's IPC namespace, as ipcs does.
+func All() ([]Info, error) {
+	var room unix.SysvShmDesc // for a struct shm_info, which is smaller
+	highest, err := unix.SysvShmCtl(0, shmInfo, &room)
+	var all []Info
+	for index := 0; index <= highest && err == nil; index++ {
+		var i Info
+		var statErr error
+		if i.ID, statErr = unix.SysvShmCtl(index, shmStatAny, &i.SysvShmDesc); statErr == nil && i.Perm.Mode&shmDest == 0 {
+			all = append(all, i)
+		}
+	}
+	return all, err
+}
+
+// Remove is IPC_RMID.
+func Remove(id int) error {
+	_, err := unix.SysvShmCtl(id, unix.IPC_RMID, nil)
+	return err
+}
+
+// Same reports whether two descriptions are of one segment, and not of two that
+// had the same id. The time of creation would settle it, but IPC_SET moves that.
+func (i Info) Same(o Info) bool {
+	changed := i.Perm.Uid != o.Perm.Uid || i.Perm.Gid != o.Perm.Gid || i.Perm.Mode&0o777 != o.Perm.Mode&0o777
+	return i.ID == o.ID && i.Perm.Key == o.Perm.Key && i.Segsz == o.Segsz && i.Cpid == o.Cpid &&
+		i.Perm.Cuid == o.Perm.Cuid && (i.Ctime == o.Ctime || changed)
+}
+
+func (i Info) ownedBy(uid uint32) bool { return uid == i.Perm.Uid || uid == i.Perm.Cuid }

@@ -1,0 +1,147 @@
+package sysv
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/collector"
+)
+
+// Receive acts on a message from the shim in thread tid. It may step aside.
+func (t *Tracker) Receive(text string, tid, uid uint32) error {
+	m, err := decode(text)
+	if err != nil {
+		return err
+	}
+	if m.op == msgFailed {
+		t.drop(t.intents[tid])
+		return nil
+	}
+	t.c.Refresh()
+	caller := t.c.Identify(tid, uid, nil)
+	if len(t.bySerial)+len(t.namespaces) > t.pruneAt {
+		t.prune()
+	}
+	ns, err := t.namespaceOf(tid)
+	if err != nil {
+		return err
+	}
+	r := request{t, m, ns, tid, uid, caller}
+	if m.op == msgIntend {
+		return t.within(ns, r.intend)
+	}
+	return t.within(ns, r.use)
+}
+
+// request is a message, handled from within the caller's namespace.
+type request struct {
+	*Tracker
+	message
+	ns       *namespace
+	tid, uid uint32
+	caller   *collector.Holder // nil if unidentified
+}
+
+// intend comes before shmget. A segment that has the key is reclaimed or held
+// now, so that the call neither trips over it nor loses it. One that the call
+// makes is covered by the intent from its first instant.
+func (r request) intend() error {
+	r.drop(r.intents[r.tid])
+	const exclusive = unix.IPC_CREAT | unix.IPC_EXCL
+	existing := -1
+	if r.key != unix.IPC_PRIVATE {
+		if id, err := unix.SysvShmGet(int(int32(r.key)), 0, 0); err == nil {
+			existing = id
+		}
+	}
+	if info, err := Stat(existing); existing >= 0 && err == nil {
+		if r.flags&exclusive != exclusive && r.size <= info.Segsz {
+			_ = r.hold(info) // if it may not, its shmget or shmat will fail too
+		} else if s := r.known(r.ns, info); s != nil && r.flags&exclusive == exclusive {
+			r.c.Reclaim(s, r.tid, r.uid)
+		}
+	}
+	if r.caller == nil || r.key != unix.IPC_PRIVATE && r.flags&unix.IPC_CREAT == 0 {
+		return nil
+	}
+	s := &segment{ns: r.ns, payer: r.uid, tid: r.tid, info: Info{ID: existing}}
+	s.info.Perm.Key, s.info.Perm.Cuid = int32(r.key), r.uid
+	// The kernel stamps segments from a clock that may lag by a tick.
+	s.info.Segsz, s.info.Cpid, s.info.Ctime = r.size, int32(r.caller.Value.PID), time.Now().Add(-50*time.Millisecond).Unix()
+	err := r.add(s, 0, r.caller)
+	if err == nil {
+		r.c.Hold(s, r.caller)
+	}
+	return err
+}
+
+// use comes after shmget and before shmat.
+func (r request) use() error {
+	info, err := Stat(r.id)
+	if err != nil {
+		return err
+	}
+	if intent := r.intents[r.tid]; r.op == msgResult && intent != nil {
+		defer r.drop(intent)
+		if intent.ns == r.ns && intent.made(info) {
+			return r.claim(intent, info)
+		}
+	}
+	return r.hold(info)
+}
+
+// hold makes the caller a holder. That can only ever keep a segment, but even
+// so it is not for a user whom the segment's mode shuts out.
+func (r request) hold(info Info) error {
+	if !collector.Viewer(r.uid).Admin() && !info.ownedBy(r.uid) && info.Perm.Mode&0o066 == 0 {
+		return unix.EACCES
+	}
+	s, err := r.record(r.ns, info, r.uid)
+	if err == nil {
+		r.c.Hold(s, r.caller)
+	}
+	return err
+}
+
+// made reports whether the kernel says that the intent's shmget made this segment.
+func (s *segment) made(info Info) bool {
+	want := s.info
+	return info.ID != want.ID && info.Cpid == want.Cpid && info.ownedBy(want.Perm.Cuid) &&
+		info.Perm.Key == want.Perm.Key && info.Segsz == want.Segsz && info.Ctime >= want.Ctime
+}
+
+// claim opts a segment in, for the intent that made it.
+func (t *Tracker) claim(intent *segment, info Info) error {
+	s, err := t.record(intent.ns, info, intent.payer)
+	if err == nil {
+		t.c.Inherit(s, intent)
+		t.c.Mark(s, gc.Unclaimed, false)
+	}
+	return err
+}
+
+// Died implements collector.Mourner. It finds what a process made if it was
+// killed between shmget and the report of it.
+func (t *Tracker) Died(w *collector.Who) {
+	for _, intent := range t.intents {
+		if int(intent.info.Cpid) != w.PID {
+			continue
+		}
+		err := t.within(intent.ns, func() error {
+			all, err := All()
+			for _, info := range all {
+				if intent.made(info) {
+					err = errors.Join(err, t.claim(intent, info))
+				}
+			}
+			return err
+		})
+		if err != nil && !errors.Is(err, errNoNamespace) {
+			t.c.Log.Warn("a segment of a killed process may be left", "pid", w.PID, "error", err)
+		}
+		t.drop(intent)
+	}
+}
