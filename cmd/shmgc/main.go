@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -47,6 +49,9 @@ func main() {
 func execute(argv []string) error {
 	if len(argv) > 1 && stages[argv[1]] != nil {
 		return stages[argv[1]](argv[2:])
+	}
+	if strings.HasPrefix(filepath.Base(argv[0]), "mount.") {
+		return mountHelper(argv[1:])
 	}
 	root := newRoot()
 	root.SetArgs(argv[1:])

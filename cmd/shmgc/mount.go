@@ -1,0 +1,119 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"shmgc/internal/control"
+	"shmgc/internal/daemon"
+	"shmgc/internal/link"
+	"shmgc/internal/text"
+	"shmgc/internal/worker"
+	"shmgc/mountopts"
+)
+
+func init() {
+	commands = append(commands, mountCommand)
+	stages[link.Stage] = worker.Main
+	stages[daemon.BackgroundStage] = daemon.Background
+	stages[daemon.FlushStage] = func(args []string) error { return daemon.Flush(dirArg(args)) }
+}
+
+const optionHelp = `Options for -o, separated by commas:
+
+    grace=2s           how long an orphan stays: a duration, seconds, or never
+    holders=family     who else holds a file: opener, family or cgroup
+    keep=GLOB          never collect what matches; also keep=sysv:KEY; may repeat
+    keep_plain         keep files created write-only (nokeep_plain)
+    nodefaultkeep      also collect the names on the default keep list
+    dry_run            report what would be collected, remove nothing (nodry_run)
+    unlink=tolerant    or strict: unlinking a name that is gone fails
+    unlink_window=10m  how long a removed name is remembered
+    sysv=shim          which SysV segments to collect: shim, all or off
+    passthrough=auto   or on, off
+    spin=50us          how long to poll for the next request; 0 never does
+    metrics=PORT       serve Prometheus metrics; also IP:PORT
+    log=FILE           append the log to FILE
+    size= nr_inodes= mode= uid= gid= huge=   as for tmpfs`
+
+func mountCommand() *cobra.Command {
+	var options []string
+	var foreground bool
+	cmd := &cobra.Command{
+		Use:   "mount [DIR]",
+		Short: "Mount shmgc on DIR (default /dev/shm)",
+		Long: `Mount shmgc on DIR (default /dev/shm), and return once it serves.
+
+Where DIR is the root of a tmpfs, its files stay visible and unmounting hands it
+back. End the mount with umount DIR, or SIGTERM to the supervisor. SIGHUP starts
+a worker from the program as it is installed now.
+
+With -o remount, change dry_run, grace, keep (nokeep empties the list) and
+others on a live mount.
+
+` + optionHelp,
+		Example: "  shmgc mount -o dry_run\n  shmgc mount -o remount,nodry_run,grace=5s\n  shmgc mount /mnt/shm -o size=2G,keep='index-*'",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			return mount(dirArg(args), options, foreground)
+		},
+	}
+	cmd.Flags().StringArrayVarP(&options, "options", "o", nil, "mount options; may repeat")
+	cmd.Flags().BoolVarP(&foreground, "foreground", "f", false, "stay in front and log to stderr")
+	return cmd
+}
+
+func mount(dir string, options []string, foreground bool) error {
+	config, err := mountopts.Parse(options...)
+	switch {
+	case err != nil:
+		return usage(err)
+	case config.Remount:
+		return control.Reconfigure(dir, options...)
+	case foreground:
+		var log *os.File
+		if log, err = daemon.OpenLog(config, os.Stderr); err == nil {
+			err = daemon.Serve(dir, config, log, func([]string) {})
+		}
+	default:
+		var warnings []string
+		warnings, err = daemon.Detach(dir, config)
+		for _, warning := range warnings {
+			fmt.Fprintln(os.Stderr, "shmgc: warning:", warning)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("mount %s: %w", text.Escape(dir), err)
+	}
+	return nil
+}
+
+// mountHelper is the program under the name mount.fuse.shmgc, as mount(8) calls it.
+func mountHelper(args []string) error {
+	flags := pflag.NewFlagSet("mount.fuse.shmgc", pflag.ContinueOnError)
+	options := flags.StringArrayP("options", "o", nil, "mount options")
+	fake := flags.BoolP("fake", "f", false, "only check the options")
+	namespace := flags.StringP("namespace", "N", "", "not supported")
+	flags.StringP("types", "t", "", "ignored")
+	for name, letter := range map[string]string{"sloppy": "s", "no-mtab": "n", "verbose": "v"} {
+		flags.BoolP(name, letter, false, "ignored")
+	}
+	switch err := flags.Parse(args); {
+	case err != nil:
+		return usage(err)
+	case flags.NArg() != 2:
+		return usage(errors.New("expected SOURCE DIR [-o OPTS], as in: mount -t fuse.shmgc shmgc /dev/shm"))
+	case *namespace != "":
+		return usage(errors.New("-N is not supported; enter the namespace with nsenter instead"))
+	case *fake:
+		if _, err := mountopts.Parse(*options...); err != nil {
+			return usage(err)
+		}
+		return nil
+	}
+	return mount(flags.Arg(1), *options, false)
+}

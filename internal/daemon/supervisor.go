@@ -1,0 +1,299 @@
+// Package daemon mounts shmgc and supervises its worker.
+//
+// The supervisor holds all that must outlive a worker: the FUSE device, the
+// store, the memory files with the state and the unanswered requests, and the
+// descriptors of unlinked files that are open on the cached path. While it
+// lives, clients of a dead worker wait instead of failing. It never touches the
+// mount, so nothing that the mount does can block it.
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/link"
+	"shmgc/internal/mounts"
+	"shmgc/internal/proc"
+	"shmgc/internal/store"
+	"shmgc/mountopts"
+)
+
+const (
+	pingEvery = 2 * time.Second
+	// A worker is hung once it has missed this many pings. Counting pings, not
+	// seconds, means that a suspended machine or a frozen cgroup is no hang.
+	maxMissedPings = 3
+	// A worker has failed if it ended by itself or hung within healthyAfter, or
+	// was killed before it served. After maxFailures in a row the supervisor gives up.
+	maxFailures  = 10
+	healthyAfter = 30 * time.Second
+)
+
+// Options say what to mount.
+type Options struct {
+	Dir    string
+	Config mountopts.Config
+	Log    *os.File
+	// Sandbox asks for a private store that may hide what is at Dir, and a
+	// worker that does not outlive the supervisor.
+	Sandbox bool
+}
+
+// Supervisor is a mount and its worker.
+type Supervisor struct {
+	Passthrough bool
+	// Warnings are for whoever asked for the mount.
+	Warnings []string
+
+	log      *slog.Logger
+	logFile  *os.File
+	hello    link.Hello
+	config   mountopts.Config
+	store    store.Mount
+	files    [link.FDMetrics + 1]int // a worker's descriptors by their number there, or -1
+	kept     map[uint64]int
+	program  string // the path that an upgrade starts from
+	worker   *worker
+	orders   chan order
+	stopping bool
+}
+
+type order int
+
+const (
+	orderStop order = iota
+	orderUpgrade
+)
+
+// Mount mounts shmgc, and returns once it serves. After an error nothing is mounted.
+func Mount(o Options) (s *Supervisor, err error) {
+	s = &Supervisor{
+		log: slog.New(slog.NewTextHandler(o.Log, nil)), logFile: o.Log,
+		kept: map[uint64]int{}, orders: make(chan order, 8), store: store.Mount{Tree: -1, Root: -1},
+	}
+	for i := range s.files {
+		s.files[i] = -1
+	}
+	if err := s.mount(o); err != nil {
+		s.close()
+		return nil, rights(err)
+	}
+	s.log.Info("mounted", "dir", s.hello.Dir, "passthrough", s.Passthrough, "options", s.hello.Options)
+	for _, warning := range s.Warnings {
+		s.log.Warn(warning)
+	}
+	return s, nil
+}
+
+func (s *Supervisor) mount(o Options) error {
+	if err := proc.CheckView(); err != nil {
+		return err
+	}
+	place := mounts.Place{Path: o.Dir}
+	var err error
+	if s.config = o.Config; !o.Sandbox {
+		if place, err = prepare(o.Dir, s.log.Warn); err != nil {
+			return err
+		}
+		s.config = inheritFlags(o.Config, place)
+	}
+	if s.files[link.FDFuse], err = OpenDevice(); err != nil {
+		return err
+	}
+	if o.Sandbox {
+		s.store, err = store.Private(s.config.Tmpfs)
+	} else {
+		s.store, err = openStore(place, s.config)
+	}
+	if err != nil {
+		return err
+	}
+	if err := s.openFiles(); err != nil {
+		return err
+	}
+	mount, err := NewFUSE(s.files[link.FDFuse], s.config.Flags)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(mount)
+	s.hello = link.Hello{Dir: place.Path, Options: s.config.String(), Covered: s.store.Covered, Mounted: time.Now(), Ephemeral: o.Sandbox}
+	if s.hello.Device, err = mounts.Device(mount); err != nil {
+		return err
+	}
+	if err := s.start(); err != nil {
+		return err
+	}
+	s.Passthrough = s.worker.ready.Passthrough
+	s.hello.Passthrough = s.Passthrough
+	if !s.Passthrough {
+		liftWritebackLimit(s.hello.Device)
+		if s.store.Covered && !s.store.Empty() {
+			s.Warnings = append(s.Warnings, "without passthrough, a mapping made before this mount does not see stores "+
+				"made through it; restart the programs that share the files already there")
+		}
+	}
+	if err := unix.MoveMount(mount, "", unix.AT_FDCWD, place.Path, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS); err != nil {
+		return fmt.Errorf("attach the mount: %w", err)
+	}
+	return nil
+}
+
+func (s *Supervisor) openFiles() (err error) {
+	if s.files[link.FDStore], err = unix.FcntlInt(uintptr(s.store.Root), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+		return err
+	}
+	for fd, name := range map[int]string{link.FDSlots: "shmgc-requests", link.FDJournalA: "shmgc-state", link.FDJournalB: "shmgc-state"} {
+		if s.files[fd], err = unix.MemfdCreate(name, unix.MFD_CLOEXEC); err != nil {
+			return fmt.Errorf("make a memory file: %w", err)
+		}
+	}
+	if s.program, err = os.Executable(); err == nil {
+		s.files[link.FDProgram], err = unix.Open("/proc/self/exe", unix.O_PATH|unix.O_CLOEXEC, 0)
+	}
+	if err != nil || s.config.Metrics == "" {
+		return err
+	}
+	listener, err := net.Listen("tcp", s.config.Metrics)
+	if err != nil {
+		return fmt.Errorf("metrics=%s: %w; choose another address", s.config.Metrics, err)
+	}
+	defer listener.Close()
+	raw, err := listener.(*net.TCPListener).SyscallConn()
+	if err != nil {
+		return err
+	}
+	var dupErr error
+	err = raw.Control(func(fd uintptr) { s.files[link.FDMetrics], dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	return errors.Join(err, dupErr)
+}
+
+// close ends the worker and lets go of everything. Closing the FUSE device
+// fails whatever still waits on the mount.
+func (s *Supervisor) close() {
+	if s.worker != nil {
+		s.worker.kill()
+		s.await(s.worker)
+	}
+	for _, fd := range s.files {
+		if fd >= 0 {
+			unix.Close(fd)
+		}
+	}
+	for _, fd := range s.kept {
+		unix.Close(fd)
+	}
+	if s.store.Tree > 0 {
+		s.store.Close()
+	}
+}
+
+// Stop has Run unmount and return. Any goroutine may call it.
+func (s *Supervisor) Stop() { s.order(orderStop) }
+
+// Upgrade has Run replace the worker with one from the program's path as it is
+// now. Any goroutine may call it.
+func (s *Supervisor) Upgrade() { s.order(orderUpgrade) }
+
+func (s *Supervisor) order(o order) {
+	select {
+	case s.orders <- o:
+	default:
+	}
+}
+
+// Run keeps a worker serving until the mount ends. It returns an error only if
+// it had to give up, and leaves a plain tmpfs at the directory then.
+func (s *Supervisor) Run() error {
+	defer s.close()
+	for failures := 0; ; {
+		w := s.worker
+		if w.ready.Version != "" {
+			s.watch(w)
+		}
+		if !s.await(w) {
+			return s.giveUp(errors.New("a killed worker does not exit"))
+		}
+		if w.status.Exited() && w.status.ExitStatus() == 0 || s.stopping {
+			s.log.Info("unmounted", "dir", s.hello.Dir)
+			return nil
+		}
+		if failures++; !w.failed() {
+			failures = 0
+		}
+		if failures >= maxFailures {
+			return s.giveUp(fmt.Errorf("%d workers in a row failed, the last: %s", failures, w.end()))
+		}
+		if w.upgradeTo >= 0 {
+			s.upgrade(w.upgradeTo)
+			continue
+		}
+		s.log.Warn("replacing the worker", "pid", w.pid, "cause", w.end())
+		time.Sleep(time.Duration(max(failures-1, 0)) * 20 * time.Millisecond)
+		_ = s.start() // the next round deals with a worker that did not get ready
+	}
+}
+
+// watch returns once w has exited or been killed.
+func (s *Supervisor) watch(w *worker) {
+	ticker := time.NewTicker(pingEvery)
+	defer ticker.Stop()
+	for missed := 0; ; {
+		select {
+		case m, ok := <-w.messages:
+			if !ok {
+				return
+			}
+			if s.receive(w, m); m.Kind == link.KindPing {
+				missed = 0
+			}
+		case <-ticker.C:
+			if missed++; missed > maxMissedPings {
+				w.hung = true
+				w.kill()
+				return
+			}
+			_ = w.socket.Send(link.KindPing, nil) // a dead worker shows in messages
+		case o := <-s.orders:
+			if o == orderStop && !s.stopping {
+				s.stop(w)
+			} else if o == orderUpgrade && !s.stopping && s.prepareUpgrade(w) {
+				w.kill()
+				return
+			}
+		}
+	}
+}
+
+// stop takes the mount away, which shows the covered tmpfs again, and has the
+// worker finish what is under way.
+func (s *Supervisor) stop(w *worker) {
+	s.stopping = true
+	go func() {
+		if !s.Passthrough && s.store.Covered {
+			s.flush()
+		}
+		if err := mounts.Detach(s.hello.Dir, s.hello.Device); err != nil {
+			s.log.Warn("cannot unmount", "dir", s.hello.Dir, "error", err)
+		}
+		w.quit()
+	}()
+}
+
+func (s *Supervisor) giveUp(cause error) error {
+	err := mounts.Detach(s.hello.Dir, s.hello.Device)
+	if err == nil && !s.store.Covered {
+		err = s.store.Attach(s.hello.Dir)
+	}
+	outcome := "it is a plain tmpfs now, with its files, and nothing is collected"
+	if err != nil {
+		outcome = "it could not be made a plain tmpfs: " + err.Error()
+	}
+	s.log.Error("giving up; "+outcome, "dir", s.hello.Dir, "cause", cause)
+	return fmt.Errorf("gave up on %s: %w; %s", s.hello.Dir, cause, outcome)
+}

@@ -1,0 +1,155 @@
+// Package link is the socket between the supervisor and its worker.
+//
+// After an upgrade an old supervisor talks to a new worker. So the descriptors
+// and messages here keep their meaning for good, Hello and Ready may only gain
+// fields, and both sides ignore a message that they do not know.
+package link
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"io"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Stage is the first argument of a worker. With CheckArg after it, the program
+// exits 0 if it can be a worker and does nothing else.
+const (
+	Stage    = "__worker"
+	CheckArg = "--check"
+)
+
+// The descriptors that a worker starts with.
+const (
+	FDSocket = 3 + iota
+	FDFuse
+	FDStore
+	FDSlots
+	FDJournalA
+	FDJournalB
+	FDProgram // the worker's own executable
+	FDMetrics // a listening socket, if there is a metrics= option
+)
+
+// Kind is the first byte of a message.
+type Kind byte
+
+// The messages.
+const (
+	KindHello Kind = 'H' // to the worker: a Hello, then Hello.Kept times KindKeep
+	KindReady Kind = 'R' // to the supervisor: a Ready
+	KindError Kind = 'E' // to the supervisor: why the worker cannot start
+	KindKeep  Kind = 'K' // a node id, with a descriptor to keep for it or without to drop it
+	KindPing  Kind = 'P' // to the worker, which sends it back
+	KindQuit  Kind = 'Q' // to the worker: exit once idle. To the supervisor: unmount
+)
+
+// Hello tells a worker what it serves.
+type Hello struct {
+	Dir         string
+	Device      uint64 // of the FUSE mount
+	Options     string // as mounted; the journal has later changes
+	Covered     bool
+	Mounted     time.Time
+	Restarts    int  // 0 for the first worker
+	Passthrough bool // as the first worker found
+	Kept        int
+	Ephemeral   bool // end with the supervisor
+}
+
+// Ready says that a worker serves.
+type Ready struct {
+	Version     string
+	Passthrough bool
+}
+
+// Message is a received message. FD is -1 if it came with none.
+type Message struct {
+	Kind Kind
+	Body []byte
+	FD   int
+}
+
+// Node returns the body of a KindKeep.
+func (m Message) Node() uint64 {
+	if len(m.Body) < 8 {
+		return 0
+	}
+	return binary.LittleEndian.Uint64(m.Body)
+}
+
+// Socket is one end. Any goroutine may send, and one may receive.
+type Socket int
+
+// Pair returns two connected ends.
+func Pair() (a, b Socket, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	return Socket(fds[0]), Socket(fds[1]), err
+}
+
+// Send sends a message, with descriptors if any are given.
+func (s Socket) Send(kind Kind, body []byte, fds ...int) error {
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	for {
+		err := unix.Sendmsg(int(s), append([]byte{byte(kind)}, body...), rights, nil, unix.MSG_NOSIGNAL)
+		if !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// SendJSON sends a Hello or a Ready.
+func (s Socket) SendJSON(kind Kind, v any) error {
+	body, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return s.Send(kind, body)
+}
+
+// SendKeep sends a KindKeep; fd may be -1.
+func (s Socket) SendKeep(node uint64, fd int) error {
+	body := binary.LittleEndian.AppendUint64(nil, node)
+	if fd < 0 {
+		return s.Send(KindKeep, body)
+	}
+	return s.Send(KindKeep, body, fd)
+}
+
+// Receive waits for a message. It returns io.EOF once the other end is closed
+// and all that it sent has been received.
+func (s Socket) Receive() (Message, error) {
+	for {
+		size, _, _, _, err := unix.Recvmsg(int(s), nil, nil, unix.MSG_PEEK|unix.MSG_TRUNC)
+		// A peer that dies with unread messages causes one ECONNRESET, ahead of
+		// what it sent before.
+		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNRESET) {
+			continue
+		} else if err != nil {
+			return Message{}, err
+		} else if size == 0 {
+			return Message{}, io.EOF
+		}
+		buf, control := make([]byte, size), make([]byte, unix.CmsgSpace(4))
+		_, controlSize, _, _, err := unix.Recvmsg(int(s), buf, control, unix.MSG_CMSG_CLOEXEC)
+		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNRESET) {
+			continue
+		}
+		m := Message{Kind: Kind(buf[0]), Body: buf[1:], FD: -1}
+		if parts, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(parts) > 0 {
+			if fds, _ := unix.ParseUnixRights(&parts[0]); len(fds) > 0 {
+				m.FD = fds[0]
+			}
+		}
+		return m, err
+	}
+}
+
+// Close closes this end.
+func (s Socket) Close() { unix.Close(int(s)) }
