@@ -139,6 +139,18 @@ func (c *Collector) SetConfig(config mountopts.Config) {
 	c.Journal.Begin(journal.Options).Text(config.String()).End()
 }
 
+// WaiveGrace sets the grace to zero, removes what is due then, and returns the totals.
+func (c *Collector) WaiveGrace() control.Totals {
+	config := c.config
+	config.Grace = 0
+	c.SetConfig(config)
+	c.reap()
+	for start := now(); c.machine.Next(start) != nil; c.Yield() {
+		c.check(c.machine.Next(start).Value, false, nil)
+	}
+	return c.history.totals
+}
+
 // Warn logs a lasting problem, and has shmgc status show it from now on.
 func (c *Collector) Warn(text string) {
 	if !slices.Contains(c.warnings, text) {

@@ -94,8 +94,14 @@ func List(dir string) ([]Entry, error) {
 			all = append(all, e)
 		}
 	}
-	segments, _, err := pages[Entry](dir, AttrSegments, 0)
+	segments, err := Segments(dir)
 	return append(all, segments...), err
+}
+
+// Segments returns the tracked segments that the caller may see.
+func Segments(dir string) ([]Entry, error) {
+	segments, _, err := pages[Entry](dir, AttrSegments, 0)
+	return segments, err
 }
 
 func flag(on bool) string {

@@ -108,6 +108,9 @@ type Usage struct {
 	Bytes int64 `json:"bytes"`
 }
 
+// Add counts one object.
+func (u *Usage) Add(bytes int64) { u.Count, u.Bytes = u.Count+1, u.Bytes+bytes }
+
 // ByState splits a Usage by state.
 type ByState struct {
 	Held   Usage `json:"held"`
@@ -124,8 +127,7 @@ func (b *ByState) Add(state string, bytes int64) {
 	case StateOrphan:
 		u = &b.Orphan
 	}
-	u.Count++
-	u.Bytes += bytes
+	u.Add(bytes)
 }
 
 // Totals count events since the mount. Bytes are allocated bytes.

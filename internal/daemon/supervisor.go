@@ -8,6 +8,7 @@
 package daemon
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/control"
 	"shmgc/internal/link"
 	"shmgc/internal/mounts"
 	"shmgc/internal/proc"
@@ -40,8 +42,8 @@ type Options struct {
 	Dir    string
 	Config mountopts.Config
 	Log    *os.File
-	// Sandbox asks for a private store that may hide what is at Dir, and a
-	// worker that does not outlive the supervisor.
+	// Sandbox says that Dir is a new tmpfs, and asks for a worker that obeys no
+	// signal and does not outlive the supervisor.
 	Sandbox bool
 }
 
@@ -61,6 +63,7 @@ type Supervisor struct {
 	program  string // the path that an upgrade starts from
 	worker   *worker
 	orders   chan order
+	totals   chan control.Totals // the answer to orderCollect
 	stopping bool
 }
 
@@ -69,13 +72,15 @@ type order int
 const (
 	orderStop order = iota
 	orderUpgrade
+	orderCollect
 )
 
 // Mount mounts shmgc, and returns once it serves. After an error nothing is mounted.
 func Mount(o Options) (s *Supervisor, err error) {
 	s = &Supervisor{
 		log: slog.New(slog.NewTextHandler(o.Log, nil)), logFile: o.Log,
-		kept: map[uint64]int{}, orders: make(chan order, 8), store: store.Mount{Tree: -1, Root: -1},
+		kept: map[uint64]int{}, orders: make(chan order, 8), totals: make(chan control.Totals, 1),
+		store: store.Mount{Tree: -1, Root: -1},
 	}
 	for i := range s.files {
 		s.files[i] = -1
@@ -107,7 +112,7 @@ func (s *Supervisor) mount(o Options) error {
 		return err
 	}
 	if o.Sandbox {
-		s.store, err = store.Private(s.config.Tmpfs)
+		s.store, err = store.Cover(o.Dir)
 	} else {
 		s.store, err = openStore(place, s.config)
 	}
@@ -200,6 +205,23 @@ func (s *Supervisor) Stop() { s.order(orderStop) }
 // now. Any goroutine may call it.
 func (s *Supervisor) Upgrade() { s.order(orderUpgrade) }
 
+// CollectNow waives the grace of all that is waiting it out, and returns what
+// has been collected in all. One goroutine may call it, while Run runs.
+func (s *Supervisor) CollectNow() (totals control.Totals) {
+	for range 30 { // a worker that dies takes the order with it
+		s.order(orderCollect)
+		select {
+		case totals = <-s.totals:
+			return totals
+		case <-time.After(time.Second):
+		}
+	}
+	return totals
+}
+
+// Unmount unmounts, which ends Run, unless a file is open: then it returns EBUSY.
+func (s *Supervisor) Unmount() error { return mounts.Unmount(s.hello.Dir, s.hello.Device) }
+
 func (s *Supervisor) order(o order) {
 	select {
 	case s.orders <- o:
@@ -211,6 +233,7 @@ func (s *Supervisor) order(o order) {
 // it had to give up, and leaves a plain tmpfs at the directory then.
 func (s *Supervisor) Run() error {
 	defer s.close()
+	defer close(s.totals)
 	for failures := 0; ; {
 		w := s.worker
 		if w.ready.Version != "" {
@@ -249,8 +272,11 @@ func (s *Supervisor) watch(w *worker) {
 			if !ok {
 				return
 			}
+			var totals control.Totals
 			if s.receive(w, m); m.Kind == link.KindPing {
 				missed = 0
+			} else if m.Kind == link.KindCollect && json.Unmarshal(m.Body, &totals) == nil && len(s.totals) == 0 {
+				s.totals <- totals
 			}
 		case <-ticker.C:
 			if missed++; missed > maxMissedPings {
@@ -262,6 +288,8 @@ func (s *Supervisor) watch(w *worker) {
 		case o := <-s.orders:
 			if o == orderStop && !s.stopping {
 				s.stop(w)
+			} else if o == orderCollect {
+				_ = w.socket.Send(link.KindCollect, nil)
 			} else if o == orderUpgrade && !s.stopping && s.prepareUpgrade(w) {
 				w.kill()
 				return

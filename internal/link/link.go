@@ -45,6 +45,8 @@ const (
 	KindKeep  Kind = 'K' // a node id, with a descriptor to keep for it or without to drop it
 	KindPing  Kind = 'P' // to the worker, which sends it back
 	KindQuit  Kind = 'Q' // to the worker: exit once idle. To the supervisor: unmount
+	// To the worker: waive every grace from now on. It answers with its control.Totals.
+	KindCollect Kind = 'C'
 )
 
 // Hello tells a worker what it serves.
@@ -57,7 +59,7 @@ type Hello struct {
 	Restarts    int  // 0 for the first worker
 	Passthrough bool // as the first worker found
 	Kept        int
-	Ephemeral   bool // end with the supervisor
+	Ephemeral   bool // end with the supervisor, and not on a signal
 }
 
 // Ready says that a worker serves.
@@ -104,7 +106,7 @@ func (s Socket) Send(kind Kind, body []byte, fds ...int) error {
 	}
 }
 
-// SendJSON sends a Hello or a Ready.
+// SendJSON sends a message whose body is v.
 func (s Socket) SendJSON(kind Kind, v any) error {
 	body, err := json.Marshal(v)
 	if err != nil {

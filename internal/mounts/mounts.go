@@ -65,7 +65,12 @@ func At(dir string) (p Place, err error) {
 }
 
 // Detach unmounts dir lazily, if the mount of device is still what shows there.
-func Detach(dir string, device uint64) error {
+func Detach(dir string, device uint64) error { return unmount(dir, device, unix.MNT_DETACH) }
+
+// Unmount is Detach, but fails with EBUSY if anything on the mount is open.
+func Unmount(dir string, device uint64) error { return unmount(dir, device, 0) }
+
+func unmount(dir string, device uint64, flags int) error {
 	p, err := At(dir)
 	if err != nil {
 		return err
@@ -73,7 +78,7 @@ func Detach(dir string, device uint64) error {
 	if p.Device != device || !p.Top {
 		return ErrElsewhere
 	}
-	return unix.Unmount(dir, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	return unix.Unmount(dir, flags|unix.UMOUNT_NOFOLLOW)
 }
 
 // ErrElsewhere says that a mount was moved, covered or unmounted already.

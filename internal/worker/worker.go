@@ -21,6 +21,7 @@ import (
 
 	"shmgc/fs"
 	"shmgc/internal/collector"
+	"shmgc/internal/control"
 	"shmgc/internal/fusedev"
 	"shmgc/internal/journal"
 	"shmgc/internal/link"
@@ -42,6 +43,7 @@ type worker struct {
 	conn        *fusedev.Conn
 	store       *store.Store
 	passthrough bool
+	scanning    bool // for segments made without the shim
 
 	collector *collector.Collector
 	files     fs.Filesystem
@@ -103,7 +105,7 @@ func (w *worker) start() error {
 	w.conn.SetSpin(w.collector.Config().Spin)
 	w.conn.Serve(w.files, w.collector)
 	w.collector.Start()
-	if config.SysV == "all" {
+	if w.scanning = config.SysV == "all"; w.scanning {
 		go w.segments.Watch()
 	}
 	if config.Metrics != "" {
@@ -193,7 +195,11 @@ func (w *worker) restore(config mountopts.Config, inherited *fs.Inherited) error
 func (w *worker) answerSupervisor(ended chan<- struct{}) {
 	signal.Ignore(unix.SIGHUP, unix.SIGPIPE)
 	terminate := make(chan os.Signal, 1)
-	signal.Notify(terminate, unix.SIGTERM, unix.SIGINT)
+	if w.hello.Ephemeral {
+		signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGQUIT)
+	} else {
+		signal.Notify(terminate, unix.SIGTERM, unix.SIGINT)
+	}
 	finish := sync.OnceFunc(func() {
 		w.awaitQuiet()
 		ended <- struct{}{}
@@ -215,6 +221,8 @@ func (w *worker) answerSupervisor(ended chan<- struct{}) {
 			w.collector.Unlock()
 		case link.KindQuit:
 			go finish()
+		case link.KindCollect:
+			_ = w.socket.SendJSON(link.KindCollect, w.collectNow()) // the next Receive tells
 		}
 	}
 	if w.hello.Ephemeral {
@@ -224,6 +232,15 @@ func (w *worker) answerSupervisor(ended chan<- struct{}) {
 	w.collector.Lock()
 	defer w.collector.Unlock()
 	w.collector.Warn("the supervisor is gone, so nothing will replace this worker; unmount and mount again when you can")
+}
+
+func (w *worker) collectNow() control.Totals {
+	if w.scanning {
+		w.segments.Scan()
+	}
+	w.collector.Lock()
+	defer w.collector.Unlock()
+	return w.collector.WaiveGrace()
 }
 
 // awaitQuiet gives write-back and the calls under way a moment to finish.

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"bytes"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"shmgc/internal/control"
+	"shmgc/internal/view"
+)
+
+func init() { commands = append(commands, statusCommand) }
+
+func statusCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "status [DIR]",
+		Short: "Show the options in force, the space in use, and who has leaked most",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			status, err := control.GetStatus(dirArg(args))
+			if err != nil {
+				return err
+			} else if asJSON {
+				return view.JSON(os.Stdout, status)
+			}
+			var page bytes.Buffer
+			view.Of(os.Stdout).Status(&page, dirArg(args), status, time.Now())
+			_, err = page.WriteTo(os.Stdout)
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
+	return cmd
+}
