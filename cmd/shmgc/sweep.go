@@ -1,0 +1,138 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"shmgc/gc"
+	"shmgc/internal/control"
+	"shmgc/internal/sweep"
+	"shmgc/internal/text"
+	"shmgc/internal/view"
+	"shmgc/mountopts"
+)
+
+func init() { commands = append(commands, sweepCommand) }
+
+func sweepCommand() *cobra.Command {
+	var s sweep.Sweep
+	var olderThan string
+	var keep []string
+	var asJSON, noSysV, noDefaultKeep bool
+	cmd := &cobra.Command{
+		Use:   "sweep [DIR]",
+		Short: "Clean a plain tmpfs and the SysV segments once, where no daemon was watching",
+		Long: `Clean the plain tmpfs at DIR (default /dev/shm) and this IPC namespace's SysV
+segments. It only reports unless given --delete.
+
+It removes a regular file or a segment only if the kernel confirms that nobody
+has it open, mapped or attached, it has not been used or changed for
+--older-than, and it is not kept. It follows no symlink and crosses no mount.
+
+It cannot know about a living process that has closed its file and will open it
+again, as PostgreSQL does. Read the report before you delete.`,
+		Example: "  shmgc sweep\n  shmgc sweep --older-than 2d --keep 'PostgreSQL.*' --delete",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) (err error) {
+			if s.OlderThan, err = mountopts.ParseDuration(olderThan); err != nil {
+				return usage(fmt.Errorf("--older-than: %w", err))
+			}
+			for i := range keep {
+				keep[i] = `keep="` + keep[i] + `"`
+			}
+			config, err := mountopts.Parse(keep...)
+			if err != nil {
+				return usage(err)
+			}
+			s.Policy = gc.Policy{Keep: config.Keep, KeepKeys: config.KeepKeys, DefaultKeep: !noDefaultKeep}
+			stop := showProgress(&s)
+			findings, err := s.Files(dirArg(args))
+			if err != nil {
+				stop()
+				return err
+			}
+			if !noSysV {
+				var segments []*sweep.Finding
+				segments, err = s.Segments(cmp.Or(os.Getenv("SHMGC_DIR"), defaultDir))
+				findings = append(findings, segments...)
+			}
+			stop()
+			return errors.Join(report(findings, s.Delete, asJSON), err)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&s.Delete, "delete", false, "remove what would otherwise only be reported")
+	flags.StringVar(&olderThan, "older-than", "1h", "leave what was used more recently: 90m, 2d, or seconds")
+	flags.StringArrayVar(&keep, "keep", nil, "leave what matches a glob, or sysv:KEY; may repeat")
+	flags.BoolVar(&noDefaultKeep, "no-default-keep", false, "also sweep the names on the default keep list")
+	flags.BoolVar(&noSysV, "no-sysv", false, "leave SysV segments alone")
+	flags.BoolVar(&asJSON, "json", false, "print a JSON array")
+	return cmd
+}
+
+// showProgress counts on stderr once a sweep has taken a second, until stop.
+func showProgress(s *sweep.Sweep) (stop func()) {
+	start, end := "", "\n"
+	if view.Of(os.Stderr).Columns > 0 {
+		start, end = "\r\x1b[K", ""
+	}
+	done := make(chan struct{})
+	go func() {
+		for tick := time.Tick(time.Second); ; {
+			select {
+			case <-tick:
+				fmt.Fprintf(os.Stderr, "%sshmgc: looked at %d so far%s", start, s.Seen.Load(), end)
+			case done <- struct{}{}:
+				return
+			}
+		}
+	}()
+	return func() {
+		<-done
+		fmt.Fprint(os.Stderr, start)
+	}
+}
+
+func report(findings []*sweep.Finding, deleting, asJSON bool) error {
+	slices.SortStableFunc(findings, func(a, b *sweep.Finding) int { return cmp.Compare(b.Size, a.Size) })
+	var files, segments control.Usage
+	var failed int
+	entries := make([]control.Entry, len(findings))
+	for i, f := range findings {
+		f.Holders = []control.Process{}
+		switch entries[i] = f.Entry; {
+		case f.Failed:
+			failed++
+		case f.State == control.StateOrphan && f.Kind == control.KindFile:
+			files.Add(f.Allocated)
+		case f.State == control.StateOrphan:
+			segments.Add(f.Allocated)
+		}
+	}
+	out, terminal := bufio.NewWriterSize(os.Stdout, 64<<10), view.Of(os.Stdout)
+	if asJSON {
+		if err := view.JSON(out, append([]*sweep.Finding{}, findings...)); err != nil {
+			return err
+		}
+		fmt.Fprintln(os.Stderr, "shmgc: note:", sweep.Caveat)
+	} else {
+		terminal.List(out, entries, time.Now())
+		summary := "Would remove %s and leave %d; add --delete to do it."
+		if deleting {
+			summary = "Removed %s and left %d."
+		}
+		fmt.Fprintln(out, terminal.Wrap(fmt.Sprintf(summary, view.Amount(files, segments), len(findings)-int(files.Count+segments.Count)), 0))
+		fmt.Fprintln(out, terminal.Wrap("Note: "+sweep.Caveat+".", 0))
+	}
+	if err := out.Flush(); err != nil || failed == 0 || !deleting {
+		return err
+	}
+	return fmt.Errorf("%s could not be read or removed; the report says why", text.Count(failed, "name"))
+}
