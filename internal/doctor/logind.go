@@ -1,0 +1,59 @@
+package doctor
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/coreos/go-systemd/v22/unit"
+)
+
+// logindDirs are where logind looks for its settings. The first to have a file wins.
+var logindDirs = []string{"/etc/systemd", "/run/systemd", "/usr/local/lib/systemd", "/usr/lib/systemd"}
+
+func removeIPC() Finding {
+	files := logindFiles()
+	if len(files) == 0 {
+		return ok("systemd-logind is not installed", "Nothing removes a user's shared memory at logout.")
+	}
+	on, source := true, "by default"
+	for _, name := range files {
+		file, err := os.Open(name)
+		if err != nil {
+			continue
+		}
+		options, _ := unit.DeserializeOptions(file) // logind passes over what it cannot read too
+		file.Close()
+		for _, o := range options {
+			if o.Section == "Login" && o.Name == "RemoveIPC" {
+				on, source = !slices.Contains([]string{"0", "no", "n", "false", "f", "off"}, strings.ToLower(o.Value)), "in "+name
+			}
+		}
+	}
+	if !on {
+		return ok("logind has RemoveIPC=no "+source, "Nothing removes a user's shared memory at logout.")
+	}
+	return problem(Warn, "logind has RemoveIPC=yes "+source,
+		"When a user's last session ends, logind removes their shared memory even if a job still uses it. shmgc cannot prevent that.",
+		"Set RemoveIPC=no in /etc/systemd/logind.conf and restart systemd-logind; shmgc collects what is really left.")
+}
+
+// logindFiles returns the main file and then the drop-ins, in the order that they apply.
+func logindFiles() (files []string) {
+	dropIns := map[string]string{}
+	for _, dir := range slices.Backward(logindDirs) {
+		if _, err := os.Stat(dir + "/logind.conf"); err == nil {
+			files = []string{dir + "/logind.conf"}
+		}
+		names, _ := filepath.Glob(dir + "/logind.conf.d/*.conf")
+		for _, name := range names {
+			dropIns[filepath.Base(name)] = name
+		}
+	}
+	for _, base := range slices.Sorted(maps.Keys(dropIns)) {
+		files = append(files, dropIns[base])
+	}
+	return files
+}

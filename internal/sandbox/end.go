@@ -1,0 +1,93 @@
+package sandbox
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/control"
+	"shmgc/internal/proc"
+	"shmgc/internal/sysv"
+)
+
+// end winds the sandbox up, and tells the last member what was removed.
+//
+// The job may have left processes running. They keep the tmpfs, with what they
+// hold, until they exit. For as long as they have a file open through shmgc, the
+// keeper stays to serve it.
+func (k *keeper) end(last int) {
+	var s Summary
+	if k.supervisor != nil {
+		totals := k.supervisor.CollectNow()
+		s.Files, s.Segments = totals.CollectedFiles, totals.CollectedSegments
+	}
+	// Ranks that were killed with the last member may need a moment to exit.
+	if s.Ending = k.unmount(250 * time.Millisecond); s.Ending {
+		files, segments := remaining()
+		if files.Count+segments.Count > 0 && !inhabited() {
+			s.Files.Count, s.Files.Bytes = s.Files.Count+files.Count, s.Files.Bytes+files.Bytes
+			s.Segments.Count, s.Segments.Bytes = s.Segments.Count+segments.Count, s.Segments.Bytes+segments.Bytes
+		}
+	}
+	_ = send(last, s) // it may have been killed
+	for !k.unmount(time.Hour) {
+	}
+}
+
+// unmount reports whether shmgc is unmounted and its worker gone, within a time.
+func (k *keeper) unmount(within time.Duration) bool {
+	deadline := time.Now().Add(within)
+	for pause := time.Millisecond; k.supervisor != nil; pause = min(2*pause, time.Second) {
+		if err := k.supervisor.Unmount(); !errors.Is(err, unix.EBUSY) {
+			pause = time.Until(deadline) // only a copy of the mount, in some other namespace, can be left
+		}
+		select {
+		case <-k.unmounted:
+			k.supervisor = nil
+		case <-time.After(pause):
+			if time.Now().After(deadline) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// remaining counts what will go with the namespaces.
+func remaining() (files, segments control.Usage) {
+	seen := map[uint64]bool{}
+	_ = filepath.WalkDir(Dir, func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return nil
+		}
+		if info, err := entry.Info(); err == nil {
+			if st := info.Sys().(*syscall.Stat_t); !seen[st.Ino] {
+				seen[st.Ino] = true
+				files.Add(st.Blocks * 512)
+			}
+		}
+		return nil
+	})
+	all, _ := sysv.All()
+	for _, info := range all {
+		segments.Add(int64(info.Segsz))
+	}
+	return files, segments
+}
+
+// inhabited reports whether any other process is still in the sandbox.
+func inhabited() bool {
+	own, _ := os.Readlink("/proc/self/ns/ipc")
+	pids, _ := proc.PIDs()
+	for _, pid := range pids {
+		if theirs, _ := os.Readlink(proc.Path(pid, "ns/ipc")); theirs == own && pid != os.Getpid() {
+			return true
+		}
+	}
+	return false
+}

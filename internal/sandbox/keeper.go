@@ -1,0 +1,164 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/daemon"
+	"shmgc/internal/store"
+	"shmgc/mountopts"
+)
+
+// KeeperStage is the first argument of the process that runs Keep.
+const KeeperStage = "__sandbox"
+
+// The descriptors that a keeper starts with.
+const (
+	fdFirst    = 3
+	fdListener = 4
+)
+
+type keeper struct {
+	welcome    welcome
+	place      []int
+	supervisor *daemon.Supervisor // nil for a plain tmpfs
+	unmounted  chan struct{}      // closed once the supervisor has returned
+}
+
+// Keep is the keeper's program. Its argument is Options as JSON. Without one it
+// only tries whether it may mount.
+func Keep(args []string) error {
+	if len(args) == 0 {
+		return unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, "")
+	}
+	var o Options
+	if err := json.Unmarshal([]byte(args[0]), &o); err != nil {
+		return errors.New("a sandbox can be started only by shmgc run")
+	}
+	_ = os.WriteFile("/proc/self/comm", []byte("shmgc"), 0) // instead of "exe"
+	// A launcher signals every process of a job, and the job needs its /dev/shm
+	// until it has dealt with that.
+	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
+	listener := -1
+	if unix.CloseOnExec(fdFirst); o.Share != "" {
+		listener = fdListener
+		unix.CloseOnExec(listener)
+	}
+	k := &keeper{welcome: welcome{Options: o.Options, Plain: o.Plain, First: true}}
+	if err := k.build(o); err != nil {
+		return errors.Join(err, send(fdFirst, welcome{Error: err.Error()}))
+	}
+	k.end(k.host(listener))
+	return nil
+}
+
+// isolate keeps this namespace's mounts from showing in the one that it was
+// copied from. That it worked for the mount that holds Dir is all that matters,
+// and in a chroot the root may not be a mount.
+func isolate() (err error) {
+	for _, dir := range []string{"/", "/dev", Dir} {
+		if err = unix.Mount("", dir, "", unix.MS_SLAVE|unix.MS_REC, ""); !errors.Is(err, unix.EINVAL) {
+			break
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("cannot mount in a new namespace: %w; check %s", err, UserNamespaceSettings)
+	}
+	return nil
+}
+
+func (k *keeper) build(o Options) error {
+	config, err := mountopts.Parse(o.Options)
+	if err != nil {
+		return err
+	}
+	if err := isolate(); err != nil {
+		return err
+	}
+	tmpfs, err := store.Private(config.Tmpfs)
+	if err != nil {
+		return err
+	}
+	defer tmpfs.Close()
+	if err := tmpfs.Attach(Dir); err != nil {
+		return fmt.Errorf("mount on %s: %w", Dir, err)
+	}
+	for _, name := range []string{"/proc/self/ns/user", "/proc/self/ns/mnt", "/proc/self/ns/ipc", "/"} {
+		fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return fmt.Errorf("open %s: %w", name, err)
+		}
+		k.place = append(k.place, fd)
+	}
+	if o.Plain != "" {
+		return nil
+	}
+	log, err := daemon.OpenLog(config, os.Stderr)
+	if err != nil {
+		return err
+	}
+	config.Tmpfs = nil
+	demanded := config.Passthrough == "on" || config.Metrics != ""
+	if config.Passthrough == "auto" && !o.Cached {
+		config.Passthrough = "on"
+	}
+	if k.supervisor, err = daemon.Mount(daemon.Options{Dir: Dir, Config: config, Log: log, Sandbox: true}); err != nil {
+		if k.welcome.Plain, _, _ = strings.Cut(err.Error(), ";"); strings.HasPrefix(err.Error(), "passthrough=on") {
+			k.welcome.Plain = "no FUSE passthrough (--cached does without it)"
+		}
+		if demanded {
+			return err
+		}
+		return nil
+	}
+	k.unmounted = make(chan struct{})
+	go func() {
+		_ = k.supervisor.Run() // after an error the job has the tmpfs underneath
+		close(k.unmounted)
+	}()
+	return nil
+}
+
+// host welcomes members until the last has left, and returns its socket.
+func (k *keeper) host(listener int) (last int) {
+	_ = unix.SetNonblock(listener, true)
+	watched := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
+	admit := func(socket int) {
+		_ = send(socket, k.welcome, k.place...) // if it is gone, poll will say so
+		k.welcome.First = false
+		watched = append(watched, unix.PollFd{Fd: int32(socket), Events: unix.POLLIN})
+	}
+	for admit(fdFirst); ; {
+		if _, err := unix.Poll(watched, -1); err != nil {
+			continue
+		}
+		if watched[0].Revents != 0 {
+			if socket, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC); err != nil {
+				time.Sleep(time.Millisecond) // out of descriptors, until a member leaves
+			} else if ours(socket) {
+				admit(socket)
+			} else {
+				unix.Close(socket)
+			}
+		}
+		for i := len(watched) - 1; i > 0; i-- {
+			socket := int(watched[i].Fd)
+			if watched[i].Revents == 0 {
+				continue
+			} else if len(watched) == 2 {
+				unix.Close(listener) // whoever is just coming starts a new sandbox
+				return socket
+			}
+			unix.Close(socket)
+			watched = slices.Delete(watched, i, i+1)
+		}
+	}
+}

@@ -1,0 +1,162 @@
+// Package sandbox gives jobs a private /dev/shm and SysV namespace.
+//
+// A sandbox is a keeper process in new mount and IPC namespaces, and for a plain
+// user a new user namespace. It mounts a tmpfs on /dev/shm and shmgc over that.
+// A member is a connection to the keeper, who hands it the namespaces. When the
+// last connection closes, however that happens, the keeper ends, and the kernel
+// frees the namespaces with all that is in them.
+package sandbox
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/control"
+	"shmgc/internal/job"
+)
+
+// Dir is what a sandbox makes private.
+const Dir = "/dev/shm"
+
+// Options say what sandbox is wanted. Of those who share one, the first decides.
+type Options struct {
+	Share   string // empty for a sandbox of one's own
+	Options string // of the mount, in full
+	// Plain, if not empty, asks for a tmpfs without shmgc, and is the reason.
+	Plain string
+	// Cached has shmgc mounted even if there is no passthrough.
+	Cached bool
+}
+
+// welcome is the keeper's first message. Unless it has an Error, it comes with
+// the descriptors of a job.Place. Different releases may share a sandbox, so it
+// and Summary may only gain fields.
+type welcome struct {
+	Error   string
+	Options string
+	Plain   string // why shmgc is not mounted, if it is not
+	First   bool   // this member started the sandbox
+}
+
+// Summary is the keeper's answer to a member that leaves. Only the last gets figures.
+type Summary struct {
+	Files, Segments control.Usage // removed while the job ran, and at its end
+	Ending          bool          // the keeper is about to exit
+}
+
+// Member is a place in a sandbox.
+type Member struct {
+	Place job.Place
+	// Options are the mount's, which another member may have chosen.
+	Options string
+	// Plain says why nothing is collected before the end. Only the first member is told.
+	Plain string
+
+	socket int
+	keeper int // its pid, if it is our child
+}
+
+// Enter joins a sandbox, and starts it if need be.
+func Enter(o Options) (*Member, error) {
+	if o.Share != "" {
+		return meet(o)
+	}
+	return found(o, -1)
+}
+
+// found starts a sandbox. Later members come through listener, unless it is -1.
+func found(o Options, listener int) (*Member, error) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	wishes, _ := json.Marshal(o) // strings and a bool
+	pid, err := spawn([]string{KeeperStage, string(wishes)}, false, ends[1], listener)
+	unix.Close(ends[1])
+	if err != nil {
+		unix.Close(ends[0])
+		return nil, err
+	}
+	m, err := join(ends[0])
+	if err != nil {
+		_, _ = unix.Wait4(pid, nil, 0, nil)
+		return nil, err
+	}
+	m.keeper = pid
+	return m, nil
+}
+
+var errGone = errors.New("the sandbox ended before it was ready")
+
+// join takes over a connection to a keeper, and waits to be welcomed.
+func join(socket int) (*Member, error) {
+	var w welcome
+	fds, err := receive(socket, &w)
+	if err == nil && w.Error != "" {
+		err = errors.New(w.Error)
+	} else if err == nil && len(fds) != 4 {
+		err = errors.New("the sandbox's namespaces did not arrive; raise the limit on open files")
+	}
+	if err != nil {
+		unix.Close(socket)
+		return nil, err
+	}
+	m := &Member{Place: job.Place{User: fds[0], Mount: fds[1], IPC: fds[2], Root: fds[3]}, Options: w.Options, socket: socket}
+	if w.First {
+		m.Plain = w.Plain
+	}
+	return m, nil
+}
+
+// leaveTimeout bounds the wait for a keeper that is stopped, or has very much to free.
+const leaveTimeout = 60 * time.Second
+
+// Leave gives the place up. If that ends the sandbox, it waits for the end.
+func (m *Member) Leave() (s Summary) {
+	defer unix.Close(m.socket)
+	for _, fd := range []int{m.Place.User, m.Place.Mount, m.Place.IPC, m.Place.Root} {
+		unix.Close(fd)
+	}
+	timeout := unix.NsecToTimeval(int64(leaveTimeout))
+	_ = unix.SetsockoptTimeval(m.socket, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &timeout)
+	_ = unix.Shutdown(m.socket, unix.SHUT_WR)
+	if _, err := receive(m.socket, &s); err == nil && s.Ending {
+		if _, err = receive(m.socket, new(Summary)); errors.Is(err, errGone) && m.keeper != 0 {
+			_, _ = unix.Wait4(m.keeper, nil, 0, nil)
+		}
+	}
+	return s
+}
+
+func send(socket int, v any, fds ...int) error {
+	body, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	return unix.Sendmsg(socket, body, rights, nil, unix.MSG_NOSIGNAL)
+}
+
+func receive(socket int, v any) (fds []int, err error) {
+	body, rights := make([]byte, 16<<10), make([]byte, unix.CmsgSpace(4*4))
+	size, rightsSize, err := 0, 0, error(unix.EINTR)
+	for errors.Is(err, unix.EINTR) {
+		size, rightsSize, _, _, err = unix.Recvmsg(socket, body, rights, unix.MSG_CMSG_CLOEXEC)
+	}
+	if err == nil && size == 0 || errors.Is(err, unix.ECONNRESET) {
+		return nil, errGone
+	} else if err != nil {
+		return nil, fmt.Errorf("hear from the sandbox: %w", err)
+	}
+	if parts, _ := unix.ParseSocketControlMessage(rights[:rightsSize]); len(parts) > 0 {
+		fds, _ = unix.ParseUnixRights(&parts[0])
+	}
+	return fds, json.Unmarshal(body[:size], v)
+}

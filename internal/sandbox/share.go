@@ -1,0 +1,139 @@
+package sandbox
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// LauncherJob names the job of which this process is a rank, or returns "".
+func LauncherJob() string {
+	env := os.Getenv
+	switch {
+	case env("PMIX_NAMESPACE") != "": // Open MPI's mpirun, and srun --mpi=pmix
+		return "pmix:" + env("PMIX_NAMESPACE")
+	case env("SLURM_JOB_ID") != "" && env("SLURM_STEP_ID") != "" && env("SLURM_PROCID") != "":
+		return "slurm:" + env("SLURM_JOB_ID") + "." + env("SLURM_STEP_ID")
+	}
+	// Hydra, of MPICH and Intel MPI, gives no id but a socket to its proxy on this node.
+	if fd, err := strconv.Atoi(env("PMI_FD")); err == nil {
+		if peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && peer.Pid != 0 {
+			return fmt.Sprint("pmi:", peer.Pid)
+		}
+	}
+	return ""
+}
+
+const meetTimeout = 2 * time.Minute
+
+// meet joins the sandbox named o.Share, or starts it.
+//
+// A keeper listens on an abstract socket, which vanishes with it. Anybody can
+// bind any such name, so a fixed one could be taken by another user. Instead the
+// name ends in a random part, and a socket counts only if its owner is this user.
+// A rank that sees none listens and then looks again. Of two that do so at once
+// at least one sees the other and withdraws, so at most one starts a keeper.
+func meet(o Options) (*Member, error) {
+	sum := sha256.Sum256([]byte(o.Share))
+	prefix := fmt.Sprintf("@shmgc/1/%d/%x/", os.Geteuid(), sum[:16])
+	deadline := time.Now().Add(meetTimeout)
+	for pause := time.Millisecond; time.Now().Before(deadline); pause = min(2*pause, 200*time.Millisecond) {
+		other, err := dial(prefix, "")
+		if other < 0 && err == nil {
+			name := fmt.Sprintf("%s%016x", prefix, rand.Uint64())
+			listener, listenErr := listen(name)
+			if listenErr != nil {
+				return nil, fmt.Errorf("listen for the job's other ranks: %w", listenErr)
+			}
+			// Twice, since a listing may skip a line while sockets come and go.
+			for i := 0; i < 2 && other < 0 && err == nil; i++ {
+				other, err = dial(prefix, name)
+			}
+			if other < 0 && err == nil {
+				defer unix.Close(listener)
+				return found(o, listener)
+			}
+			unix.Close(listener)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("look for the job's other ranks: %w", err)
+		}
+		if m, err := join(other); !errors.Is(err, errGone) {
+			return m, err
+		}
+		time.Sleep(rand.N(pause))
+	}
+	return nil, fmt.Errorf("the sandbox %q could be neither joined nor started within %v", o.Share, meetTimeout)
+}
+
+func listen(name string) (int, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	if err = unix.Bind(fd, &unix.SockaddrUnix{Name: name}); err == nil {
+		err = unix.Listen(fd, 1<<16)
+	}
+	if err != nil {
+		unix.Close(fd)
+	}
+	return fd, err
+}
+
+// dial connects to a socket of this user's whose name has prefix and is not
+// except. It returns -1 if there is none.
+func dial(prefix, except string) (int, error) {
+	table, err := os.ReadFile("/proc/self/net/unix")
+	names := slices.DeleteFunc(socketNames(table, prefix), func(name string) bool { return name == except })
+	// A full queue hides the owner. A keeper empties its own within this time.
+	for deadline := time.Now().Add(time.Second); err == nil && len(names) > 0 && time.Now().Before(deadline); {
+		var full []string
+		for _, name := range names {
+			fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+			if err != nil {
+				return -1, err
+			}
+			if err = unix.Connect(fd, &unix.SockaddrUnix{Name: name}); err == nil && ours(fd) {
+				return fd, unix.SetNonblock(fd, false)
+			} else if errors.Is(err, unix.EAGAIN) {
+				full = append(full, name)
+			}
+			unix.Close(fd)
+		}
+		if names = full; len(full) > 0 {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+	return -1, err
+}
+
+// socketNames returns the names with this prefix in the text of /proc/net/unix.
+func socketNames(table []byte, prefix string) (names []string) {
+	for line := range bytes.Lines(table) {
+		if i := bytes.Index(line, []byte(" "+prefix)); i >= 0 {
+			names = append(names, string(bytes.TrimSuffix(line[i+1:], []byte("\n"))))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// ours reports whether the other end of a socket is this user's.
+func ours(socket int) bool {
+	peer, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil || int(peer.Uid) != os.Geteuid() {
+		return false
+	}
+	// In a user namespace every other user looks like nobody, so for nobody the
+	// uid proves nothing. The right to send a signal does.
+	const nobody = 65534
+	return peer.Uid != nobody || !errors.Is(unix.Kill(int(peer.Pid), 0), unix.EPERM)
+}
