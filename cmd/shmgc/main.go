@@ -75,6 +75,11 @@ func newRoot() *cobra.Command {
 	for _, command := range commands {
 		root.AddCommand(command())
 	}
+	// Cobra's own command answers an unknown shell with its help, and exit code 0.
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Run = func(cmd *cobra.Command, _ []string) { _ = cmd.Help() }
+	}
 	return root
 }
 

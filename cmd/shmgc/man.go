@@ -9,7 +9,6 @@ import "github.com/spf13/cobra/doc"
 func init() {
 	stages["__man"] = func(args []string) error {
 		root := newRoot()
-		root.InitDefaultCompletionCmd()
 		root.DisableAutoGenTag = true
 		return doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "shmgc", Manual: "shmgc manual"}, args[0])
 	}

@@ -83,21 +83,18 @@ func showProgress(s *sweep.Sweep) (stop func()) {
 	if view.Of(os.Stderr).Columns > 0 {
 		start, end = "\r\x1b[K", ""
 	}
-	done := make(chan struct{})
+	done := make(chan string) // what erases the count
 	go func() {
-		for tick := time.Tick(time.Second); ; {
+		for tick, erase := time.Tick(time.Second), ""; ; erase = start {
 			select {
 			case <-tick:
 				fmt.Fprintf(os.Stderr, "%sshmgc: looked at %d so far%s", start, s.Seen.Load(), end)
-			case done <- struct{}{}:
+			case done <- erase:
 				return
 			}
 		}
 	}()
-	return func() {
-		<-done
-		fmt.Fprint(os.Stderr, start)
-	}
+	return func() { fmt.Fprint(os.Stderr, <-done) }
 }
 
 func report(findings []*sweep.Finding, deleting, asJSON bool) error {

@@ -60,6 +60,9 @@ func New(config mountopts.Config, j *journal.Journal, log *slog.Logger, fds int,
 	return c, c.holders.init()
 }
 
+// Close frees a Collector that was never started.
+func (c *Collector) Close() { unix.Close(c.holders.epoll) }
+
 // Lock takes the worker's lock.
 func (c *Collector) Lock() {
 	if !c.mu.TryLock() {
@@ -139,17 +142,8 @@ func (c *Collector) SetConfig(config mountopts.Config) {
 	c.Journal.Begin(journal.Options).Text(config.String()).End()
 }
 
-// WaiveGrace sets the grace to zero, removes what is due then, and returns the totals.
-func (c *Collector) WaiveGrace() control.Totals {
-	config := c.config
-	config.Grace = 0
-	c.SetConfig(config)
-	c.reap()
-	for start := now(); c.machine.Next(start) != nil; c.Yield() {
-		c.check(c.machine.Next(start).Value, false, nil)
-	}
-	return c.history.totals
-}
+// Totals returns the sums of the events so far.
+func (c *Collector) Totals() control.Totals { return c.history.totals }
 
 // Warn logs a lasting problem, and has shmgc status show it from now on.
 func (c *Collector) Warn(text string) {

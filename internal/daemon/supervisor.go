@@ -63,7 +63,7 @@ type Supervisor struct {
 	program  string // the path that an upgrade starts from
 	worker   *worker
 	orders   chan order
-	totals   chan control.Totals // the answer to orderCollect
+	totals   chan control.Totals // the answer to orderTotals
 	stopping bool
 }
 
@@ -72,7 +72,7 @@ type order int
 const (
 	orderStop order = iota
 	orderUpgrade
-	orderCollect
+	orderTotals
 )
 
 // Mount mounts shmgc, and returns once it serves. After an error nothing is mounted.
@@ -205,11 +205,10 @@ func (s *Supervisor) Stop() { s.order(orderStop) }
 // now. Any goroutine may call it.
 func (s *Supervisor) Upgrade() { s.order(orderUpgrade) }
 
-// CollectNow waives the grace of all that is waiting it out, and returns what
-// has been collected in all. One goroutine may call it, while Run runs.
-func (s *Supervisor) CollectNow() (totals control.Totals) {
+// Totals asks the worker what it has collected. One goroutine may call it.
+func (s *Supervisor) Totals() (totals control.Totals) {
 	for range 30 { // a worker that dies takes the order with it
-		s.order(orderCollect)
+		s.order(orderTotals)
 		select {
 		case totals = <-s.totals:
 			return totals
@@ -275,7 +274,7 @@ func (s *Supervisor) watch(w *worker) {
 			var totals control.Totals
 			if s.receive(w, m); m.Kind == link.KindPing {
 				missed = 0
-			} else if m.Kind == link.KindCollect && json.Unmarshal(m.Body, &totals) == nil && len(s.totals) == 0 {
+			} else if m.Kind == link.KindTotals && json.Unmarshal(m.Body, &totals) == nil && len(s.totals) == 0 {
 				s.totals <- totals
 			}
 		case <-ticker.C:
@@ -288,8 +287,8 @@ func (s *Supervisor) watch(w *worker) {
 		case o := <-s.orders:
 			if o == orderStop && !s.stopping {
 				s.stop(w)
-			} else if o == orderCollect {
-				_ = w.socket.Send(link.KindCollect, nil)
+			} else if o == orderTotals {
+				_ = w.socket.Send(link.KindTotals, nil)
 			} else if o == orderUpgrade && !s.stopping && s.prepareUpgrade(w) {
 				w.kill()
 				return

@@ -76,6 +76,14 @@ func Open(fds [2]int) (*Journal, error) {
 	return j, nil
 }
 
+// Close lets go of the files.
+func (j *Journal) Close() {
+	for _, f := range j.files {
+		_ = unix.Munmap(f.mem) // fails if it is empty
+		unix.Close(f.fd)
+	}
+}
+
 // Saved returns the committed records, valid until anything is appended.
 func (j *Journal) Saved() ([]byte, error) {
 	n := j.current.length().Load()

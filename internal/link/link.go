@@ -39,14 +39,13 @@ type Kind byte
 
 // The messages.
 const (
-	KindHello Kind = 'H' // to the worker: a Hello, then Hello.Kept times KindKeep
-	KindReady Kind = 'R' // to the supervisor: a Ready
-	KindError Kind = 'E' // to the supervisor: why the worker cannot start
-	KindKeep  Kind = 'K' // a node id, with a descriptor to keep for it or without to drop it
-	KindPing  Kind = 'P' // to the worker, which sends it back
-	KindQuit  Kind = 'Q' // to the worker: exit once idle. To the supervisor: unmount
-	// To the worker: waive every grace from now on. It answers with its control.Totals.
-	KindCollect Kind = 'C'
+	KindHello  Kind = 'H' // to the worker: a Hello, then Hello.Kept times KindKeep
+	KindReady  Kind = 'R' // to the supervisor: a Ready
+	KindError  Kind = 'E' // to the supervisor: why the worker cannot start
+	KindKeep   Kind = 'K' // a node id, with a descriptor to keep for it or without to drop it
+	KindPing   Kind = 'P' // to the worker, which sends it back
+	KindQuit   Kind = 'Q' // to the worker: exit once idle. To the supervisor: unmount
+	KindTotals Kind = 'T' // to the worker, which answers with its control.Totals
 )
 
 // Hello tells a worker what it serves.

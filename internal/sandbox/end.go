@@ -23,7 +23,7 @@ import (
 func (k *keeper) end(last int) {
 	var s Summary
 	if k.supervisor != nil {
-		totals := k.supervisor.CollectNow()
+		totals := k.supervisor.Totals()
 		s.Files, s.Segments = totals.CollectedFiles, totals.CollectedSegments
 	}
 	// Ranks that were killed with the last member may need a moment to exit.

@@ -72,6 +72,9 @@ func New(c *collector.Collector) (*Tracker, error) {
 	return t, nil
 }
 
+// Close frees a Tracker that is not used any more.
+func (t *Tracker) Close() { unix.Close(t.ownFD) }
+
 func (s *segment) Ref() (source, key uint64) { return collector.SourceSegments, s.serial }
 
 // add starts to track s on its payer's behalf.

@@ -36,11 +36,16 @@ func (t Terminal) List(w io.Writer, entries []control.Entry, now time.Time) {
 		if names[i] = text.Escape(e.Exact()); e.Type == "directory" {
 			names[i] += "/"
 		}
-		owners, longest = max(owners, cells(userName(e.UID))), max(longest, cells(names[i]))
+		owners = max(owners, cells(userName(e.UID)))
 	}
-	left := len("999 MiB  orphan   99s  ") + owners + 2
-	if longest = min(longest, 48); t.Columns > 0 {
-		longest = max(min(longest, t.Columns-left-2-minWhy), len("NAME"))
+	left, room := len("999 MiB  orphan   99s  ")+owners+2, 48
+	if t.Columns > 0 {
+		room = t.Columns - left - 2 - minWhy
+	}
+	for _, name := range names {
+		if cells(name) <= room { // a longer one sticks out of the column
+			longest = max(longest, cells(name))
+		}
 	}
 	fmt.Fprintln(w, t.Paint(Bold, fmt.Sprintf("%7s  %-6s  %4s  %s  %s  WHY", "SIZE", "STATE", "AGE", pad("OWNER", owners), pad("NAME", longest))))
 	for i, e := range entries {

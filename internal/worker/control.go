@@ -35,6 +35,9 @@ func (w *worker) control(caller fuse.Caller, attr string, value []byte) ([]byte,
 		w.collector.Events(&page, cursor, viewer)
 		return page.Bytes(), nil
 	} else if cursor, ok := control.Cursor(attr, control.AttrSegments); ok {
+		if cursor == 0 && w.scanning {
+			w.conn.Aside(w.segments.Scan) // or else the listing is up to a second old
+		}
 		w.segments.List(&page, cursor, caller.Pid, viewer)
 		return page.Bytes(), nil
 	}

@@ -21,7 +21,6 @@ import (
 
 	"shmgc/fs"
 	"shmgc/internal/collector"
-	"shmgc/internal/control"
 	"shmgc/internal/fusedev"
 	"shmgc/internal/journal"
 	"shmgc/internal/link"
@@ -149,6 +148,12 @@ func (w *worker) assemble(config mountopts.Config, j *journal.Journal) (err erro
 	return err
 }
 
+// discard undoes assemble, for parts that were never started.
+func (w *worker) discard() {
+	w.collector.Close()
+	w.segments.Close()
+}
+
 // restore takes over the predecessor's state. State that cannot be read whole
 // is not used at all, since the part that is missing may be a holder: then
 // everything that exists is kept, as if it had been there before the mount.
@@ -166,6 +171,7 @@ func (w *worker) restore(config mountopts.Config, inherited *fs.Inherited) error
 		unreadable = w.collector.Restore(saved, false)
 	}
 	if inherited.StateLost = unreadable != nil && !first; inherited.StateLost {
+		w.discard()
 		if err := w.assemble(config, j); err != nil {
 			return err
 		}
@@ -221,8 +227,10 @@ func (w *worker) answerSupervisor(ended chan<- struct{}) {
 			w.collector.Unlock()
 		case link.KindQuit:
 			go finish()
-		case link.KindCollect:
-			_ = w.socket.SendJSON(link.KindCollect, w.collectNow()) // the next Receive tells
+		case link.KindTotals:
+			w.collector.Lock()
+			_ = w.socket.SendJSON(link.KindTotals, w.collector.Totals())
+			w.collector.Unlock()
 		}
 	}
 	if w.hello.Ephemeral {
@@ -232,15 +240,6 @@ func (w *worker) answerSupervisor(ended chan<- struct{}) {
 	w.collector.Lock()
 	defer w.collector.Unlock()
 	w.collector.Warn("the supervisor is gone, so nothing will replace this worker; unmount and mount again when you can")
-}
-
-func (w *worker) collectNow() control.Totals {
-	if w.scanning {
-		w.segments.Scan()
-	}
-	w.collector.Lock()
-	defer w.collector.Unlock()
-	return w.collector.WaiveGrace()
 }
 
 // awaitQuiet gives write-back and the calls under way a moment to finish.
