@@ -1,0 +1,56 @@
+package gc
+
+import (
+	"testing"
+	"time"
+)
+
+func TestKeeps(t *testing.T) {
+	p := Policy{Keep: []string{"idx-*", "job/*.bin"}, KeepKeys: []uint32{7}, DefaultKeep: true}
+	for path, want := range map[string]string{
+		"idx-1": "keep=idx-*", "idx-dir/deep/file": "keep=idx-*", "sub/idx-1": "", "job/a.bin": "keep=job/*.bin", "job/a.txt": "",
+		"bwactl": "default keep list: bwactl", "pod/libpod_lock": "default keep list: libpod_*lock*", "bwactl2": "",
+	} {
+		if got := p.Keeps(0, Facts{Paths: []string{"other", path}}); got != want {
+			t.Errorf("%s: got %q, want %q", path, got, want)
+		}
+	}
+	if p.Keeps(0, Facts{Key: 7}) == "" || p.Keeps(0, Facts{Key: 8}) != "" || p.Keeps(Plain, Facts{}) != "" {
+		t.Error("keys or plain files are judged wrongly")
+	}
+	for _, flag := range []Flags{Pinned, Foreign, Unidentified, Special, Moved, Unclaimed} {
+		if p.Keeps(flag, Facts{}) == "" {
+			t.Errorf("flag %b keeps nothing", flag)
+		}
+	}
+}
+
+func TestMemory(t *testing.T) {
+	m := Memory[int, string]{Window: time.Minute}
+	for name := range MaxRemembered + 1 {
+		m.Remember(name, "v", 0)
+	}
+	m.Forget(2)
+	for _, c := range []struct {
+		name int
+		at   Time
+		want bool
+	}{{0, 0, false}, {1, 0, true}, {2, 0, false}, {MaxRemembered, 59 * time.Second, true}, {3, time.Minute, false}} {
+		if _, got := m.Forgive(c.name, c.at); got != c.want {
+			t.Errorf("name %d at %v: got %v", c.name, c.at, got)
+		}
+	}
+}
+
+func TestLoopIsRefusedButManyRanksAreNot(t *testing.T) {
+	m := Memory[int, string]{Window: time.Minute}
+	m.Remember(1, "", 0)
+	for at := Time(0); at < 3*time.Second; at += time.Millisecond {
+		if _, got := m.Forgive(1, at); got != (at < time.Second) {
+			t.Fatalf("at %v: got %v", at, got)
+		}
+	}
+	if _, ok := m.Forgive(1, 10*time.Second); !ok {
+		t.Error("a later unlink is refused")
+	}
+}
