@@ -1,0 +1,227 @@
+// Package harness runs black-box tests of the built programs. Each test runs in
+// a process of its own with new mount, IPC, pid and network namespaces, a new
+// /dev/shm and /run, and a timeout. Whatever it starts ends with it.
+package harness
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Where things are inside a test's namespaces.
+const (
+	Shm     = "/dev/shm"
+	Bin     = "/run/bin" // the built programs, readable by every user
+	Shmgc   = Bin + "/shmgc"
+	Shim    = Bin + "/libshmgc.so"
+	Scratch = "/run/scratch" // writable by every user, and the working directory
+)
+
+const (
+	roleVar  = "SHMGC_TEST_ROLE"
+	binVar   = "SHMGC_TEST_BIN"  // where the programs are, if they are built already
+	slowVar  = "SHMGC_TEST_SLOW" // a factor for all deadlines, for an emulated machine
+	childVar = "SHMGC_TEST_INSIDE"
+)
+
+// Timeout bounds one test. A package may raise it in its TestMain.
+var Timeout = 2 * time.Minute
+
+// Main is the TestMain of a package that uses the harness.
+func Main(m *testing.M) int {
+	if err := Prepare(); err != nil {
+		fmt.Fprintln(os.Stderr, "harness:", err)
+		return 1
+	}
+	return m.Run()
+}
+
+// Prepare builds the programs. In the first process of new namespaces it sets
+// those up instead, runs the program again inside them, and does not return.
+func Prepare() error {
+	if os.Getenv(roleVar) == "init" {
+		status, err := initialise()
+		if err != nil {
+			return err
+		}
+		syscall.Exit(status)
+	}
+	if os.Getenv(binVar) != "" {
+		return nil
+	}
+	// Packages are tested side by side, and build the same files.
+	makefile, err := os.Open(filepath.Join(Root(), "Makefile"))
+	if err != nil {
+		return err
+	}
+	defer makefile.Close()
+	if err := unix.Flock(int(makefile.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
+	if out, err := exec.Command("make", "-C", Root(), "test-programs").CombinedOutput(); err != nil {
+		return fmt.Errorf("build the programs: %w\n%s", err, out)
+	}
+	return os.Setenv(binVar, filepath.Join(Root(), "bin"))
+}
+
+var startDir, _ = os.Getwd()
+
+// Root returns the top of the source tree.
+func Root() string {
+	dir := startDir
+	for ; dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+	}
+	return dir
+}
+
+func initialise() (status int, err error) {
+	if os.Getpid() != 1 {
+		return 0, errors.New("not in new namespaces")
+	}
+	step := func(what string, e error) {
+		if err == nil && e != nil {
+			err = fmt.Errorf("%s: %w", what, e)
+		}
+	}
+	if step("make the mounts private", unix.Mount("", "/", "", unix.MS_PRIVATE|unix.MS_REC, "")); err != nil {
+		return 0, err
+	}
+	programs, openErr := unix.OpenTree(unix.AT_FDCWD, os.Getenv(binVar), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	step("find the programs", openErr)
+	step("mount /proc", unix.Mount("proc", "/proc", "proc", 0, ""))
+	step("mount /dev/shm", unix.Mount("tmpfs", Shm, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "size=4g"))
+	if step("mount /run", unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755")); err != nil {
+		return 0, err
+	}
+	step("make directories", errors.Join(os.Mkdir(Bin, 0o755), os.Mkdir(Scratch, 0o777), unix.Chmod(Scratch, 0o1777)))
+	step("bind the programs", unix.MoveMount(programs, "", unix.AT_FDCWD, Bin, unix.MOVE_MOUNT_F_EMPTY_PATH))
+	step("bring loopback up", loopback())
+	step("set the environment", errors.Join(os.Unsetenv(roleVar), os.Setenv(childVar, "1"), os.Setenv("TMPDIR", Scratch),
+		os.Setenv("PATH", Bin+":"+os.Getenv("PATH")+":/usr/sbin:/sbin")))
+	if err != nil {
+		return 0, err
+	}
+	_ = unix.CloseRange(3, 1<<31, unix.CLOSE_RANGE_CLOEXEC) // whatever go test's caller left open
+	test, err := syscall.ForkExec("/proc/self/exe", os.Args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
+	for err == nil || errors.Is(err, unix.EINTR) {
+		var pid int
+		var ended unix.WaitStatus
+		if pid, err = unix.Wait4(-1, &ended, 0, nil); pid == test {
+			return ended.ExitStatus() & 0xff, nil
+		}
+	}
+	return 0, err
+}
+
+func loopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	request, _ := unix.NewIfreq("lo")
+	request.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+}
+
+// Inside reports whether this process is in the harness's namespaces.
+func Inside() bool { return os.Getenv(childVar) != "" }
+
+// Again returns a command that runs this program in new namespaces. A plain
+// user always gets a user namespace as well, and root does if userns is set.
+func Again(ctx context.Context, userns bool, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "/proc/self/exe", args...)
+	cmd.Args[0], cmd.Env, cmd.WaitDelay = os.Args[0], append(os.Environ(), roleVar+"=init"), 10*time.Second
+	sys := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWUTS}
+	if root := os.Geteuid() == 0; userns || !root {
+		ids := 1
+		if root {
+			ids = 65536
+		}
+		sys.Cloneflags |= unix.CLONE_NEWUSER
+		sys.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: ids}}
+		sys.GidMappings, sys.GidMappingsEnableSetgroups = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: ids}}, root
+	}
+	sys.Pdeathsig, cmd.SysProcAttr = unix.SIGKILL, sys
+	return cmd
+}
+
+// Isolated runs test in namespaces of its own.
+func Isolated(t *testing.T, test func(*Env)) { isolated(t, "", test) }
+
+// The ways that a mount can work.
+const (
+	Passthrough = "passthrough" // where the kernel has it
+	Cached      = "cached"
+	UserNS      = "userns" // cached, and the store cannot be opened by id
+)
+
+// EachPath runs test once for each of ways, by default all.
+func EachPath(t *testing.T, test func(*Env), ways ...string) {
+	if len(ways) == 0 {
+		ways = []string{Passthrough, Cached, UserNS}
+	}
+	t.Parallel()
+	for _, way := range ways {
+		t.Run(way, func(t *testing.T) { isolated(t, way, test) })
+	}
+}
+
+func isolated(t *testing.T, way string, test func(*Env)) {
+	if Inside() {
+		e := &Env{T: t, Way: way}
+		e.Must(os.Chdir(Scratch))
+		test(e)
+		return
+	}
+	t.Parallel()
+	var pattern []string
+	for part := range strings.SplitSeq(t.Name(), "/") {
+		pattern = append(pattern, "^"+regexp.QuoteMeta(part)+"$")
+	}
+	// The inner timeout comes first, and shows where the test hangs.
+	limit := Slow(Timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), limit+10*time.Second)
+	defer cancel()
+	args := []string{"-test.v", "-test.run=" + strings.Join(pattern, "/"), "-test.timeout=" + limit.String()}
+	flag.Visit(func(f *flag.Flag) {
+		if !strings.HasPrefix(f.Name, "test.") {
+			args = append(args, "-"+f.Name+"="+f.Value.String())
+		}
+	})
+	out, err := Again(ctx, way == UserNS, args...).CombinedOutput()
+	said := regexp.MustCompile(`(?m)^(=== .*|\s*--- (PASS|FAIL|SKIP).*|PASS|FAIL)\n`).ReplaceAll(out, nil)
+	switch {
+	case err != nil:
+		t.Fatalf("%v\n%s", err, said)
+	case bytes.Contains(out, []byte("--- SKIP: "+t.Name())):
+		t.Skipf("%s", said)
+	case !bytes.Contains(out, []byte("--- PASS: "+t.Name())):
+		t.Fatalf("the test did not run:\n%s", out)
+	case len(said) > 0:
+		t.Logf("%s", said)
+	}
+}
+
+// Slow stretches a deadline for the machine at hand.
+func Slow(d time.Duration) time.Duration {
+	factor, _ := strconv.Atoi(os.Getenv(slowVar))
+	return d * time.Duration(max(factor, 1))
+}
