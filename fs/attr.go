@@ -134,11 +134,16 @@ func timespec(valid, set, toNow uint32, sec uint64, nsec uint32) unix.Timespec {
 }
 
 func (f *filesystem) truncate(in *fuse.SetAttrIn, size int64) (inode, error) {
+	var st unix.Stat_t
+	// A new file that is still empty and fits needs no new descriptor, nor any waiting.
+	if n, fd := f.pins.newest, f.pins.newestFD; n != nil && n.id == in.NodeId && unix.Fstat(fd, &st) == nil &&
+		st.Size == 0 && st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 && f.hasRoom(f.Store.Space(), size, 0) {
+		return inode{n, fd, false}, unix.Ftruncate(fd, size)
+	}
 	n, fd, err := f.openID(in.NodeId, unix.O_WRONLY)
 	if err != nil {
 		return inode{}, err
 	}
-	var st unix.Stat_t
 	if err = unix.Fstat(fd, &st); err == nil && in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
 		err = dropSetID(fd, in.Caller.Gid)
 	}

@@ -63,14 +63,12 @@ func (f *filesystem) newFile(dir int, name string, in *fuse.CreateIn, st *unix.S
 		_, err = f.stat(n.id, st)
 		return n.id, -1, err
 	}
-	at, flags := name, unix.O_CREAT|unix.O_EXCL|unix.O_RDONLY
+	at, flags := name, unix.O_CREAT|unix.O_EXCL
 	if name == "" {
-		at, flags = ".", unix.O_TMPFILE|unix.O_RDWR
-	} else if !f.Passthrough {
-		flags |= unix.O_RDWR
+		at, flags = ".", unix.O_TMPFILE
 	}
 	err = f.Store.As(in.Uid, in.Gid, func() (err error) {
-		fd, err = unix.Openat(dir, at, flags|unix.O_CLOEXEC, in.Mode&0o7777)
+		fd, err = unix.Openat(dir, at, flags|unix.O_RDWR|unix.O_CLOEXEC, in.Mode&0o7777)
 		return err
 	})
 	if err == nil {

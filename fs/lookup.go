@@ -147,6 +147,9 @@ func (f *filesystem) reclaimName(n *node, name string, st *unix.Stat_t, h *fuse.
 	// open. If the group or the others may, it is meant to be shared.
 	hindered := h.Uid != st.Uid && h.Uid != 0 && st.Mode&0o022 == 0 && call.Flags&unix.O_ACCMODE != unix.O_RDONLY
 	if ok && (call.Op == proc.OpLink || call.Flags&unix.O_EXCL != 0 || hindered) {
+		if n.handles > 0 {
+			f.awaitReleases()
+		}
 		n.wanted = false
 		f.Collector.Reclaim(n, h.Pid, h.Uid)
 	}

@@ -92,8 +92,10 @@ func (f *filesystem) dropNode(n *node) {
 }
 
 func (f *filesystem) addLink(n *node, l link) {
-	if f.names[l] != n {
-		f.dropLink(l)
+	if old := f.names[l]; old != n {
+		if old != nil {
+			f.dropLink(l)
+		}
 		f.names[l], n.links = n, append(n.links, l)
 		l.dir.children++
 		f.saveLink(n, l)

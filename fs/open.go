@@ -64,7 +64,7 @@ func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	if n == nil || n.handles > 0 {
 		return
 	}
-	switch {
+	switch f.closeNewest(n); {
 	case f.Conn.Replayed(): // its registration may be closed already
 		f.unpin(n)
 	case !n.unlinked:
@@ -73,6 +73,15 @@ func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 		f.unpin(n)
 	}
 	f.Collector.Changed(n)
+}
+
+// awaitReleases steps aside until the files of dead processes are released. On
+// the cached path, older kernels send RELEASE only once the last write-back has
+// been answered, so it can come after the first request of a restarted program.
+func (f *filesystem) awaitReleases() {
+	if !f.Passthrough {
+		f.Conn.Drain()
+	}
 }
 
 func (f *filesystem) closed(fh uint64) *node {

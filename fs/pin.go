@@ -22,13 +22,17 @@ type pins struct {
 	// unlinked lost its last name most recently. Its space comes back with its
 	// FORGET, which the kernel may be about to send.
 	unlinked *node
+	// newest was made most recently and is still open. Under passthrough newestFD
+	// is the descriptor that made it, saved for the truncate that usually follows.
+	newest   *node
+	newestFD int
 }
 
 const lingerTime = 100 * time.Millisecond
 
 func (f *filesystem) passes(n *node) bool { return f.Passthrough && n.kind == unix.S_IFREG }
 
-// pin pins n on uid's behalf. fd is a descriptor of n to take over, or -1.
+// pin pins n on uid's behalf. fd is the descriptor that made n, to take over, or -1.
 func (f *filesystem) pin(n *node, fd int, uid uint32) (err error) {
 	if n.backing != 0 || n.fd >= 0 {
 		if fd >= 0 {
@@ -36,13 +40,19 @@ func (f *filesystem) pin(n *node, fd int, uid uint32) (err error) {
 		}
 		return nil
 	}
-	if fd < 0 {
+	made := fd >= 0
+	if !made {
 		if fd, err = f.openToPin(n); err != nil {
 			return err
 		}
 	}
 	if f.passes(n) {
-		defer unix.Close(fd)
+		if made {
+			f.closeNewest(f.pins.newest)
+			f.pins.newest, f.pins.newestFD = n, fd
+		} else {
+			defer unix.Close(fd)
+		}
 		if n.backing, err = f.Conn.OpenBacking(fd); err == nil {
 			f.pins.issued = n.backing
 			f.Collector.Journal.Put(journal.Issued, uint64(n.backing))
@@ -56,6 +66,13 @@ func (f *filesystem) pin(n *node, fd int, uid uint32) (err error) {
 	}
 	n.fd, n.payer = int32(fd), uid
 	return nil
+}
+
+func (f *filesystem) closeNewest(n *node) {
+	if n != nil && f.pins.newest == n {
+		unix.Close(f.pins.newestFD)
+		f.pins.newest = nil
+	}
 }
 
 func (f *filesystem) openToPin(n *node) (int, error) {
@@ -88,6 +105,7 @@ func (f *filesystem) unpin(n *node) {
 	if n == f.root {
 		return
 	}
+	f.closeNewest(n)
 	last := -1
 	if n.backing != 0 {
 		if n.unlinked && n.large {

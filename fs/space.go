@@ -34,6 +34,7 @@ const forgetTime = 2 * time.Millisecond
 
 // awaitFreed steps aside until the space of removed files is back.
 func (f *filesystem) awaitFreed() {
+	f.awaitReleases()
 	if n := f.pins.unlinked; n != nil && f.nodes[n.id] == n && n.handles == 0 {
 		f.pins.unlinked = nil
 		f.Conn.Aside(func() { time.Sleep(forgetTime) })
@@ -43,16 +44,21 @@ func (f *filesystem) awaitFreed() {
 	}
 }
 
+// hasRoom reports whether this much is free for sure. Passthrough writes ask
+// nobody, so in a tight store they must not start before space that is on its
+// way back has arrived.
+func (f *filesystem) hasRoom(space store.Space, bytes, inodes int64) bool {
+	return space.Fits(bytes, inodes) && (space.Roomy() || !f.Store.Freeing())
+}
+
 // makeRoom reclaims orphans until the store has this much free, or none is
 // left. It may step aside.
 func (f *filesystem) makeRoom(h *fuse.InHeader, bytes, inodes int64) {
 	space := f.Store.Space()
-	enough := func() bool { return space.Free >= bytes && space.Inodes >= inodes }
-	// Passthrough writes ask nobody, so in a tight store they must not start
-	// before space that is on its way back has arrived.
-	if enough() && (space.Roomy() || !f.Store.Freeing()) || bytes > space.Size && space.Size > 0 {
+	if f.hasRoom(space, bytes, inodes) || bytes > space.Size && space.Size > 0 {
 		return
 	}
+	enough := func() bool { return space.Fits(bytes, inodes) }
 	f.Collector.Refresh()
 	for progress := true; ; {
 		f.awaitFreed()

@@ -45,7 +45,7 @@ func Default() Config {
 		UnlinkWindow: 10 * time.Minute,
 		SysV:         "shim",
 		Passthrough:  "auto",
-		Spin:         50 * time.Microsecond,
+		Spin:         100 * time.Microsecond,
 	}
 }
 

@@ -128,9 +128,9 @@ var valued = map[string]valuedOption{
 		c.UnlinkWindow, err = ParseDuration(v)
 		return err
 	}},
-	"spin": {"50us", func(c *Config, v string) (err error) {
+	"spin": {"100us", func(c *Config, v string) (err error) {
 		if c.Spin, err = ParseDuration(v); err == nil && c.Spin > time.Millisecond {
-			return errors.New("is above the limit of 1ms; give a unit, as in spin=50us")
+			return errors.New("is above the limit of 1ms; give a unit, as in spin=100us")
 		}
 		return err
 	}},

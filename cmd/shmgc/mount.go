@@ -35,7 +35,7 @@ const optionHelp = `Options for -o, separated by commas:
     unlink_window=10m  how long a removed name is remembered
     sysv=shim          which SysV segments to collect: shim, all or off
     passthrough=auto   or on, off
-    spin=50us          how long to poll for the next request; 0 never does
+    spin=100us         how long to poll for the next request; 0 never does
     metrics=PORT       serve Prometheus metrics; also IP:PORT
     log=FILE           append the log to FILE
     size= nr_inodes= mode= uid= gid= huge=   as for tmpfs`

@@ -122,7 +122,7 @@ func NewFUSE(dev int, flags []string) (int, error) {
 		}
 	}
 	if err := unix.FsconfigCreate(fs); err != nil {
-		return -1, fmt.Errorf("start the FUSE connection: %w", err)
+		return -1, fmt.Errorf("start the FUSE connection: %w; is /dev/fuse the FUSE device (character 10:229)?", err)
 	}
 	attrs := unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
 	for _, word := range flags {

@@ -51,6 +51,7 @@ type Conn struct {
 	current *turn
 	aside   *quota.Quota
 	stats   Stats
+	names   [2]string // see nameAfter
 }
 
 // turn is a goroutine's work on one request after another.
@@ -70,7 +71,7 @@ func Open(dev, slotFile int, passthrough bool) (*Conn, error) {
 	}
 	c.init, c.left = all[0], all[1:]
 	if len(c.init.request()) == 0 {
-		if _, err := c.read(c.init.buffer()); err != nil {
+		if err := c.read(c.init.buffer()); err != nil {
 			return nil, fmt.Errorf("read the kernel's INIT: %w", err)
 		}
 	}
@@ -161,7 +162,7 @@ func (c *Conn) replay(s *slot) {
 func (c *Conn) readRequests() {
 	s, err := c.slots.get()
 	for t := (&turn{slot: s, reading: true}); err == nil && t.reading; {
-		if _, err = c.read(s.buffer()); err == nil {
+		if err = c.read(s.buffer()); err == nil {
 			c.lock.Lock()
 			c.handle(t)
 		}
@@ -214,7 +215,7 @@ func (c *Conn) Aside(fn func()) bool {
 // request, wholly or in part.
 func (c *Conn) Replayed() bool { return c.current != nil && c.current.replayed }
 
-func header(request []byte) *fuse.InHeader { return (*fuse.InHeader)(unsafe.Pointer(&request[0])) }
+func header(request []byte) *fuse.InHeader { return view[fuse.InHeader](request) }
 
 func putHeader(reply []byte, size int, status int32, unique uint64) {
 	binary.NativeEndian.PutUint32(reply, uint32(size))
@@ -230,8 +231,5 @@ func (c *Conn) fail(unique uint64, errno unix.Errno) error {
 
 func (c *Conn) write(reply []byte) error {
 	_, _, errno := unix.RawSyscall(unix.SYS_WRITE, uintptr(c.dev), uintptr(unsafe.Pointer(&reply[0])), uintptr(len(reply)))
-	if errno != 0 {
-		return errno
-	}
-	return nil
+	return orNil(errno)
 }

@@ -1,7 +1,10 @@
 package fusedev
 
 import (
-	"golang.org/x/sys/unix"
+	"bytes"
+	"unsafe"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
 const (
@@ -19,19 +22,82 @@ const (
 )
 
 // dispatch runs the handler and returns the length of the reply, 0 for none.
+//
+// go-fuse allocates a request and a channel each time. So the requests in the
+// life of a segment are decoded here, in place, and it gets the rest.
 func (c *Conn) dispatch(t *turn, request []byte) int {
 	h, reply := header(request), t.slot.reply
-	if h.Opcode == opInterrupt {
+	body, size, status := reply[outHeaderSize:], 0, fuse.OK
+	switch h.Opcode {
+	case opLookup:
+		status = c.fs.Lookup(nil, h, nameAfter(c, request, h), blank[fuse.EntryOut](body, &size))
+	case opCreate:
+		in := view[fuse.CreateIn](request)
+		status = c.fs.Create(nil, in, nameAfter(c, request, in), blank[fuse.CreateOut](body, &size))
+	case opOpen:
+		status = c.fs.Open(nil, view[fuse.OpenIn](request), blank[fuse.OpenOut](body, &size))
+	case opGetattr:
+		status = c.fs.GetAttr(nil, view[fuse.GetAttrIn](request), blank[fuse.AttrOut](body, &size))
+	case opSetattr:
+		status = c.fs.SetAttr(nil, view[fuse.SetAttrIn](request), blank[fuse.AttrOut](body, &size))
+	case opGetxattr:
+		size, status = c.getXAttr(request, body)
+	case opUnlink:
+		status = c.fs.Unlink(nil, h, nameAfter(c, request, h))
+	case opRelease:
+		c.fs.Release(nil, view[fuse.ReleaseIn](request))
+	case opForget:
+		c.fs.Forget(h.NodeId, view[fuse.ForgetIn](request).Nlookup)
+		return 0
+	case opInterrupt:
 		// No request waits for another program, so none needs interrupting.
 		// ENOSYS makes the kernel stop asking.
-		putHeader(reply, outHeaderSize, -int32(unix.ENOSYS), h.Unique)
-		return outHeaderSize
+		status = fuse.ENOSYS
+	default:
+		t.in[0], t.out[0] = request, reply
+		if size, status = c.server.HandleRequest(t.in[:], t.out[:]); status.Ok() {
+			return size
+		}
 	}
-	t.in[0], t.out[0] = request, reply
-	n, status := c.server.HandleRequest(t.in[:], t.out[:])
 	if !status.Ok() {
-		putHeader(reply, outHeaderSize, -int32(status), h.Unique)
-		return outHeaderSize
+		size = 0
 	}
-	return n
+	putHeader(reply, outHeaderSize+size, -int32(status), h.Unique)
+	return outHeaderSize + size
+}
+
+// getXAttr answers with the value, or if the caller has no buffer with its size.
+func (c *Conn) getXAttr(request, body []byte) (size int, status fuse.Status) {
+	in := view[fuse.GetXAttrIn](request)
+	n, status := c.fs.GetXAttr(nil, &in.InHeader, nameAfter(c, request, in), body[:min(int(in.Size), len(body))])
+	if in.Size > 0 || status != fuse.OK && status != fuse.ERANGE {
+		return int(n), status
+	}
+	blank[fuse.GetXAttrOut](body, &size).Size = n
+	return size, fuse.OK
+}
+
+// view returns the start of a slot's request or reply as a T. A slot is larger than any T.
+func view[T any](b []byte) *T { return (*T)(unsafe.Pointer(&b[0])) }
+
+// blank returns body as a zeroed T, and sets size to match.
+func blank[T any](body []byte, size *int) *T {
+	out := view[T](body)
+	*size = int(unsafe.Sizeof(*out))
+	clear(body[:*size])
+	return out
+}
+
+// nameAfter returns the name that follows in. Successive requests repeat their
+// names, so the last two are remembered rather than copied again.
+func nameAfter[T any](c *Conn, request []byte, in *T) string {
+	name, _, _ := bytes.Cut(request[unsafe.Sizeof(*in):], []byte{0})
+	switch {
+	case c.names[0] == string(name):
+	case c.names[1] == string(name):
+		c.names[0], c.names[1] = c.names[1], c.names[0]
+	default:
+		c.names[0], c.names[1] = string(name), c.names[0]
+	}
+	return c.names[0]
 }

@@ -32,6 +32,9 @@ func (s *Store) Space() Space {
 	return space
 }
 
+// Fits reports whether this much is free.
+func (s Space) Fits(bytes, inodes int64) bool { return s.Free >= bytes && s.Inodes >= inodes }
+
 // Roomy reports whether nobody will miss space that is freed a moment late.
 func (s Space) Roomy() bool { return s.Free >= s.Size/2 && s.Inodes >= 1024 }
 
