@@ -80,7 +80,7 @@ func (s *Supervisor) spawn(w *worker) error {
 	if err != nil {
 		return err
 	}
-	defer theirs.Close()
+	defer unix.Close(theirs)
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		ours.Close()

@@ -104,9 +104,6 @@ func (j *Journal) Resume() {
 func (j *Journal) Epoch() uint64 { return j.epoch }
 
 func (j *Journal) append(record []byte) {
-	if j.muted {
-		return
-	}
 	if need := j.end + len(record); need > len(j.current.mem) {
 		// A worker that cannot record a holder must not go on. Its successor
 		// resumes from the last commit.

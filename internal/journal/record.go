@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"sync"
 )
 
 // Version is the format of the records from FirstVersioned on. A change to any
@@ -54,7 +55,8 @@ const (
 // A record is framed by its length and its CRC-32C, 4 bytes each, little endian.
 const frameSize = 8
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+// The table takes a while to make, and most commands never need it.
+var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) })
 
 // Record is a record being read. A read past its end returns zero and marks it bad.
 type Record struct {
@@ -100,7 +102,7 @@ func Replay(log []byte, frozenOnly bool, apply func(*Record) error) error {
 		}
 		size, sum := uint64(binary.LittleEndian.Uint32(rest)), binary.LittleEndian.Uint32(rest[4:])
 		rest = rest[frameSize:]
-		if size == 0 || size > uint64(len(rest)) || crc32.Checksum(rest[:size], castagnoli) != sum {
+		if size == 0 || size > uint64(len(rest)) || crc32.Checksum(rest[:size], castagnoli()) != sum {
 			return fmt.Errorf("the record at byte %d is damaged", offset)
 		}
 		r = Record{Kind: Kind(rest[0]), rest: rest[1:size]}
@@ -148,14 +150,21 @@ func (j *Journal) Text(s string) *Journal {
 
 // End appends the record. It counts from the next Commit.
 func (j *Journal) End() {
+	if j.muted {
+		return
+	}
 	body := j.record[frameSize:]
 	binary.LittleEndian.PutUint32(j.record, uint32(len(body)))
-	binary.LittleEndian.PutUint32(j.record[4:], crc32.Checksum(body, castagnoli))
+	binary.LittleEndian.PutUint32(j.record[4:], crc32.Checksum(body, castagnoli()))
 	j.append(j.record)
 }
 
 // Put appends a record of numbers.
-func (j *Journal) Put(k Kind, values ...uint64) { j.Begin(k).Uint(values...).End() }
+func (j *Journal) Put(k Kind, values ...uint64) {
+	if !j.muted {
+		j.Begin(k).Uint(values...).End()
+	}
+}
 
 // Bit encodes a bool.
 func Bit(b bool) uint64 {

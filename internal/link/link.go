@@ -6,10 +6,13 @@
 package link
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"io"
+	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -83,12 +86,47 @@ func (m Message) Node() uint64 {
 }
 
 // Socket is one end. Any goroutine may send, and one may receive.
-type Socket int
+//
+// It waits in Go's poller. A wait in a system call would have the runtime's
+// monitor thread wake some sixty times after each ping.
+type Socket struct {
+	file *os.File
+	raw  syscall.RawConn
+}
 
-// Pair returns two connected ends.
-func Pair() (a, b Socket, err error) {
+// Open takes over the descriptor of one end.
+func Open(fd int) (s Socket, err error) {
+	if _, err = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE); err == nil {
+		err = unix.SetNonblock(fd, true)
+	}
+	if err == nil {
+		s.file = os.NewFile(uintptr(fd), "link")
+		s.raw, err = s.file.SyscallConn()
+	}
+	return s, err
+}
+
+// Pair returns two connected ends, the second for the worker to Open.
+func Pair() (ours Socket, theirs int, err error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	return Socket(fds[0]), Socket(fds[1]), err
+	if err == nil {
+		ours, err = Open(fds[0])
+	}
+	return ours, fds[1], err
+}
+
+// retry makes a call until it neither would block nor is interrupted.
+//
+// A peer that dies with unread messages causes one ECONNRESET, ahead of what it
+// sent before.
+func retry(await func(func(uintptr) bool) error, call func(fd int) error) (err error) {
+	closed := await(func(fd uintptr) bool {
+		for err = unix.EINTR; errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNRESET); {
+			err = call(int(fd))
+		}
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	return cmp.Or(closed, err)
 }
 
 // Send sends a message, with descriptors if any are given.
@@ -97,12 +135,8 @@ func (s Socket) Send(kind Kind, body []byte, fds ...int) error {
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
 	}
-	for {
-		err := unix.Sendmsg(int(s), append([]byte{byte(kind)}, body...), rights, nil, unix.MSG_NOSIGNAL)
-		if !errors.Is(err, unix.EINTR) {
-			return err
-		}
-	}
+	message := append([]byte{byte(kind)}, body...)
+	return retry(s.raw.Write, func(fd int) error { return unix.Sendmsg(fd, message, rights, nil, unix.MSG_NOSIGNAL) })
 }
 
 // SendJSON sends a message whose body is v.
@@ -126,31 +160,28 @@ func (s Socket) SendKeep(node uint64, fd int) error {
 // Receive waits for a message. It returns io.EOF once the other end is closed
 // and all that it sent has been received.
 func (s Socket) Receive() (Message, error) {
-	for {
-		size, _, _, _, err := unix.Recvmsg(int(s), nil, nil, unix.MSG_PEEK|unix.MSG_TRUNC)
-		// A peer that dies with unread messages causes one ECONNRESET, ahead of
-		// what it sent before.
-		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNRESET) {
-			continue
-		} else if err != nil {
-			return Message{}, err
-		} else if size == 0 {
-			return Message{}, io.EOF
+	var buf []byte
+	control, controlSize := make([]byte, unix.CmsgSpace(4)), 0
+	err := retry(s.raw.Read, func(fd int) error {
+		size, _, _, _, err := unix.Recvmsg(fd, nil, nil, unix.MSG_PEEK|unix.MSG_TRUNC)
+		if err != nil || size == 0 {
+			return cmp.Or(err, io.EOF)
 		}
-		buf, control := make([]byte, size), make([]byte, unix.CmsgSpace(4))
-		_, controlSize, _, _, err := unix.Recvmsg(int(s), buf, control, unix.MSG_CMSG_CLOEXEC)
-		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNRESET) {
-			continue
-		}
-		m := Message{Kind: Kind(buf[0]), Body: buf[1:], FD: -1}
-		if parts, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(parts) > 0 {
-			if fds, _ := unix.ParseUnixRights(&parts[0]); len(fds) > 0 {
-				m.FD = fds[0]
-			}
-		}
-		return m, err
+		buf = make([]byte, size)
+		_, controlSize, _, _, err = unix.Recvmsg(fd, buf, control, unix.MSG_CMSG_CLOEXEC)
+		return err
+	})
+	if err != nil {
+		return Message{}, err
 	}
+	m := Message{Kind: Kind(buf[0]), Body: buf[1:], FD: -1}
+	if parts, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(parts) > 0 {
+		if fds, _ := unix.ParseUnixRights(&parts[0]); len(fds) > 0 {
+			m.FD = fds[0]
+		}
+	}
+	return m, nil
 }
 
 // Close closes this end.
-func (s Socket) Close() { unix.Close(int(s)) }
+func (s Socket) Close() { s.file.Close() }

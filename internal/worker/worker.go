@@ -34,6 +34,8 @@ import (
 // spareFDs are left out of the users' shares, for the daemon's own work.
 const spareFDs = 1536
 
+var errNoSupervisor = errors.New("a worker can be started only by shmgc mount")
+
 type worker struct {
 	hello       link.Hello
 	supervisor  int // its pid
@@ -55,7 +57,11 @@ func Main(args []string) error {
 	if len(args) == 1 && args[0] == link.CheckArg {
 		return nil
 	}
-	w := &worker{socket: link.FDSocket, supervisor: os.Getppid(), log: newLogger(os.Stderr)}
+	socket, err := link.Open(link.FDSocket)
+	if err != nil {
+		return errNoSupervisor
+	}
+	w := &worker{socket: socket, supervisor: os.Getppid(), log: newLogger(os.Stderr)}
 	if err := w.start(); err != nil {
 		_ = w.socket.Send(link.KindError, []byte(err.Error())) // the exit code says it too
 		return err
@@ -117,7 +123,7 @@ func (w *worker) receiveHello() (fs.Inherited, error) {
 	inherited := fs.Inherited{Kept: map[uint64]int{}}
 	m, err := w.socket.Receive()
 	if err != nil || m.Kind != link.KindHello || json.Unmarshal(m.Body, &w.hello) != nil {
-		return inherited, errors.New("a worker can be started only by shmgc mount")
+		return inherited, errNoSupervisor
 	}
 	for range w.hello.Kept {
 		if m, err = w.socket.Receive(); err != nil || m.FD < 0 {
