@@ -24,7 +24,7 @@ func TestScripts(t *testing.T) {
 	for _, script := range scripts {
 		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
 			Isolated(t, func(e *Env) {
-				testscript.Run(e.T, testscript.Params{Files: []string{script}, RequireExplicitExec: true, Cmds: commands(e)})
+				testscript.Run(e.TB.(*testing.T), testscript.Params{Files: []string{script}, RequireExplicitExec: true, Cmds: commands(e)})
 			})
 		})
 	}

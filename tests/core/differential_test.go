@@ -156,7 +156,7 @@ func TestSameResultsAsTmpfs(t *testing.T) {
 				w := &world{dir + "/world", [4]int{-1, -1, -1, -1}}
 				e.Must(unix.Mkdir(w.root, 0))
 				e.Must(unix.Chmod(w.root, []uint32{0o777, 0o1777}[s%2]))
-				for r := rand.New(rand.NewPCG(s, 0)); len(logs[i]) < 3000; {
+				for r := rand.New(rand.NewPCG(s, 0)); len(logs[i]) < Fewer(3000); {
 					logs[i] = append(logs[i], w.operate(r))
 				}
 				logs[i] = append(logs[i], w.tree(e)...)

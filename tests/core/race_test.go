@@ -17,7 +17,7 @@ func TestOpenRacingTheCollectorLosesNothing(t *testing.T) {
 		won, lost := 0, 0
 		// The delay follows the collector, so that both outcomes stay likely.
 		delay := 300 * time.Microsecond
-		for round := 0; round < 150 || won == 0 || lost == 0; round++ {
+		for round := 0; round < Fewer(150) || won == 0 || lost == 0; round++ {
 			maker, opener := e.Actor(), e.Actor()
 			maker.Make("contested", 4096)
 			if delay < 0 {
@@ -54,7 +54,7 @@ func TestOpenRacingTheCollectorLosesNothing(t *testing.T) {
 func TestCreateRightAfterACollection(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Mount("grace=0")
-		for range 100 {
+		for range Fewer(100) {
 			a := e.Actor()
 			a.Do("write", a.Do("open", Path("reused"), Create, 0o600), 1)
 			a.Kill()

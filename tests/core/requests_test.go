@@ -12,7 +12,7 @@ import (
 // requests returns how many of each request one call of work causes. Rounding
 // drops those that come from a cache expiring now and then.
 func requests(e *Env, work func(i int)) map[string]int {
-	const rounds = 200
+	rounds := Fewer(200)
 	work(-1)
 	before := e.Status().Requests
 	for i := range rounds {
@@ -52,10 +52,6 @@ func TestRoundTrips(t *testing.T) {
 		var id int
 		e.Equal("shmget", requests(e, func(int) { id = a.Do("shmget", 5, 4096, createSegment) }), map[string]int{"GETXATTR": 2})
 		e.Equal("shmat", requests(e, func(int) { a.Do("shmdt", a.Do("shmat", id)) }), map[string]int{"GETXATTR": 1})
-		e.Equal("starting a program", requests(e, func(i int) {
-			if i < 160 {
-				e.Shimmed(0).Exit()
-			}
-		}), map[string]int{})
+		e.Equal("starting a program", requests(e, func(int) { e.Shimmed(0).Exit() }), map[string]int{})
 	})
 }

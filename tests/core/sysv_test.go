@@ -96,16 +96,14 @@ func TestShmatAfterRMID(t *testing.T) {
 func TestKilledAtAnyInstantLeaksNoSegment(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Mount(Quick)
-		for range 200 {
+		// Kills that all miss the segment's short life would show nothing.
+		for kills := 0; kills < 200 || e.Status().Totals.CollectedSegments.Count == 0; kills++ {
 			a := e.Shimmed(0)
 			a.Do("churn", 0)
-			time.Sleep(rand.N(time.Millisecond))
+			time.Sleep(rand.N(Slow(time.Millisecond)))
 			a.Kill()
 		}
 		e.Empty()
-		if e.Status().Totals.CollectedSegments.Count == 0 {
-			e.Fatal("no kill left a segment, so this showed nothing")
-		}
 	})
 }
 

@@ -22,11 +22,14 @@ const (
 	Bob   = 1002
 )
 
-// Env is a test inside its namespaces.
+// Env is a test or benchmark inside its namespaces.
 type Env struct {
-	*testing.T
+	testing.TB
 	Way string // see EachPath
 }
+
+// Setenv sets a variable for the rest of the test, which has the process to itself.
+func (e *Env) Setenv(name, value string) { e.Must(os.Setenv(name, value)) }
 
 // Must fails the test on an error.
 func (e *Env) Must(err error) {

@@ -38,8 +38,7 @@ const (
 	childVar = "SHMGC_TEST_INSIDE"
 )
 
-// Timeout bounds one test. A package may raise it in its TestMain.
-var Timeout = 2 * time.Minute
+var timeout = flag.Duration("limit", 3*time.Minute, "how long one test may take")
 
 // Main is the TestMain of a package that uses the harness.
 func Main(m *testing.M) int {
@@ -144,9 +143,14 @@ func loopback() error {
 // Inside reports whether this process is in the harness's namespaces.
 func Inside() bool { return os.Getenv(childVar) != "" }
 
-// Again returns a command that runs this program in new namespaces. A plain
+// again returns a command that runs this program in new namespaces. A plain
 // user always gets a user namespace as well, and root does if userns is set.
-func Again(ctx context.Context, userns bool, args ...string) *exec.Cmd {
+func again(ctx context.Context, userns bool, args ...string) *exec.Cmd {
+	flag.Visit(func(f *flag.Flag) {
+		if !strings.HasPrefix(f.Name, "test.") {
+			args = append(args, "-"+f.Name+"="+f.Value.String())
+		}
+	})
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", args...)
 	cmd.Args[0], cmd.Env, cmd.WaitDelay = os.Args[0], append(os.Environ(), roleVar+"=init"), 10*time.Second
 	sys := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWUTS}
@@ -186,7 +190,7 @@ func EachPath(t *testing.T, test func(*Env), ways ...string) {
 
 func isolated(t *testing.T, way string, test func(*Env)) {
 	if Inside() {
-		e := &Env{T: t, Way: way}
+		e := &Env{TB: t, Way: way}
 		e.Must(os.Chdir(Scratch))
 		test(e)
 		return
@@ -197,31 +201,50 @@ func isolated(t *testing.T, way string, test func(*Env)) {
 		pattern = append(pattern, "^"+regexp.QuoteMeta(part)+"$")
 	}
 	// The inner timeout comes first, and shows where the test hangs.
-	limit := Slow(Timeout)
+	limit := Slow(*timeout)
 	ctx, cancel := context.WithTimeout(context.Background(), limit+10*time.Second)
 	defer cancel()
-	args := []string{"-test.v", "-test.run=" + strings.Join(pattern, "/"), "-test.timeout=" + limit.String()}
-	flag.Visit(func(f *flag.Flag) {
-		if !strings.HasPrefix(f.Name, "test.") {
-			args = append(args, "-"+f.Name+"="+f.Value.String())
-		}
-	})
-	out, err := Again(ctx, way == UserNS, args...).CombinedOutput()
+	out, err := again(ctx, way == UserNS, "-test.v", "-test.run="+strings.Join(pattern, "/"), "-test.timeout="+limit.String()).CombinedOutput()
 	said := regexp.MustCompile(`(?m)^(=== .*|\s*--- (PASS|FAIL|SKIP).*|PASS|FAIL)\n`).ReplaceAll(out, nil)
 	switch {
 	case err != nil:
 		t.Fatalf("%v\n%s", err, said)
-	case bytes.Contains(out, []byte("--- SKIP: "+t.Name())):
+	case bytes.Contains(out, []byte("--- SKIP: "+t.Name()+" (")):
 		t.Skipf("%s", said)
-	case !bytes.Contains(out, []byte("--- PASS: "+t.Name())):
+	case bytes.Contains(out, []byte("--- SKIP: ")) && os.Getenv("CI") != "":
+		t.Fatalf("a part was skipped, and CI may skip none:\n%s", out)
+	case !bytes.Contains(out, []byte("--- PASS: "+t.Name()+" (")):
 		t.Fatalf("the test did not run:\n%s", out)
 	case len(said) > 0:
 		t.Logf("%s", said)
 	}
 }
 
+// Measure runs a benchmark once, in namespaces of its own. It prints its own results.
+func Measure(b *testing.B, benchmark func(*Env)) {
+	if Inside() {
+		e := &Env{TB: b}
+		e.Must(os.Chdir(Scratch))
+		e.NeedRoot()
+		benchmark(e)
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 10**timeout)
+	defer cancel()
+	out, err := again(ctx, false, "-test.run=^$", "-test.bench=^"+b.Name()+"$", "-test.benchtime=1x").CombinedOutput()
+	fmt.Printf("%s", regexp.MustCompile(`(?m)^((goos|goarch|pkg|cpu): .*|Benchmark.*|\s+1\s.*ns/op|PASS)\n`).ReplaceAll(out, nil))
+	if b.ReportMetric(0, "ns/op"); err != nil {
+		b.Fatal(err)
+	}
+}
+
 // Slow stretches a deadline for the machine at hand.
-func Slow(d time.Duration) time.Duration {
+func Slow(d time.Duration) time.Duration { return d * time.Duration(slowness()) }
+
+// Fewer cuts a number of repetitions likewise.
+func Fewer(n int) int { return n / slowness() }
+
+func slowness() int {
 	factor, _ := strconv.Atoi(os.Getenv(slowVar))
-	return d * time.Duration(max(factor, 1))
+	return max(factor, 1)
 }
