@@ -1,31 +1,88 @@
 PREFIX ?= /usr/local
 DESTDIR ?=
+# mount(8) looks for its helpers in /sbin and nowhere else.
+HELPERDIR ?= $(if $(filter /usr/local,$(PREFIX)),/sbin,$(PREFIX)/sbin)
 GO ?= go
 CFLAGS ?= -O2
-SHIMFLAGS = -std=c11 -Wall -Wextra -Werror -fPIC -shared -fvisibility=hidden
-GOBUILD = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w'
+WARNINGS = -Wall -Wextra -Werror
+SHIMFLAGS = -std=c11 $(WARNINGS) -fPIC -shared -fvisibility=hidden
+GOBUILD = CGO_ENABLED=0 $(GO) build -trimpath
+# Each test has namespaces of its own and mostly waits, so several run at once.
+GOTEST = $(GO) test -count=1 -p 1 -parallel 4 $(TESTFLAGS)
+FUZZTIME ?= 30s
+BENCH ?= .
 
-.PHONY: all test-programs bin/shmgc bin/test/shmgc-next
+# Go knows better than make what is out of date.
+.PHONY: all demo test test-all test-apps test-kernels test-race test-programs soak fuzz bench lint \
+	install uninstall package clean bin/shmgc bin/share bin/test/shmgc-next bin/race
 
 all: bin/shmgc bin/libshmgc.so
 
 bin/shmgc:
-	$(GOBUILD) -o $@ ./cmd/shmgc
+	$(GOBUILD) -ldflags '-s -w' -o $@ ./cmd/shmgc
 
 bin/libshmgc.so: shim/shim.c
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(SHIMFLAGS) $(LDFLAGS) -o $@ $<
 
-test-programs: all bin/test/shmgc-next $(addprefix bin/test/,actor actor-static signals)
+demo: all
+	@bin/shmgc demo
+
+clean:
+	rm -rf bin dist
+
+# Tests: see docs/testing.md.
+
+test: test-programs
+	$(GOTEST) ./...
+
+test-all: test test-race test-apps test-kernels
+
+test-apps: test-programs package
+	$(GOTEST) -tags apps -timeout 20m ./tests/apps
+
+test-kernels: test-programs
+	tests/kernels/fetch bin/kernels
+	$(GOTEST) -tags kernels -timeout 40m ./tests/kernels
+
+test-race: bin/race
+	SHMGC_TEST_BIN=$(CURDIR)/bin/race $(GOTEST) -timeout 0 ./tests/faults -run Chaos $(CHAOS)
+
+soak: SEED ?= $(shell date +%s)
+soak: test-programs
+	$(GOTEST) -timeout 0 ./tests/faults -run 'Chaos|Kills' -seed $(SEED) -steps 100000 -kills 2000 -limit 1h
+	$(GOTEST) -timeout 0 ./tests/core -run Differential -seed $(SEED) -seeds 300 -limit 1h
+	$(MAKE) test-race CHAOS='-seed $(SEED) -steps 20000 -limit 1h'
+
+fuzz:
+	@git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		$(GO) test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) || exit; done
+
+bench: test-programs
+	$(GO) test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 ./tests/bench $(TESTFLAGS)
+
+lint:
+	$(GO) vet -tags apps,kernels,man ./...
+	GOARCH=arm64 $(GO) vet ./...
+	golangci-lint run
+
+test-programs: all bin/test/shmgc-next $(addprefix bin/test/,actor actor-static load signals)
 
 # Another release, to upgrade to.
 bin/test/shmgc-next:
-	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X shmgc/internal/version.Version=next' -o $@ ./cmd/shmgc
+	$(GOBUILD) -ldflags '-s -w -X shmgc/internal/version.Version=next' -o $@ ./cmd/shmgc
+
+bin/race: test-programs
+	@mkdir -p $@
+	cp -r bin/libshmgc.so bin/test $@
+	$(GO) build -race -trimpath -o $@/shmgc ./cmd/shmgc
 
 bin/test/%: tests/programs/%.c
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) -Wall -Wextra -Werror -pthread -o $@ $<
+	$(CC) $(CFLAGS) $(WARNINGS) -pthread -o $@ $<
 
 bin/test/%-static: tests/programs/%.c
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) -Wall -Wextra -Werror -pthread -static -o $@ $<
+	$(CC) $(CFLAGS) $(WARNINGS) -pthread -static -o $@ $<
+
+include packaging/rules.mk
