@@ -1,0 +1,207 @@
+//go:build apps
+
+package apps_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	. "shmgc/tests/harness"
+)
+
+const (
+	rootfs      = Scratch + "/rootfs"
+	memoryLimit = 96 << 20
+)
+
+// engine runs containers of a musl system, with the mount bound as /dev/shm and
+// the shim preloaded. Each has its own pid, IPC and network namespaces and cgroup.
+type engine struct {
+	e      *Env
+	podman bool
+	cgroup string // below which the containers' are
+}
+
+// container is an actor that is its container's first process.
+type container struct {
+	*Actor
+	engine
+	name string
+}
+
+func eachEngine(t *testing.T, test func(*Env, engine)) {
+	t.Parallel()
+	for _, name := range []string{"runc", "podman"} {
+		t.Run(name, func(t *testing.T) {
+			Isolated(t, func(e *Env) {
+				e.NeedRoot()
+				e.Need(name, name)
+				musl := e.Need("musl-gcc", "musl-tools")
+				e.Sh(fmt.Sprintf(`mkdir -p rootfs/bin rootfs/lib rootfs/etc; cp %s %s rootfs/bin; cp %s /lib/ld-musl-*.so.1 rootfs/lib`,
+					e.Need("busybox", "busybox-static"), e.Compile(musl, "actor", "tests/programs/actor.c"), buildShim(e, musl)))
+				for _, dir := range []string{"/var/lib", "/var/tmp", "/etc/cni"} { // where Podman keeps things whatever it is told
+					_ = unix.Mount("tmpfs", dir, "tmpfs", 0, "") // may not exist
+				}
+				en := engine{e, name == "podman", fmt.Sprint("shmgc-test-", rand.Uint32())}
+				e.Cleanup(en.removeCgroups)
+				test(e, en)
+			})
+		})
+	}
+}
+
+func (en engine) command(args ...string) *exec.Cmd {
+	if en.podman {
+		return Command(0, slices.Concat([]string{"podman", "--root", "/run/podman", "--storage-driver", "vfs", "--runtime", "runc",
+			"--cgroup-manager", "cgroupfs", "--events-backend", "none", "--log-level", "error"}, args)...)
+	}
+	return Command(0, append([]string{"runc"}, args...)...)
+}
+
+func (en engine) removeCgroups() {
+	en.e.Await("the containers' cgroups are removed", func() bool {
+		var left []string
+		for _, pattern := range []string{"*/%s/*", "%s/*/", "*/%s", "%s"} {
+			dirs, _ := filepath.Glob(fmt.Sprintf("/sys/fs/cgroup/"+pattern, en.cgroup))
+			left = slices.DeleteFunc(append(left, dirs...), func(dir string) bool { return unix.Rmdir(dir) != unix.EBUSY })
+		}
+		return len(left) == 0
+	})
+}
+
+func (en engine) start(name string, uid int) container {
+	en.e.Helper()
+	cmd := en.command("run", "--rm", "-i", "--name", name, "--network", "none", "--user", fmt.Sprint(uid),
+		"--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024", "--log-driver", "none",
+		"--cgroups", "no-conmon", "--cgroup-parent", "/"+en.cgroup, "--memory", fmt.Sprint(memoryLimit),
+		"-v", "/dev/shm:/dev/shm", "-e", "LD_PRELOAD=/lib/libshmgc.so", "--rootfs", rootfs, "/bin/actor")
+	if !en.podman {
+		cmd = en.command("run", "--bundle", en.bundle(name, uid), name)
+	}
+	c := container{en.e.Start(cmd), en, name}
+	en.e.Cleanup(c.kill)
+	en.e.Equal("the container's first pid", c.PID, 1)
+	return c
+}
+
+func (en engine) bundle(name string, uid int) string {
+	type object = map[string]any
+	config, err := json.Marshal(object{
+		"ociVersion": "1.0.2", "root": object{"path": rootfs},
+		"process": object{"args": []string{"/bin/actor"}, "cwd": "/", "env": []string{"LD_PRELOAD=/lib/libshmgc.so"}, "user": object{"uid": uid, "gid": uid}},
+		"mounts": []object{
+			{"destination": "/proc", "type": "proc"}, {"destination": "/dev", "type": "tmpfs"},
+			{"destination": Shm, "type": "bind", "source": Shm, "options": []string{"rbind"}},
+		},
+		"linux": object{
+			"cgroupsPath": "/" + en.cgroup + "/" + name, "resources": object{"memory": object{"limit": memoryLimit}},
+			"namespaces": []object{{"type": "pid"}, {"type": "ipc"}, {"type": "mount"}, {"type": "network"}},
+		},
+	})
+	en.e.Must(err)
+	en.e.Must(os.MkdirAll(name, 0o755))
+	en.e.Must(os.WriteFile(name+"/config.json", config, 0o644))
+	return name
+}
+
+// exec runs a busybox command in the container, to its end.
+func (c container) exec(args ...string) string {
+	c.e.Helper()
+	return c.e.Output(c.command(append([]string{"exec", c.name, "/bin/busybox"}, args...)...))
+}
+
+func (c container) kill() {
+	if c.Cmd.ProcessState != nil {
+		return
+	}
+	if c.podman {
+		c.e.Output(c.command("kill", c.name))
+	} else {
+		c.e.Output(c.command("kill", c.name, "KILL"))
+	}
+	_ = c.Cmd.Wait()
+}
+
+func TestDeadContainersFilesGoAndItsSidecarsStay(t *testing.T) {
+	eachEngine(t, func(e *Env, en engine) {
+		e.Mount(Quick, "holders=cgroup")
+		app, sidecar := en.start("app", Alice), en.start("sidecar", Bob)
+		app.Make("app", 4096)
+		app.exec("dd", "if=/dev/zero", "of=/dev/shm/app-dd", "count=8")
+		sidecar.Do("munmap", sidecar.Make("sidecar", 4096), 4096)
+		sidecar.exec("dd", "if=/dev/zero", "of=/dev/shm/sidecar-dd", "count=8")
+		// The test's own cgroup never empties, so Env.Kept's canary would stay.
+		kept := func(names ...string) {
+			canary := en.start("canary", 0)
+			canary.Make("canary", 4096)
+			canary.kill()
+			e.Collected("canary")
+			for _, name := range names {
+				e.Equal(name, e.Entry(name).State, "held")
+			}
+		}
+		kept("app", "app-dd", "sidecar", "sidecar-dd")
+		e.Equal("owners", []any{e.Entry("app").UID, e.Entry("sidecar-dd").UID}, []any{Alice, Bob})
+		sidecar.Fails(unix.EACCES, "shm_open", "app", unix.O_RDONLY)
+
+		app.kill()
+		e.Collected("app", "app-dd")
+		e.KillWorker()
+		kept("sidecar", "sidecar-dd")
+		e.Equal("through the bind mount", sidecar.Do("peek", sidecar.Attach("sidecar")), 1)
+		sidecar.kill()
+		e.Collected("sidecar", "sidecar-dd")
+		if en.podman {
+			e.Equal("Podman's own lock table", e.Entry("libpod_lock").State, "kept")
+		}
+	})
+}
+
+func TestRestartedContainerFindsItsNameFree(t *testing.T) {
+	eachEngine(t, func(e *Env, en engine) {
+		e.Mount("grace=1h")
+		for _, uid := range []int{0, Alice, Bob} {
+			c := en.start("app", uid)
+			c.Make("fixed", 4096)
+			c.kill()
+		}
+		e.Equal("reclaims", len(e.Events("reclaim")), 2)
+	})
+}
+
+func TestShimWorksFromInsideAContainer(t *testing.T) {
+	eachEngine(t, func(e *Env, en engine) {
+		e.Mount(Quick)
+		c := en.start("app", Alice)
+		maker := c.Fork()
+		maker.Do("shmget", 0x42, 4096, unix.IPC_CREAT|0o600)
+		maker.Do("exec") // so the first process is a holder only as its forker
+		e.Kept()
+		e.Contains(c.exec("cat", "/proc/sysvipc/shm"), " 66 ")
+		c.exec("sh", "-c", "echo shmget 0x43 4096 01600 | /bin/actor")
+		e.Await("the leaked segment is collected", func() bool { return e.Status().Totals.CollectedSegments.Count == 1 })
+		maker.Fails(unix.ENOENT, "shmget", 0x43, 0, 0)
+		maker.Do("shmget", 0x42, 0, 0)
+	})
+}
+
+func TestContainerCannotFallocatePastItsLimit(t *testing.T) {
+	eachEngine(t, func(e *Env, en engine) {
+		e.Mount(Quick)
+		c := en.start("app", Alice)
+		fd := c.Do("shm_open", "pool", Exclusive, 0o600)
+		c.Do("fallocate", fd, memoryLimit/3)
+		e.Equal("allocated", e.Entry("pool").Allocated, memoryLimit/3)
+		c.Fails(unix.ENOMEM, "fallocate", fd, 3*memoryLimit)
+		e.Equal("allocated after the failure", e.Entry("pool").Allocated, memoryLimit/3)
+		e.Equal("worker restarts", e.Status().WorkerRestarts, 0)
+	})
+}
