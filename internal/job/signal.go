@@ -19,10 +19,11 @@ const sigIgnore = 1
 func bit(sig syscall.Signal) uint64 { return 1 << (sig - 1) }
 
 // ignoredSignals returns the signals that this process was started with ignored,
-// as by nohup. Go leaves the evidence only for SIGHUP, SIGINT and those of job
-// control. A shell that ignores SIGINT for a background job does so for SIGQUIT too.
+// as by nohup. Go leaves the evidence only for SIGHUP, SIGINT, those of job
+// control and the C library's own. A shell that ignores SIGINT for a background
+// job does so for SIGQUIT too.
 func ignoredSignals() (set uint64) {
-	for _, sig := range []syscall.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT} {
+	for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
 		var current action
 		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), 0, uintptr(unsafe.Pointer(&current)), 8, 0, 0)
 		if current.handler == sigIgnore {

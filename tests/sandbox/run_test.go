@@ -63,7 +63,7 @@ func TestJobSeesWhatItWouldWithout(t *testing.T) {
 		var got [2]string
 		for i, prefix := range []string{"", "shmgc run --cached -- "} {
 			cmd := Command(uid, "sh", "-c", `cd 'a dir'; umask 027; ulimit -Sn 512; trap '' HUP INT QUIT TTOU; exec 7<../seven; exec `+prefix+probe)
-			cmd.Stdin, cmd.Env = strings.NewReader("input\n"), append(os.Environ(), "ODD=a b\nc")
+			cmd.Stdin, cmd.Env = strings.NewReader("input\n"), []string{"PATH=" + os.Getenv("PATH"), "ODD=a b\nc"}
 			got[i] = e.Output(cmd)
 		}
 		e.Equal("with shmgc run", got[1], got[0])
