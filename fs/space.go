@@ -97,7 +97,8 @@ func (f *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Sta
 	_ = unix.Fstat(fd, &st) // cannot fail on an open file
 	f.makeRoom(h, r.Length-min(st.Blocks*512, max(st.Size-r.Offset, 0)), 0)
 	if err = f.allocate(h, fd, r); errors.Is(err, unix.ENOSPC) && !f.Collector.Idle() {
-		f.makeRoom(h, r.Length+2*int64(st.Blksize), 0) // less of the range was there than it seemed
+		block := int64(st.Blksize)         //nolint:unconvert // it is an int32 on arm64
+		f.makeRoom(h, r.Length+2*block, 0) // less of the range was there than it seemed
 		err = f.allocate(h, fd, r)
 	}
 	return f.status(h, err)

@@ -77,9 +77,10 @@ func TestLauncherNamesTheSandbox(t *testing.T) {
 		}
 		pmix, step := []string{"PMIX_NAMESPACE=1"}, []string{"SLURM_JOB_ID=7", "SLURM_STEP_ID=0", "SLURM_PROCID=0"}
 		batch := []string{"SLURM_JOB_ID=7", "SLURM_PROCID=0"}
-		e.Equal("shared", []bool{in(pmix) == in(pmix), in(step) == in(step)}, []bool{true, true})
+		shared := func(env []string) bool { first := in(env); return in(env) == first }
+		e.Equal("shared", []bool{shared(pmix), shared(step)}, []bool{true, true})
 		e.Equal("not shared", []bool{
-			in(nil) == in(nil), in(batch) == in(batch), in(pmix) == in([]string{"PMIX_NAMESPACE=2"}),
+			shared(nil), shared(batch), in(pmix) == in([]string{"PMIX_NAMESPACE=2"}),
 			in(step) == in(append(step, "SLURM_STEP_ID=1")), in(pmix) == in(pmix, "--share", ""), in(pmix) == in(pmix, "--share", "other"),
 		}, make([]bool, 6))
 	})
