@@ -160,7 +160,7 @@ func Reconfigure(dir string, texts ...string) error {
 	}
 	err = unix.Setxattr(dir, AttrOptions, value, 0)
 	if errors.Is(err, unix.EPERM) {
-		err = fmt.Errorf("%w: only root may change the options", err)
+		err = fmt.Errorf("%w: only root may change the options, with CAP_SYS_ADMIN and from the daemon's namespaces", err)
 	}
 	return explain(dir, err)
 }

@@ -2,6 +2,7 @@ package proc
 
 import (
 	"errors"
+	"os"
 	"strings"
 	"unsafe"
 
@@ -93,6 +94,19 @@ func Alive(pid int) bool {
 	}
 	defer unix.Close(fd)
 	return !Exited(fd)
+}
+
+// MayMount reports whether a thread has CAP_SYS_ADMIN in this process's user
+// namespace. An ordinary container's root has uid 0, but not that.
+func MayMount(tid int) bool {
+	var caps [2]unix.CapUserData
+	if tid == 0 || unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3, Pid: int32(tid)}, &caps[0]) != nil {
+		return false
+	}
+	theirs, err := os.Readlink(Path(tid, "ns/user"))
+	ours, _ := os.Readlink("/proc/self/ns/user")
+	// A kernel without user namespaces has neither link.
+	return caps[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0 && theirs == ours && (err == nil || errors.Is(err, unix.ENOENT))
 }
 
 const maxFamily = 256

@@ -16,6 +16,7 @@ import (
 	"shmgc/internal/fusedev"
 	"shmgc/internal/link"
 	"shmgc/internal/metrics"
+	"shmgc/internal/proc"
 	"shmgc/internal/version"
 )
 
@@ -65,7 +66,8 @@ func (w *worker) set(caller fuse.Caller, attr, value string) error {
 		}
 		return w.segments.Pin(id, on, caller.Pid, caller.Uid)
 	case control.AttrOptions:
-		if !collector.Viewer(caller.Uid).Admin() {
+		// A sandbox's job has no capabilities, and no neighbours to harm.
+		if !collector.Viewer(caller.Uid).Admin() || !w.hello.Ephemeral && !proc.MayMount(int(caller.Pid)) {
 			return unix.EPERM
 		}
 		config, err := w.collector.Config().Change(value)

@@ -61,6 +61,20 @@ func TestUsersCannotTouchEachOthersFiles(t *testing.T) {
 	})
 }
 
+// With nokeep, a container's root could have its neighbours' data collected.
+func TestRootWithoutPrivilegesCannotChangeOptions(t *testing.T) {
+	EachPath(t, func(e *Env) {
+		e.Mount("keep=data")
+		remount := []string{Shmgc, "mount", "-o", "remount,nokeep"}
+		for _, container := range [][]string{{e.Need("setpriv", "util-linux"), "--bounding-set=-sys_admin"}, {"unshare", "--map-root-user"}} {
+			e.Fails(Command(0, append(container, remount...)...), 1, "CAP_SYS_ADMIN")
+		}
+		e.Contains(e.Status().Options, "keep=data")
+		e.Run(remount...)
+		e.Equal("keep= is in force", strings.Contains(e.Status().Options, "keep="), false)
+	})
+}
+
 func TestSymlinksNeverLeadTheDaemonOutside(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Sh("mkdir -m 700 outside; echo safe > outside/victim; chmod 600 outside/victim")

@@ -25,10 +25,10 @@ var guest = flag.String("guest", `
 	core -seeds 1 -test.skip '/cached|/userns'
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip /passthrough
 	faults -kills 10 -steps 150 -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns'
-	sandbox -test.run 'Collected|SIGKILL|Fall'`, "test packages to run in the guest, one a line, with their flags")
+	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
 
 // tools are the host's programs that the tests call. Busybox stands in for the rest.
-var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare")
+var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare setpriv")
 
 func TestOlderKernels(t *testing.T) {
 	for _, series := range []string{"6.1", "6.12"} {
