@@ -6,7 +6,10 @@ GO ?= go
 CFLAGS ?= -O2
 WARNINGS = -Wall -Wextra -Werror
 SHIMFLAGS = -std=c11 $(WARNINGS) -fPIC -shared -fvisibility=hidden
-GOBUILD = CGO_ENABLED=0 $(GO) build -trimpath
+# The binary is static. Tests and linters use the same settings, and so the same cache.
+export CGO_ENABLED = 0
+export GOFLAGS += -trimpath
+GOBUILD = $(GO) build
 # Each test has namespaces of its own and mostly waits, so several run at once.
 GOTEST = $(GO) test -count=1 -p 1 -parallel 4 $(TESTFLAGS)
 FUZZTIME ?= 30s
@@ -75,7 +78,7 @@ bin/test/shmgc-next:
 bin/race: test-programs
 	@mkdir -p $@
 	cp -r bin/libshmgc.so bin/test $@
-	$(GO) build -race -trimpath -o $@/shmgc ./cmd/shmgc
+	CGO_ENABLED=1 $(GOBUILD) -race -o $@/shmgc ./cmd/shmgc
 
 bin/test/%: tests/programs/%.c
 	@mkdir -p $(@D)

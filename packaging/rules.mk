@@ -10,7 +10,7 @@ TO = $(DESTDIR)$(PREFIX)
 bin/share: bin/shmgc
 	rm -rf $@
 	mkdir -p $@/man/man1 $@/bash-completion/completions $@/zsh/site-functions $@/fish/vendor_completions.d
-	CGO_ENABLED=0 $(GO) run -trimpath -tags man ./cmd/shmgc __man $@/man/man1
+	$(GO) run -tags man ./cmd/shmgc __man $@/man/man1
 	bin/shmgc completion bash > $@/bash-completion/completions/shmgc
 	bin/shmgc completion zsh > $@/zsh/site-functions/_shmgc
 	bin/shmgc completion fish > $@/fish/vendor_completions.d/shmgc.fish
