@@ -56,7 +56,7 @@ func (n *node) Examine(judge func(collector.Sighting) bool) (removed bool) {
 		return false
 	}
 	for len(n.links) > 0 {
-		if !store.Leased(fd) || f.unlinkExactly(n, n.links[0]) != nil {
+		if !store.Leased(fd) || f.unlinkExactly(n.links[0], st.Ino) != nil {
 			return false
 		}
 		f.Collector.Remember(n.links[0].key(), n, st.Uid, st.Size)
@@ -70,7 +70,7 @@ func (n *node) Examine(judge func(collector.Sighting) bool) (removed bool) {
 // namesKnown reports whether n's links are exactly its names in the store.
 func (f *filesystem) namesKnown(n *node, st *unix.Stat_t) (bool, error) {
 	for i := 0; i < len(n.links); i++ {
-		dir, err := f.holding(n, n.links[i])
+		dir, err := f.holding(n.links[i], st.Ino)
 		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE) {
 			f.lostName(n, n.links[i])
 			i--
@@ -82,15 +82,15 @@ func (f *filesystem) namesKnown(n *node, st *unix.Stat_t) (bool, error) {
 	return len(n.links) == int(st.Nlink), nil
 }
 
-// holding returns l's directory if l is a name of n, and otherwise ENOENT.
-func (f *filesystem) holding(n *node, l link) (inode, error) {
+// holding returns l's directory if l is a name of inode ino, and otherwise
+// ENOENT. The caller has that inode open, so its number cannot pass to another.
+func (f *filesystem) holding(l link, ino uint64) (inode, error) {
 	dir, err := f.borrow(l.dir.id)
 	if err != nil {
 		return inode{}, err
 	}
 	var st unix.Stat_t
-	id, err := f.Store.Identify(dir.fd, l.name, &st)
-	if err == nil && id != n.id {
+	if err = store.Stat(dir.fd, l.name, &st); err == nil && st.Ino != ino {
 		err = unix.ENOENT
 	}
 	if err != nil {
@@ -100,8 +100,8 @@ func (f *filesystem) holding(n *node, l link) (inode, error) {
 	return dir, nil
 }
 
-func (f *filesystem) unlinkExactly(n *node, l link) error {
-	dir, err := f.holding(n, l)
+func (f *filesystem) unlinkExactly(l link, ino uint64) error {
+	dir, err := f.holding(l, ino)
 	if err != nil {
 		return err
 	}

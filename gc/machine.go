@@ -55,6 +55,7 @@ type Object[T, H any] struct {
 	queue   *queue[T, H]    // nil when no check can change anything
 	holders []*Holder[T, H] // living; not empty exactly in state Held
 	at      Time            // Orphan: unused since; otherwise: due for a check
+	serial  uint64          // counts the Adds
 	bytes   int64           // counted in Machine.spare while among the orphans
 }
 
@@ -86,6 +87,7 @@ type Machine[T, H any] struct {
 	orphans queue[T, H]
 	parked  queue[T, H] // kept, or spared by a dry run, until the policy or a name changes
 	spare   int64
+	added   uint64
 }
 
 // SetPolicy replaces the policy, and has all that it spared looked at again.
@@ -99,6 +101,8 @@ func (m *Machine[T, H]) Policy() *Policy { return &m.policy }
 
 // Add starts to track o. Unless a Hold follows, it is due for a check.
 func (m *Machine[T, H]) Add(o *Object[T, H], now Time) {
+	m.added++
+	o.serial = m.added
 	m.unheld(o, now)
 }
 

@@ -17,8 +17,13 @@ func (q *queue[T, H]) all(yield func(*Object[T, H]) bool) {
 	}
 }
 
-func (q queue[T, H]) Len() int           { return len(q) }
-func (q queue[T, H]) Less(i, j int) bool { return q[i].at < q[j].at }
+func (q queue[T, H]) Len() int { return len(q) }
+
+// Less takes objects that are due together in the order they were added. The
+// kernel's records of them lie in that order too, which spares its caches.
+func (q queue[T, H]) Less(i, j int) bool {
+	return q[i].at < q[j].at || q[i].at == q[j].at && q[i].serial < q[j].serial
+}
 
 func (q queue[T, H]) Swap(i, j int) {
 	q[i], q[j] = q[j], q[i]

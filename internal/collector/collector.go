@@ -63,11 +63,26 @@ func New(config mountopts.Config, j *journal.Journal, log *slog.Logger, fds int,
 // Close frees a Collector that was never started.
 func (c *Collector) Close() { unix.Close(c.holders.epoll) }
 
+// handOff is how long a goroutine spins for the lock. That is about one
+// object's check, and less than it costs to fall asleep and be woken.
+const handOff = 60 * time.Microsecond
+
+func spinUntil(done func() bool) bool {
+	for end := now() + handOff; !done(); {
+		if now() > end {
+			return false
+		}
+	}
+	return true
+}
+
 // Lock takes the worker's lock.
 func (c *Collector) Lock() {
 	if !c.mu.TryLock() {
 		c.waiting.Add(1)
-		c.mu.Lock()
+		if !spinUntil(c.mu.TryLock) {
+			c.mu.Lock()
+		}
 		c.waiting.Add(-1)
 	}
 }
@@ -87,8 +102,10 @@ func (c *Collector) Unlock() {
 // Yield lets waiting requests go first. It is for long work in the background.
 func (c *Collector) Yield() {
 	c.Unlock()
-	for i := 0; i < 100 && c.waiting.Load() > 0; i++ {
-		runtime.Gosched()
+	if served := func() bool { return c.waiting.Load() == 0 }; !served() && !spinUntil(served) {
+		for i := 0; i < 100 && !served(); i++ {
+			runtime.Gosched()
+		}
 	}
 	c.Lock()
 }
