@@ -8,7 +8,7 @@ WARNINGS = -Wall -Wextra -Werror
 SHIMFLAGS = -std=c11 $(WARNINGS) -fPIC -shared -fvisibility=hidden
 # The binary is static. Tests and linters use the same settings, and so the same cache.
 export CGO_ENABLED = 0
-export GOFLAGS += -trimpath
+export GOFLAGS := $(sort $(shell $(GO) env GOFLAGS) -trimpath)
 GOBUILD = $(GO) build
 # Each test has namespaces of its own and mostly waits, so several run at once.
 GOTEST = $(GO) test -count=1 -p 1 -parallel 4 $(TESTFLAGS)
