@@ -52,10 +52,22 @@ func (c *Conn) read(buf []byte) error {
 			p.paidUp = min(max(p.paidUp, end-maxCredit)+penalty*(end-start), end+maxPenalty)
 		}
 	}
+	if err == unix.EAGAIN {
+		c.doze()
+		err = c.tryRead(buf)
+	}
 	for ; err == unix.EAGAIN; err = c.tryRead(buf) {
 		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(c.dev), Events: unix.POLLIN}}, -1) // the read tells
 	}
 	return orNil(err)
+}
+
+// doze waits a little for a request without telling Go's runtime. Each wait that
+// the runtime notices has its monitor thread wake every 20 µs for a while, at
+// the clients' expense. When it needs this thread, its signal ends the wait.
+func (c *Conn) doze() {
+	fd, timeout := unix.PollFd{Fd: int32(c.dev), Events: unix.POLLIN}, unix.NsecToTimespec(int64(5*time.Millisecond))
+	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fd)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
 }
 
 func (c *Conn) tryRead(buf []byte) unix.Errno {

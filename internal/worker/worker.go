@@ -79,8 +79,9 @@ func Main(args []string) error {
 func (w *worker) start() error {
 	_ = os.WriteFile("/proc/self/comm", []byte("shmgc"), 0) // instead of the descriptor's number
 	unix.Umask(0)                                           // the kernel has applied the caller's
-	// One thread reads, and more than a few would only cost memory.
-	runtime.GOMAXPROCS(min(max(runtime.NumCPU(), 2), 4))
+	// The reader keeps one of these while it dozes, and others wait in system
+	// calls. More than a few would only cost memory.
+	runtime.GOMAXPROCS(4)
 
 	inherited, err := w.receiveHello()
 	if err != nil {
