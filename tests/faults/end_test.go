@@ -17,15 +17,18 @@ func TestCrashLoopEndsInAPlainTmpfs(t *testing.T) {
 	t.Parallel()
 	for store, options := range map[string]string{"covered": Quick, "private": "size=8m"} {
 		t.Run(store, func(t *testing.T) {
-			Isolated(t, func(e *Env) {
-				e.Run(Shmgc, "mount", "-o", options+",log="+LogFile)
+			EachPath(t, func(e *Env) {
+				e.Mount(options)
 				a := e.Actor()
 				a.Make("data", 4096)
 				e.Await("the supervisor gives up", func() bool {
-					if status, err := control.GetStatus(Shm); err == nil {
+					status, err := control.GetStatus(Shm)
+					if strings.Contains(e.Log(), "giving up") {
+						return true
+					} else if err == nil {
 						_ = unix.Kill(status.WorkerPID, unix.SIGABRT)
 					}
-					return strings.Contains(e.Log(), "giving up")
+					return false
 				})
 				e.Await("the daemon has ended", func() bool { return len(Daemons()) == 0 })
 				e.Equal("type", e.FSType(Shm), "tmpfs")
