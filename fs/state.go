@@ -2,6 +2,7 @@ package fs
 
 import (
 	"errors"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -126,6 +127,27 @@ func (f *filesystem) Resume(from Inherited) {
 			f.Collector.Track(n, gc.Foreign, nil)
 		case n.handles == 0 && !n.unlinked:
 			f.unpin(n)
+		}
+	}
+	if from.StateLost && !f.Store.ByID {
+		f.rediscover(f.root, 0)
+	}
+}
+
+// rediscover enters all that is below dir in the table. Where the store does not
+// open by id, a file that the kernel knows can be reached only by its name.
+func (f *filesystem) rediscover(dir *node, depth int) {
+	fd, err := f.open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return
+	}
+	stream := os.NewFile(uintptr(fd), "directory")
+	names, _ := stream.Readdirnames(-1) // what is missed stays stale
+	stream.Close()
+	for _, name := range names {
+		var st unix.Stat_t
+		if _, n, err := f.resolve(dir.id, name, &st); err == nil && n.kind == unix.S_IFDIR && depth < maxDepth {
+			f.rediscover(n, depth+1)
 		}
 	}
 }

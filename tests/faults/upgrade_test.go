@@ -72,10 +72,12 @@ func TestUnreadableStateKeepsEverything(t *testing.T) {
 	t.Parallel()
 	for name, damage := range damages {
 		t.Run(name, func(t *testing.T) {
-			Isolated(t, func(e *Env) {
+			EachPath(t, func(e *Env) {
 				e.Mount(Quick)
 				a := e.Shimmed(0)
 				fd := a.Do("shm_open", "open", Exclusive, 0o600)
+				a.Do("mkdir", Path("dir"), 0o700)
+				inner := a.Do("open", Path("dir/inner"), Exclusive, 0o600)
 				a.Make("closed", 4096)
 				segment := Segment(a.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600))
 				status := e.Status()
@@ -96,6 +98,7 @@ func TestUnreadableStateKeepsEverything(t *testing.T) {
 				e.Contains(strings.Join(e.Status().Warnings, "\n"), "saved state cannot be read")
 				a.Do("ftruncate", fd, 4096)
 				a.Do("write", fd, 10)
+				a.Do("ftruncate", inner, 4096)
 				if name != "erased" {
 					a.Attach("open")
 				}
