@@ -106,6 +106,7 @@ func TestSymlinksNeverLeadTheDaemonOutside(t *testing.T) {
 
 func TestSetIDBitsAreDroppedAsOnTmpfs(t *testing.T) {
 	EachPath(t, func(e *Env) {
+		e.NeedRoot()
 		e.Mount()
 		for _, call := range []string{"write", "ftruncate", "fallocate"} {
 			for _, uid := range []int{Bob, 0} {
