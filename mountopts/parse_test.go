@@ -23,6 +23,7 @@ var accepted = map[string]func(*Config){
 	"metrics=[::]:1":              func(c *Config) { c.Metrics = "[::]:1" },
 	"keep=sysv:0x2A,keep=sysv:-1": func(c *Config) { c.KeepKeys = []uint32{42, 0xffffffff} },
 	`keep=/dev/shm/a*,keep=/b,keep="c,d",keep=e/`:       func(c *Config) { c.Keep = []string{"a*", "b", "c,d", "e"} },
+	`keep='a*',keep=/dev/shm/b/c,keep=d/**,keep=[!e]`:   func(c *Config) { c.Keep = []string{"a*", "b/c", "d/**", "[^e]"} },
 	"keep=a,nokeep,keep_plain,nokeep_plain":             func(c *Config) { c.Keep = nil },
 	"defaults,rw,nofail,x-systemd.requires=a,noexec,ro": func(c *Config) { c.Flags = []string{"noexec", "ro"} },
 }
@@ -41,6 +42,7 @@ func TestRefusedByName(t *testing.T) {
 	for _, word := range []string{
 		"grase=5", "grace", "grace=", "grace=-1", "grace=5 s", "grace=1y", "grace=999999999d", "holders=all", "dry_run=0", "size=1.5g", "size=-1",
 		"size=99999999e", "mode=999", "uid=alice", "keep=[", "keep=/", "keep=sysv:0", "keep=sysv:x", "metrics=0", "metrics=host:1", "spin=50", `keep="a`, "=",
+		"keep=/mnt/shm/a", "keep=**/a", `keep="{a,b}"`, "keep=a{1..3}",
 	} {
 		if _, err := Parse("rw," + word); err == nil || !strings.Contains(err.Error(), strings.ReplaceAll(word, `"`, `\"`)) {
 			t.Errorf("%s: got %v", word, err)

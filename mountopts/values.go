@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"net/netip"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,7 +58,14 @@ func formatDuration(d time.Duration) string {
 	return s
 }
 
+// unexpanded finds what a shell would expand and a glob does not.
+var unexpanded = regexp.MustCompile(`\*\*/|(^|[^\\])\{.*(,|\.\.).*\}`)
+
+// addKeep refuses what would match less than it seems to, since that loses files.
 func (c *Config) addKeep(value string) error {
+	if len(value) > 2 && value[0] == '\'' && value[len(value)-1] == '\'' { // no shell has read fstab
+		value = value[1 : len(value)-1]
+	}
 	if text, ok := strings.CutPrefix(value, "sysv:"); ok {
 		key, err := parseKey(text)
 		if err == nil && !slices.Contains(c.KeepKeys, key) {
@@ -67,12 +75,19 @@ func (c *Config) addKeep(value string) error {
 	}
 	// People paste what they see: a full path, shm_open's leading slash, or a
 	// directory as the shell completes it.
-	glob := path.Clean("/" + value)
-	glob = strings.TrimPrefix(strings.TrimPrefix(glob, "/dev/shm/"), "/")
-	if glob == "" || glob == "dev/shm" && value[0] == '/' {
+	glob, absolute := path.Clean("/" + value)[1:], value[0] == '/'
+	switch below, inShm := strings.CutPrefix(glob, "dev/shm/"); {
+	case glob == "" || absolute && glob == "dev/shm":
 		return errors.New("names the mount itself; to keep everything use keep=*")
+	case absolute && inShm:
+		glob = below
+	case absolute && strings.Contains(glob, "/"):
+		return errors.New("is an absolute path; write only the part below the mount, as in keep=dir/name")
 	}
-	if strings.HasPrefix(glob, "sysv:") {
+	if unexpanded.MatchString(glob) {
+		return errors.New("has ** or {a,b}, which are not expanded; repeat keep= for each depth or name")
+	}
+	if strings.HasPrefix(glob, "sysv:") || glob[0] == '\'' {
 		glob = `\` + glob
 	}
 	glob = strings.ReplaceAll(glob, "[!", "[^")
