@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -37,9 +38,11 @@ type container struct {
 	name string
 }
 
-func eachEngine(t *testing.T, test func(*Env, engine)) {
-	t.Parallel()
-	for _, name := range []string{"runc", "podman"} {
+func eachEngine(t *testing.T, test func(*Env, engine), names ...string) {
+	if t.Parallel(); len(names) == 0 {
+		names = []string{"runc", "podman"}
+	}
+	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			Isolated(t, func(e *Env) {
 				e.NeedRoot()
@@ -204,4 +207,18 @@ func TestContainerCannotFallocatePastItsLimit(t *testing.T) {
 		e.Equal("allocated after the failure", e.Entry("pool").Allocated, memoryLimit/3)
 		e.Equal("worker restarts", e.Status().WorkerRestarts, 0)
 	})
+}
+
+func TestPodmanRecipe(t *testing.T) {
+	eachEngine(t, func(e *Env, en engine) {
+		podman := en.command()
+		e.Must(os.WriteFile("podman", []byte("#!/bin/sh\nexec "+podman.Path+" "+strings.Join(podman.Args[1:], " ")+` "$@"`), 0o755))
+		e.Setenv("PATH", Scratch+":"+os.Getenv("PATH"))
+		for range 2 { // the first mounts, and the second finds the mount
+			e.Equal("the container's /dev/shm", e.Run(Root()+"/packaging/podman/run", "app", "--rm", "--network", "none",
+				"--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024", "--cgroups", "no-conmon", "--cgroup-parent", "/"+en.cgroup,
+				"--rootfs", rootfs, "/bin/busybox", "sh", "-ec", "echo x > /dev/shm/leak; /bin/busybox grep -o fuse.shmgc /proc/mounts"), "fuse.shmgc\n")
+			e.Await("the leak is collected", func() bool { return e.Run("ls", "/run/shmgc/app") == "" })
+		}
+	}, "podman")
 }
