@@ -12,6 +12,7 @@ package journal
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"sync/atomic"
 	"unsafe"
 
@@ -97,7 +98,8 @@ func (j *Journal) Saved() ([]byte, error) {
 func (j *Journal) Resume() {
 	j.muted = false
 	j.end = headerSize + int(j.current.length().Load())
-	j.limit = max(minSize, j.end+j.end/4)
+	// A power of two stays put, so workers that each live briefly still reach it.
+	j.limit = max(minSize, 1<<bits.Len(uint(j.end)))
 }
 
 // Epoch changes with each Rewrite, after which earlier records cannot be referred to.
