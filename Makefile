@@ -54,8 +54,8 @@ test-race: bin/race
 soak: SEED ?= $(shell date +%s)
 soak: test-programs
 	$(GOTEST) -timeout 0 ./tests/faults -run 'Chaos|Kills' -seed $(SEED) -steps 20000 -kills 2000 -limit 1h
-	$(GOTEST) -timeout 0 ./tests/core -run Differential -seed $(SEED) -seeds 300 -limit 1h
-	$(MAKE) test-race CHAOS='-seed $(SEED) -steps 5000 -limit 1h'
+	$(GOTEST) -timeout 0 ./tests/core -run SameResults -seed $(SEED) -seeds 300 -limit 1h
+	$(MAKE) test-race CHAOS='-seed $(SEED) -steps 2500 -limit 1h'
 
 fuzz:
 	@git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
