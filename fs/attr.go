@@ -89,6 +89,10 @@ func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 }
 
 func (f *filesystem) setAttr(in *fuse.SetAttrIn, st *unix.Stat_t) (*node, error) {
+	empty := in.Valid&^fuse.FATTR_FH == 0
+	if empty && f.strangerChowns(&in.InHeader) {
+		return nil, unix.EPERM
+	}
 	var i inode
 	var err error
 	if size, ok := in.GetSize(); ok {
@@ -107,7 +111,7 @@ func (f *filesystem) setAttr(in *fuse.SetAttrIn, st *unix.Stat_t) (*node, error)
 	}
 	if mode, ok := in.GetMode(); ok && err == nil {
 		err = unix.Chmod(proc.FDPath(i.fd), mode)
-	} else if err == nil && in.Valid&^fuse.FATTR_FH == 0 {
+	} else if err == nil && empty {
 		err = dropSetID(i.fd, in.Caller.Gid)
 	}
 	// A truncate has set the times already.
@@ -121,6 +125,18 @@ func (f *filesystem) setAttr(in *fuse.SetAttrIn, st *unix.Stat_t) (*node, error)
 		err = unix.Fstat(i.fd, st)
 	}
 	return i.node, err
+}
+
+// strangerChowns reports whether an empty SETATTR is a chown to -1:-1 that would
+// drop setuid from somebody else's file. The kernel checks no right for it, and
+// sends the same request before a write. It may step aside.
+func (f *filesystem) strangerChowns(h *fuse.InHeader) bool {
+	var st unix.Stat_t
+	if _, err := f.stat(h.NodeId, &st); err != nil || h.Uid == 0 || h.Uid == st.Uid || withoutSetID(&st, h.Gid) == st.Mode {
+		return false
+	}
+	_, chown := f.call(h, "", func(c proc.Call) bool { return c.Op == proc.OpChown })
+	return chown
 }
 
 func timespec(valid, set, toNow uint32, sec uint64, nsec uint32) unix.Timespec {
@@ -161,17 +177,24 @@ func (f *filesystem) truncate(in *fuse.SetAttrIn, size int64) (inode, error) {
 	return inode{n, fd, true}, err
 }
 
-// dropSetID does to a file's mode what a write by an unprivileged member of gid
-// does. The daemon's own writes would leave it alone.
+// withoutSetID returns a file's mode after a write by an unprivileged member of gid.
+func withoutSetID(st *unix.Stat_t, gid uint32) uint32 {
+	switch {
+	case st.Mode&unix.S_IFMT == unix.S_IFDIR:
+		return st.Mode
+	case st.Mode&unix.S_IXGRP != 0 || gid != st.Gid:
+		return st.Mode &^ (unix.S_ISUID | unix.S_ISGID)
+	}
+	return st.Mode &^ unix.S_ISUID
+}
+
+// dropSetID applies withoutSetID. The daemon's own writes would leave the mode alone.
 func dropSetID(fd int, gid uint32) error {
 	var st unix.Stat_t
-	if err := unix.Fstat(fd, &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+	if err := unix.Fstat(fd, &st); err != nil {
 		return err
 	}
-	mode := st.Mode &^ unix.S_ISUID
-	if mode&unix.S_IXGRP != 0 || gid != st.Gid {
-		mode &^= unix.S_ISGID
-	}
+	mode := withoutSetID(&st, gid)
 	if mode == st.Mode {
 		return nil
 	}

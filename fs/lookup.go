@@ -165,8 +165,8 @@ func (f *filesystem) wantsGhost(l link, h *fuse.InHeader) bool {
 	return ok
 }
 
-// call returns the caller's system call, if it matches and name is the last
-// part of its path. It may step aside.
+// call returns the caller's system call, if it matches and name, unless empty,
+// is the last part of its path. It may step aside.
 func (f *filesystem) call(h *fuse.InHeader, name string, matches func(proc.Call) bool) (call proc.Call, ok bool) {
 	if h.Pid == 0 {
 		return call, false
@@ -186,7 +186,7 @@ func (f *filesystem) call(h *fuse.InHeader, name string, matches func(proc.Call)
 		if err != nil {
 			call, err = proc.AwaitCall(int(h.Pid))
 		}
-		if err == nil && matches(call) {
+		if ok = err == nil && matches(call); ok && name != "" {
 			// Without the path, go on only where a mistake removes nothing.
 			full, err := call.Resolve()
 			ok = err == nil && matches(call) && path.Base(full) == name || err != nil && call.Op == proc.OpUnlink

@@ -20,6 +20,7 @@ const (
 	OpUnlink     // remove a name that is not a directory
 	OpOpen       // open with Call.Flags
 	OpLink       // make a new hard link, as sem_open does
+	OpChown      // change the owner; its path is not known
 	opOpenHow    // openat2, whose flags are in memory
 )
 
@@ -45,6 +46,7 @@ var (
 	sigOpenat2  = signature{opOpenHow, 1, 2}
 	sigLink     = signature{OpLink, 1, -1}
 	sigLinkat   = signature{OpLink, 3, -1}
+	sigChown    = signature{OpChown, 0, -1}
 )
 
 // ErrRunning says that the thread has sent its request but does not sleep yet.

@@ -6,9 +6,11 @@ var nativeCalls = map[uint64]signature{
 	unix.SYS_UNLINK: sigUnlink, unix.SYS_UNLINKAT: sigUnlinkat,
 	unix.SYS_OPEN: sigOpen, unix.SYS_OPENAT: sigOpenat, unix.SYS_OPENAT2: sigOpenat2,
 	unix.SYS_LINK: sigLink, unix.SYS_LINKAT: sigLinkat,
+	unix.SYS_CHOWN: sigChown, unix.SYS_LCHOWN: sigChown, unix.SYS_FCHOWN: sigChown, unix.SYS_FCHOWNAT: sigChown,
 }
 
 // compatCalls are those of i386.
 var compatCalls = map[uint64]signature{
 	10: sigUnlink, 301: sigUnlinkat, 5: sigOpen, 295: sigOpenat, 9: sigLink, 303: sigLinkat,
+	16: sigChown, 95: sigChown, 182: sigChown, 198: sigChown, 207: sigChown, 212: sigChown, 298: sigChown,
 }

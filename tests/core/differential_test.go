@@ -23,6 +23,11 @@ var (
 	seeds = flag.Uint64("seeds", 6, "how many seeds it tries")
 )
 
+// regressions are seeds that once found a difference.
+var regressions = []uint64{
+	77020, // a chown to -1:-1 dropped setgid from another user's file
+}
+
 // world is one filesystem under test, and the files open on it.
 type world struct {
 	root string
@@ -150,7 +155,11 @@ func TestSameResultsAsTmpfs(t *testing.T) {
 		e.Mount("unlink=strict")
 		runtime.LockOSThread()
 		unix.Umask(0o002)
-		for s := *seed; s < *seed+*seeds; s++ {
+		todo := slices.Clone(regressions[:Fewer(len(regressions))])
+		for i := range *seeds {
+			todo = append(todo, *seed+i)
+		}
+		for _, s := range todo {
 			var logs [2][]string
 			for i, dir := range []string{Scratch, Shm} {
 				w := &world{dir + "/world", [4]int{-1, -1, -1, -1}}
