@@ -32,6 +32,8 @@ var regressions = []uint64{
 type world struct {
 	root string
 	fds  [4]int
+	// userns avoids a listed difference: there, write-back drops setuid bits.
+	userns bool
 }
 
 // operate draws one operation from r, makes it, and describes it and its result.
@@ -83,7 +85,7 @@ func (w *world) operate(r *rand.Rand) string {
 		how := []uint32{0, unix.FALLOC_FL_KEEP_SIZE, unix.FALLOC_FL_KEEP_SIZE | unix.FALLOC_FL_PUNCH_HOLE, unix.FALLOC_FL_COLLAPSE_RANGE}[pick%4]
 		return say("fallocate", unix.Fallocate(*fd, how, offset, int64(size)))
 	case 11:
-		if unix.Fstat(*fd, &st) != nil || st.Size == 0 {
+		if unix.Fstat(*fd, &st) != nil || st.Size == 0 || w.userns && st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
 			return say("nothing to map")
 		}
 		mapped, err := unix.Mmap(*fd, 0, int(st.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
@@ -162,7 +164,7 @@ func TestSameResultsAsTmpfs(t *testing.T) {
 		for _, s := range todo {
 			var logs [2][]string
 			for i, dir := range []string{Scratch, Shm} {
-				w := &world{dir + "/world", [4]int{-1, -1, -1, -1}}
+				w := &world{dir + "/world", [4]int{-1, -1, -1, -1}, e.Way == UserNS}
 				e.Must(unix.Mkdir(w.root, 0))
 				e.Must(unix.Chmod(w.root, []uint32{0o777, 0o1777}[s%2]))
 				for r := rand.New(rand.NewPCG(s, 0)); len(logs[i]) < Fewer(3000); {
