@@ -72,6 +72,8 @@ func TestJobControlInAShell(t *testing.T) {
 		press("shmgc run --cached -- sh -c 'echo $(tty) is mine; exec sed s/^/read-/'; echo status=$?\n", "/dev/pts/0 is mine")
 		press("typed\n", "read-typed")
 		press("\x03", "typed\n^C")
+		// A dying sed could still read the next line.
+		e.Await("the prompt is back", func() bool { return strings.Contains(shown()[strings.LastIndex(shown(), "^C"):], "bash-") })
 		press("echo last=$?\n", "last=130")
 		nothingLeft(e)
 	})
