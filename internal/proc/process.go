@@ -45,6 +45,8 @@ func Caller(tid int, uid uint32) (Process, error) {
 	return p, nil
 }
 
+var errHidden = errors.New("the process lives, but /proc does not show it")
+
 // Find returns a pidfd and the stat of the living process with this pid, or an
 // error for which Vanished holds. It may wait; see ReadStat.
 func Find(pid int) (p Process, err error) {
@@ -58,6 +60,8 @@ func Find(pid int) (p Process, err error) {
 	// A process that still lives after the read is the one that was read.
 	if p.Stat, err = ReadStat(pid); Exited(p.FD) {
 		err = unix.ESRCH
+	} else if Vanished(err) {
+		err = errHidden // only the pidfd may say that it is dead
 	}
 	if err != nil {
 		unix.Close(p.FD)

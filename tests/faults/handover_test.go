@@ -157,3 +157,15 @@ func TestHungWorkerIsReplaced(t *testing.T) {
 		e.Contains(e.Log(), "the worker hung")
 	})
 }
+
+// hidepid= hides a process for good, and an exec by one of its threads for a moment.
+func TestHolderMissingFromProcIsNotTakenForDead(t *testing.T) {
+	EachPath(t, func(e *Env) {
+		e.Mount(Quick)
+		holder := e.Actor()
+		holder.Do("munmap", holder.Make("held", 4096), 4096)
+		e.Must(unix.Mount("tmpfs", fmt.Sprint("/proc/", holder.PID), "tmpfs", 0, ""))
+		e.KillWorker()
+		e.Kept("held")
+	})
+}
