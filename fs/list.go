@@ -1,8 +1,6 @@
 package fs
 
 import (
-	"time"
-
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
@@ -59,15 +57,12 @@ func (f *filesystem) describe(l link, dir int, viewer collector.Viewer) (e contr
 	e = control.Entry{
 		Kind: control.KindFile, Name: control.NameOf(l.name), Type: typeNames[st.Mode&unix.S_IFMT],
 		Size: st.Size, Allocated: st.Blocks * 512, UID: st.Uid,
-		Modified: time.Unix(min(max(st.Mtim.Sec, 0), lastSecond), st.Mtim.Nsec).UTC(),
+		Modified: control.TimeOf(st.Mtim.Unix()),
 	}
 	thing, facts := f.thingAt(l, &st)
 	f.Collector.Describe(&e, thing, facts, viewer)
 	return e, true
 }
-
-// lastSecond ends the year 9999. JSON's times go no further, but a file's may.
-const lastSecond = 253402300799
 
 var typeNames = map[uint32]string{
 	unix.S_IFREG: "regular", unix.S_IFDIR: "directory", unix.S_IFLNK: "symlink", unix.S_IFSOCK: "socket",

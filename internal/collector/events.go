@@ -76,7 +76,6 @@ func (h *history) add(e event) {
 	} else {
 		h.ring[h.head], h.head = e, (h.head+1)%MaxEvents
 	}
-	count := func(u *control.Usage) { u.Count, u.Bytes = u.Count+1, u.Bytes+e.allocated }
 	switch t := &h.totals; {
 	case e.what == control.EventForgive:
 		t.Forgiven++
@@ -85,14 +84,14 @@ func (h *history) add(e event) {
 		t.UnlinkedWhileHeld++
 		return
 	case e.dryRun:
-		count(&t.WouldCollect)
+		t.WouldCollect.Add(e.allocated)
 	case e.kind == control.KindFile:
-		count(&t.CollectedFiles)
+		t.CollectedFiles.Add(e.allocated)
 	default:
-		count(&t.CollectedSegments)
+		t.CollectedSegments.Add(e.allocated)
 	}
 	if e.what == control.EventReclaim && !e.dryRun {
-		count(&h.totals.Reclaimed)
+		h.totals.Reclaimed.Add(e.allocated)
 	}
 	p := program{"?", e.owner}
 	if e.maker != nil {
@@ -106,7 +105,7 @@ func (h *history) add(e event) {
 			delete(h.leakers, program{small.Comm, small.UID})
 		}
 	}
-	count(&u)
+	u.Add(e.allocated)
 	h.leakers[p] = u
 }
 

@@ -19,9 +19,6 @@ type Item struct {
 // Record makes an embedded Item part of the Thing interface.
 func (i *Item) Record() *Item { return i }
 
-// Maker returns who made it, or nil if that is not known.
-func (i *Item) Maker() *Who { return i.maker }
-
 // Thing is a file or a segment.
 type Thing interface {
 	Record() *Item

@@ -52,6 +52,12 @@ func (n Name) Exact() string {
 	return n.Name
 }
 
+// TimeOf returns a file's time as far as JSON can carry it: up to the year 9999.
+func TimeOf(sec, nsec int64) time.Time {
+	const lastSecond = 253402300799
+	return time.Unix(min(max(sec, 0), lastSecond), nsec).UTC()
+}
+
 // Process describes a holder or a maker. A cgroup that holds has PID 0.
 type Process struct {
 	PID    int    `json:"pid"`

@@ -118,10 +118,10 @@ func (s *Supervisor) rescue() {
 		return
 	}
 	w := s.worker
-	go func(program int, dir string) {
-		_ = runProgram(program, time.Minute, FlushStage, dir) // there is no other way left
+	go func() {
+		s.flush()
 		w.quit()
-	}(s.files[link.FDProgram], s.hello.Dir)
+	}()
 	s.watch(w)
 	s.await(w)
 }

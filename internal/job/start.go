@@ -66,7 +66,7 @@ func (j *Job) start(place Place) (pid int, err error) {
 
 	// Go has raised the limit on open files. An exec puts it back, even one that fails.
 	_ = syscall.Exec("", nil, nil)
-	pid, err = blockingSignals(p.forkAndExec)
+	pid, err = proc.Fork(p.forkAndExec)
 	unix.Close(report[1])
 	if err != nil {
 		return 0, fmt.Errorf("start a process: %w", err)

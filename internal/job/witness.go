@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"shmgc/internal/proc"
 )
 
 // witness is a process in the command's group that nobody signals by pid. So if
@@ -48,7 +50,7 @@ func startWitness(command int) *witness {
 		size += len(arg) + 1
 	}
 	w.argv = unsafe.Slice(unsafe.StringData(os.Args[0]), size)
-	if w.pid, err = blockingSignals(w.forkAndWatch); err != nil {
+	if w.pid, err = proc.Fork(w.forkAndWatch); err != nil {
 		unix.Close(ends[0])
 	} else {
 		w.socket = ends[0]

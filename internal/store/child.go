@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"shmgc/internal/proc"
 )
 
 var errCannotJoin = errors.New("cannot start a process in the caller's cgroup")
@@ -44,24 +46,16 @@ func allocateInChild(into, join, fd int, r Range) error {
 		plan.clone.flags, plan.clone.cgroup = unix.CLONE_INTO_CGROUP, uint64(into)
 	}
 
-	// The thread stays locked because its end would kill the child. No signal
-	// may run Go's handlers in the child, which has no runtime.
+	// The thread stays locked because its end would kill the child.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	var all, saved unix.Sigset_t
-	all.Val[0] = ^uint64(0)
-	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &saved); err != nil {
+	pid, err := proc.Fork(func() (uintptr, syscall.Errno) { return forkAndAllocate(plan) })
+	if err != nil {
 		return errCannotJoin
 	}
-	pid, errno := forkAndAllocate(plan)
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &saved, nil) // worked a moment ago
-	if errno != 0 {
-		return errCannotJoin
-	}
-
 	var status unix.WaitStatus
 	for {
-		if _, err := unix.Wait4(int(pid), &status, 0, nil); err == nil {
+		if _, err := unix.Wait4(pid, &status, 0, nil); err == nil {
 			break
 		} else if !errors.Is(err, unix.EINTR) {
 			return err

@@ -115,14 +115,13 @@ func (s *Sweep) look(fd int, dir, name string) file {
 
 // lastUse includes the change time, since cp -p and tar give new files old times.
 func lastUse(st *unix.Stat_t) time.Time {
-	const lastSecond = 253402300799 // JSON's times end with the year 9999
 	last := st.Ctim
 	for _, t := range []unix.Timespec{st.Atim, st.Mtim} {
 		if t.Sec > last.Sec || t.Sec == last.Sec && t.Nsec > last.Nsec {
 			last = t
 		}
 	}
-	return time.Unix(min(last.Sec, lastSecond), last.Nsec).UTC()
+	return control.TimeOf(last.Unix())
 }
 
 // judgeLinked judges a file with several names, which go together or not at all.
