@@ -48,8 +48,9 @@ test-kernels: test-programs
 	tests/kernels/fetch bin/kernels
 	$(GOTEST) -tags kernels -timeout 40m ./tests/kernels
 
+# One at a time: restarting three such workers at once starves them all.
 test-race: bin/race
-	SHMGC_TEST_BIN=$(CURDIR)/bin/race $(GOTEST) -timeout 0 ./tests/faults -run Chaos $(CHAOS)
+	SHMGC_TEST_BIN=$(CURDIR)/bin/race $(GOTEST) -parallel 1 -timeout 0 ./tests/faults -run Chaos $(CHAOS)
 
 soak: SEED ?= $(shell date +%s)
 soak: test-programs
