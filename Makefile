@@ -74,7 +74,7 @@ test-programs: all bin/test/shmgc-next $(addprefix bin/test/,actor actor-static 
 
 # Another release, to upgrade to.
 bin/test/shmgc-next:
-	$(GOBUILD) -ldflags '-s -w -X shmgc/internal/version.Version=next' -o $@ ./cmd/shmgc
+	$(GOBUILD) -ldflags '-s -w -X shmgc/internal/base/version.Version=next' -o $@ ./cmd/shmgc
 
 bin/race: test-programs
 	@mkdir -p $@

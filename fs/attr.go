@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
-	"shmgc/internal/proc"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
+	"shmgc/internal/linux/proc"
 )
 
 // GetAttr is sent for stat, for a permission check after a directory changed,

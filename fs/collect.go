@@ -7,7 +7,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/collector"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
 )
 
 // Examine implements collector.Thing. This is the only place where the daemon

@@ -8,7 +8,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/collector"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
 )
 
 // Create is sent for open with O_CREAT after Lookup has found nothing.

@@ -27,9 +27,9 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/collector"
-	"shmgc/internal/fusedev"
-	"shmgc/internal/proc"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
+	"shmgc/internal/linux/fusedev"
+	"shmgc/internal/linux/proc"
 )
 
 // cacheTime is how long the kernel may trust a name or attributes. It bounds

@@ -7,7 +7,7 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/collector"
 	"shmgc/internal/control"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
 )
 
 // list answers shmgc ls with a page of one directory. The kernel has checked

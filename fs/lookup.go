@@ -10,8 +10,8 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/collector"
-	"shmgc/internal/proc"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
+	"shmgc/internal/linux/proc"
 )
 
 // Lookup is sent for a name that is not cached, and always for O_CREAT|O_EXCL

@@ -9,8 +9,8 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/collector"
-	"shmgc/internal/journal"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
+	"shmgc/internal/state/journal"
 )
 
 // node is an inode that the kernel knows, or that has something to remember.

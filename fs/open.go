@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
-	"shmgc/internal/journal"
+	"shmgc/internal/state/journal"
 )
 
 // Open is sent for each open of a regular file, and makes the caller a holder.

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/journal"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
+	"shmgc/internal/state/journal"
 )
 
 // A pin keeps a node's inode in the store alive whatever happens to its names.

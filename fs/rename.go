@@ -6,9 +6,9 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/journal"
-	"shmgc/internal/proc"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
+	"shmgc/internal/linux/proc"
+	"shmgc/internal/state/journal"
 )
 
 // Link is sent for link, and for linkat of a file made with O_TMPFILE.

@@ -8,8 +8,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/proc"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
+	"shmgc/internal/linux/proc"
 )
 
 // StatFs is sent for statfs. What a reclaim would free counts as available.

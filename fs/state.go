@@ -8,7 +8,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/collector"
-	"shmgc/internal/journal"
+	"shmgc/internal/state/journal"
 )
 
 // Save implements collector.Source.

@@ -9,7 +9,7 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/collector"
 	"shmgc/internal/control"
-	"shmgc/internal/store"
+	"shmgc/internal/files/store"
 )
 
 // Unlink is sent once the kernel has found the name, or its ghost, and checked

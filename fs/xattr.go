@@ -10,7 +10,7 @@ import (
 
 	"shmgc/internal/collector"
 	"shmgc/internal/control"
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
 )
 
 const aclAccess = "system.posix_acl_access"

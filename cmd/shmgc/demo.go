@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"shmgc/internal/demo"
-	"shmgc/internal/view"
+	"shmgc/internal/cli/demo"
+	"shmgc/internal/cli/view"
 )
 
 func init() {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"shmgc/internal/doctor"
-	"shmgc/internal/view"
+	"shmgc/internal/cli/doctor"
+	"shmgc/internal/cli/view"
 )
 
 func init() { commands = append(commands, doctorCommand) }

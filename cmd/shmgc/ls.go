@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"shmgc/internal/cli/view"
 	"shmgc/internal/control"
-	"shmgc/internal/view"
 )
 
 func init() { commands = append(commands, lsCommand) }

@@ -8,19 +8,19 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"shmgc/internal/base/text"
 	"shmgc/internal/control"
-	"shmgc/internal/daemon"
-	"shmgc/internal/link"
-	"shmgc/internal/text"
-	"shmgc/internal/worker"
+	"shmgc/internal/daemon/link"
+	"shmgc/internal/daemon/supervisor"
+	"shmgc/internal/daemon/worker"
 	"shmgc/mountopts"
 )
 
 func init() {
 	commands = append(commands, mountCommand)
 	stages[link.Stage] = worker.Main
-	stages[daemon.BackgroundStage] = daemon.Background
-	stages[daemon.FlushStage] = func(args []string) error { return daemon.Flush(dirArg(args)) }
+	stages[supervisor.BackgroundStage] = supervisor.Background
+	stages[supervisor.FlushStage] = func(args []string) error { return supervisor.Flush(dirArg(args)) }
 }
 
 const optionHelp = `Options for -o, separated by commas:
@@ -76,12 +76,12 @@ func mount(dir string, options []string, foreground bool) error {
 		return control.Reconfigure(dir, options...)
 	case foreground:
 		var log *os.File
-		if log, err = daemon.OpenLog(config, os.Stderr); err == nil {
-			err = daemon.Serve(dir, config, log, func([]string) {})
+		if log, err = supervisor.OpenLog(config, os.Stderr); err == nil {
+			err = supervisor.Serve(dir, config, log, func([]string) {})
 		}
 	default:
 		var warnings []string
-		warnings, err = daemon.Detach(dir, config)
+		warnings, err = supervisor.Detach(dir, config)
 		for _, warning := range warnings {
 			fmt.Fprintln(os.Stderr, "shmgc: warning:", warning)
 		}

@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/job"
-	"shmgc/internal/libc"
+	"shmgc/internal/base/text"
+	"shmgc/internal/cli/view"
+	"shmgc/internal/linux/libc"
 	"shmgc/internal/sandbox"
-	"shmgc/internal/text"
-	"shmgc/internal/view"
+	"shmgc/internal/sandbox/job"
 	"shmgc/mountopts"
 )
 

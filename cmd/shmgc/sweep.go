@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"shmgc/gc"
+	"shmgc/internal/base/text"
+	"shmgc/internal/cli/sweep"
+	"shmgc/internal/cli/view"
 	"shmgc/internal/control"
-	"shmgc/internal/sweep"
-	"shmgc/internal/text"
-	"shmgc/internal/view"
 	"shmgc/mountopts"
 )
 

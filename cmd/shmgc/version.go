@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"shmgc/internal/version"
+	"shmgc/internal/base/version"
 )
 
 func init() { commands = append(commands, versionCommand) }

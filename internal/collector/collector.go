@@ -20,9 +20,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/base/quota"
 	"shmgc/internal/control"
-	"shmgc/internal/journal"
-	"shmgc/internal/quota"
+	"shmgc/internal/state/journal"
 	"shmgc/mountopts"
 )
 

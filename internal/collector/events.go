@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"shmgc/internal/base/text"
 	"shmgc/internal/control"
-	"shmgc/internal/text"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/control"
-	"shmgc/internal/journal"
+	"shmgc/internal/state/journal"
 )
 
 // NameKey stands for a name in a directory. Being a hash, it makes a remembered

@@ -9,11 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/base/quota"
+	"shmgc/internal/base/text"
 	"shmgc/internal/control"
-	"shmgc/internal/journal"
-	"shmgc/internal/proc"
-	"shmgc/internal/quota"
-	"shmgc/internal/text"
+	"shmgc/internal/linux/proc"
+	"shmgc/internal/state/journal"
 )
 
 // Who describes a process or a cgroup, also after its death.

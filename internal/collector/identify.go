@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
-	"shmgc/internal/journal"
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
+	"shmgc/internal/state/journal"
 )
 
 // Identify returns the process of a thread that is blocked in a request, ready

@@ -7,7 +7,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/control"
-	"shmgc/internal/journal"
+	"shmgc/internal/state/journal"
 	"shmgc/mountopts"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/text"
+	"shmgc/internal/base/text"
 	"shmgc/mountopts"
 )
 

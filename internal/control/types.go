@@ -4,7 +4,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"shmgc/internal/text"
+	"shmgc/internal/base/text"
 )
 
 // Kinds of object.

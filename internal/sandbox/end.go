@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/control"
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
 	"shmgc/internal/sysv"
 )
 

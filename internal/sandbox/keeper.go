@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/daemon"
-	"shmgc/internal/store"
+	"shmgc/internal/daemon/supervisor"
+	"shmgc/internal/files/store"
 	"shmgc/mountopts"
 )
 
@@ -29,8 +29,8 @@ const (
 type keeper struct {
 	welcome    welcome
 	place      []int
-	supervisor *daemon.Supervisor // nil for a plain tmpfs
-	unmounted  chan struct{}      // closed once the supervisor has returned
+	supervisor *supervisor.Supervisor // nil for a plain tmpfs
+	unmounted  chan struct{}          // closed once the supervisor has returned
 }
 
 // Keep is the keeper's program. Its argument is Options as JSON. Without one it
@@ -101,7 +101,7 @@ func (k *keeper) build(o Options) error {
 	if o.Plain != "" {
 		return nil
 	}
-	log, err := daemon.OpenLog(config, os.Stderr)
+	log, err := supervisor.OpenLog(config, os.Stderr)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (k *keeper) build(o Options) error {
 	if config.Passthrough == "auto" && !o.Cached {
 		config.Passthrough = "on"
 	}
-	if k.supervisor, err = daemon.Mount(daemon.Options{Dir: Dir, Config: config, Log: log, Sandbox: true}); err != nil {
+	if k.supervisor, err = supervisor.Mount(supervisor.Options{Dir: Dir, Config: config, Log: log, Sandbox: true}); err != nil {
 		if k.welcome.Plain, _, _ = strings.Cut(err.Error(), ";"); strings.HasPrefix(err.Error(), "passthrough=on") {
 			k.welcome.Plain = "no FUSE passthrough (--cached does without it)"
 		}

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/control"
-	"shmgc/internal/job"
+	"shmgc/internal/sandbox/job"
 )
 
 // Dir is what a sandbox makes private.

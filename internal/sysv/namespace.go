@@ -11,7 +11,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
 )
 
 // namespace is an IPC namespace with tracked segments. No descriptor of it is

@@ -5,7 +5,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/collector"
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
 )
 
 // scanEvery is how often sysv=all looks, since nothing announces a segment.

@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"shmgc/internal/collector"
-	"shmgc/internal/journal"
+	"shmgc/internal/state/journal"
 )
 
 func (s *segment) save() {

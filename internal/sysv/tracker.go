@@ -15,10 +15,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/base/quota"
 	"shmgc/internal/collector"
 	"shmgc/internal/control"
-	"shmgc/internal/proc"
-	"shmgc/internal/quota"
+	"shmgc/internal/linux/proc"
 )
 
 // MaxSegments bounds the tracked segments. Past a user's share of it, their

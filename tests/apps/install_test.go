@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/version"
+	"shmgc/internal/base/version"
 	. "shmgc/tests/harness"
 )
 

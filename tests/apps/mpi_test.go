@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"shmgc/internal/control"
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
 	. "shmgc/tests/harness"
 )
 

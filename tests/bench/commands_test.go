@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
 	. "shmgc/tests/harness"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
 	. "shmgc/tests/harness"
 )
 

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
 	. "shmgc/tests/harness"
 )
 

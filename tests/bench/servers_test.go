@@ -11,7 +11,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	shmgcd "shmgc/internal/daemon"
+	shmgcd "shmgc/internal/daemon/supervisor"
 )
 
 // servers are other FUSE filesystems that this program can be, by first argument.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
 )
 
 // The programs built from tests/programs/actor.c.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/proc"
+	"shmgc/internal/linux/proc"
 )
 
 // Cgroup is a cgroup that a test made, and that is removed after it.

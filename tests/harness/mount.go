@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/control"
-	"shmgc/internal/mounts"
+	"shmgc/internal/linux/mounts"
 	"shmgc/internal/sysv"
 )
 

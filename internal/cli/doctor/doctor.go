@@ -1,0 +1,194 @@
+// Package doctor finds out what a host gives shmgc. It changes nothing.
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/base/text"
+	"shmgc/internal/control"
+	"shmgc/internal/daemon/supervisor"
+	"shmgc/internal/linux/fusedev"
+	"shmgc/internal/linux/libc"
+	"shmgc/internal/linux/mounts"
+	"shmgc/internal/linux/proc"
+	"shmgc/internal/sandbox"
+)
+
+// How a check turned out.
+const (
+	OK   = "ok"
+	Warn = "warn" // shmgc works, with the limit that Meaning names
+	Fail = "fail" // a mount cannot work until this is fixed
+)
+
+// Finding is the result of one check.
+type Finding struct {
+	Check   string `json:"check"`
+	Status  string `json:"status"`
+	Found   string `json:"found"`
+	Meaning string `json:"meaning"`
+	Fix     string `json:"fix,omitempty"`
+}
+
+// Examine runs every check. dir is where a mount is, or would be.
+func Examine(dir string) []Finding {
+	var all []Finding
+	for _, c := range []struct {
+		name string
+		run  func() Finding
+	}{
+		{"kernel", kernel}, {"fuse", device}, {"passthrough", passthrough}, {"userns", userNamespaces}, {"glibc", glibc},
+		{"cgroup2", cgroups}, {"removeipc", removeIPC}, {"nofile", openFiles}, {"mount", func() Finding { return mount(dir) }},
+	} {
+		f := c.run()
+		f.Check = c.name
+		all = append(all, f)
+	}
+	return all
+}
+
+func ok(found, meaning string) Finding { return Finding{Status: OK, Found: found, Meaning: meaning} }
+
+func problem(status, found, meaning, fix string) Finding {
+	return Finding{Status: status, Found: found, Meaning: meaning, Fix: fix}
+}
+
+func kernel() Finding {
+	var name unix.Utsname
+	var major, minor int
+	_ = unix.Uname(&name) // cannot fail
+	release := unix.ByteSliceToString(name.Release[:])
+	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor)
+	switch version := major*1000 + minor; {
+	case version < 5014:
+		return problem(Fail, "Linux "+release, "It lacks system calls that shmgc needs.", "Use Linux 6.1 or later.")
+	case version < 6001:
+		return problem(Warn, "Linux "+release, "It is older than any that shmgc is tested on.", "Use Linux 6.1 or later.")
+	case version < 6009:
+		return problem(Warn, "Linux "+release, "It has no FUSE passthrough.", "Use Linux 6.9 or later.")
+	}
+	return ok("Linux "+release, "It is new enough for FUSE passthrough.")
+}
+
+func device() Finding {
+	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	const meaning = "shmgc mount fails, and shmgc run gives a plain tmpfs that is freed only when the job ends."
+	switch {
+	case errors.Is(err, unix.EACCES):
+		return problem(Fail, "/dev/fuse: "+err.Error(), "For this user "+meaning, "Run as root, or chmod 666 /dev/fuse as most systems do.")
+	case err != nil:
+		return problem(Fail, "/dev/fuse: "+err.Error(), meaning, "Run modprobe fuse. Give a container the device: --device /dev/fuse.")
+	}
+	unix.Close(fd)
+	return ok("/dev/fuse can be opened", "FUSE is available to this user.")
+}
+
+func passthrough() Finding {
+	if err := register(); err != nil {
+		return problem(Warn, "no file could be registered: "+err.Error(),
+			"A mount by this user would use the cached path: pages exist twice, and large mappings are slower.",
+			"Mount as root, outside any user namespace, on Linux 6.9 or later with CONFIG_FUSE_PASSTHROUGH.")
+	}
+	return ok("the kernel accepted a registration", "Mapped memory is the tmpfs's own, and as fast.")
+}
+
+// register registers a file with a FUSE connection that is mounted nowhere.
+func register() error {
+	dev, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("open /dev/fuse: %w", err)
+	}
+	defer unix.Close(dev)
+	mount, err := supervisor.NewFUSE(dev, nil)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(mount)
+	slots, err := unix.MemfdCreate("shmgc-requests", unix.MFD_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(slots)
+	conn, err := fusedev.Open(dev, slots, true)
+	if err == nil {
+		_, err = conn.ProbePassthrough()
+	}
+	return err
+}
+
+func userNamespaces() Finding {
+	if err := sandbox.ProbeUserNamespace(); err != nil {
+		found, _, _ := strings.Cut(err.Error(), ";")
+		return problem(Warn, found, "shmgc run and shmgc demo work for root only.", "Check "+sandbox.UserNamespaceSettings+".")
+	}
+	return ok("a user namespace can be made and mounted in", "This user can use shmgc run without privileges.")
+}
+
+func glibc() Finding {
+	if old := libc.TooOld(""); old != "" {
+		return problem(Warn, "glibc "+old, "Its shm_open and sem_open ignore a FUSE mount on /dev/shm and use some other tmpfs, "+
+			"where nothing is collected. shmgc run gives a plain tmpfs.", "Mount shmgc only for programs or containers with glibc 2.34 or later, or musl.")
+	}
+	if version := libc.Version(); version != "" {
+		return ok("glibc "+version, "shm_open uses the mount. In a container it is the container's glibc that counts.")
+	}
+	return ok("no glibc", "Only glibc before 2.34 ignores the mount.")
+}
+
+func cgroups() Finding {
+	if unified, _ := proc.Hierarchies(); len(unified) > 0 {
+		return ok("cgroup v2 is mounted at "+text.Escape(unified[0].Mountpoint), "holders=cgroup works.")
+	}
+	return problem(Warn, "cgroup v2 is not mounted", "With holders=cgroup every file would be kept. The default, holders=family, is not affected.",
+		"Boot with systemd.unified_cgroup_hierarchy=1, or mount -t cgroup2.")
+}
+
+func openFiles() Finding {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // cannot fail
+	found := fmt.Sprintf("the hard limit on open files is %d", limit.Max)
+	if limit.Max < 16384 {
+		return problem(Warn, found, "The daemon needs one for each process that it watches. Files of the processes beyond that are kept.",
+			"Raise it before mounting (ulimit -Hn), or use the systemd unit.")
+	}
+	return ok(found, "The daemon needs one for each process that it watches.")
+}
+
+func mount(dir string) Finding {
+	name := text.Escape(dir)
+	place, err := mounts.At(dir)
+	if err != nil {
+		return problem(Fail, fmt.Sprintf("%s: %v", name, err), "There is nothing to mount on.", "Create the directory.")
+	} else if place.Mount.FSType != control.FSType {
+		return ok(fmt.Sprintf("%s is on %s", name, text.Escape(place.Mount.FSType)), "shmgc is not mounted there; shmgc mount would do that.")
+	}
+	answer := make(chan error, 1)
+	var status control.Status
+	go func() {
+		var err error
+		if err = control.Ping(dir); err == nil {
+			status, err = control.GetStatus(dir)
+		}
+		answer <- err
+	}()
+	select {
+	case err = <-answer:
+	case <-time.After(15 * time.Second):
+		return problem(Fail, name+" does not answer", "Programs that use it are blocked.", "See whether the shmgc processes are stopped or frozen, and continue them.")
+	}
+	switch {
+	case errors.Is(err, control.ErrDead):
+		return problem(Fail, name+" is a dead shmgc mount", "Mappings live on, but every open fails. A covered tmpfs still has the files.",
+			"Run shmgc mount "+name+" to replace it, and restart the containers that have it bound.")
+	case err != nil:
+		return problem(Fail, err.Error(), "The daemon could not be asked.", "See its log.")
+	case len(status.Warnings) > 0:
+		return problem(Warn, name+" is served, with a warning", text.Escape(status.Warnings[0]), "See shmgc status.")
+	}
+	return ok(fmt.Sprintf("%s is served by shmgc %s", name, status.Version), "What dead processes leave there is collected.")
+}

@@ -1,0 +1,195 @@
+package sweep
+
+import (
+	"errors"
+	"os"
+	"path"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/control"
+	"shmgc/internal/files/store"
+)
+
+// beneath makes the kernel refuse any path that follows a symlink, crosses a
+// mount or leaves the directory, whatever is renamed meanwhile.
+const beneath = unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV
+
+func openBeneath(dir int, name string, flags uint64) (int, error) {
+	return unix.Openat2(dir, name, &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: beneath})
+}
+
+// file is a name that was found.
+type file struct {
+	*Finding
+	ino       uint64
+	nlink     uint64
+	directory bool
+}
+
+// Files sweeps the regular files below dir.
+func (s *Sweep) Files(dir string) ([]*Finding, error) {
+	root, err := open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(root)
+	var all []*Finding
+	linked := map[uint64][]file{}
+	for todo := []string{"."}; len(todo) > 0; todo = todo[1:] {
+		files, err := s.directory(root, todo[0])
+		if err != nil && !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.ENOENT) {
+			f := &Finding{Entry: control.Entry{Kind: control.KindFile, Name: control.NameOf(todo[0]), Type: "directory", Modified: time.Now()}}
+			f.fail("read it", err)
+			all = append(all, f)
+		}
+		for _, f := range files {
+			switch {
+			case f.Finding == nil:
+			case f.directory:
+				todo = append(todo, f.Exact())
+			case f.nlink > 1:
+				linked[f.ino] = append(linked[f.ino], f)
+			default:
+				all = append(all, f.Finding)
+			}
+		}
+	}
+	for _, names := range linked {
+		s.judgeLinked(root, names)
+		all = append(all, names[0].Finding)
+	}
+	return all, nil
+}
+
+// directory looks at the names in one directory, on all processors, and judges
+// the files that have no other name.
+func (s *Sweep) directory(root int, dir string) ([]file, error) {
+	fd, err := openBeneath(root, dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	stream := os.NewFile(uintptr(fd), dir)
+	defer stream.Close()
+	names, err := stream.Readdirnames(-1)
+	files := make([]file, len(names))
+	var group sync.WaitGroup
+	share := max(len(names)/min(runtime.NumCPU(), 8)+1, 256)
+	for start := 0; start < len(names); start += share {
+		group.Go(func() {
+			for i := start; i < min(start+share, len(names)); i++ {
+				files[i] = s.look(fd, dir, names[i])
+			}
+		})
+	}
+	group.Wait()
+	return files, err
+}
+
+func (s *Sweep) look(fd int, dir, name string) file {
+	s.Seen.Add(1)
+	var st unix.Stat_t
+	err := unix.Fstatat(fd, name, &st, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT)
+	kind := st.Mode & unix.S_IFMT
+	if err != nil || kind != unix.S_IFREG && kind != unix.S_IFDIR {
+		return file{}
+	}
+	full := name
+	if dir != "." {
+		full = dir + "/" + name
+	}
+	f := file{&Finding{Entry: control.Entry{
+		Kind: control.KindFile, Name: control.NameOf(full), Type: "regular",
+		Size: st.Size, Allocated: st.Blocks * 512, UID: st.Uid, Modified: lastUse(&st),
+	}}, st.Ino, uint64(st.Nlink), kind == unix.S_IFDIR} //nolint:unconvert // 32 bits on arm64
+	if !f.directory && f.nlink == 1 && !s.spared(f.Finding, gc.Facts{Paths: []string{full}}) {
+		s.judge(f, fd, name, func() error { return unlinkExactly(fd, name, f.ino) })
+	}
+	return f
+}
+
+// lastUse includes the change time, since cp -p and tar give new files old times.
+func lastUse(st *unix.Stat_t) time.Time {
+	last := st.Ctim
+	for _, t := range []unix.Timespec{st.Atim, st.Mtim} {
+		if t.Sec > last.Sec || t.Sec == last.Sec && t.Nsec > last.Nsec {
+			last = t
+		}
+	}
+	return control.TimeOf(last.Unix())
+}
+
+// judgeLinked judges a file with several names, which go together or not at all.
+func (s *Sweep) judgeLinked(root int, names []file) {
+	var facts gc.Facts
+	for _, name := range names {
+		facts.Paths = append(facts.Paths, name.Exact())
+	}
+	slices.Sort(facts.Paths)
+	f := names[0]
+	f.Name = control.NameOf(facts.Paths[0])
+	if uint64(len(names)) != f.nlink {
+		f.settle(control.StateKept, "has another name outside this directory")
+	} else if !s.spared(f.Finding, facts) {
+		s.judge(f, root, facts.Paths[0], func() error {
+			for _, name := range facts.Paths {
+				dir, err := openBeneath(root, path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
+				if err == nil {
+					err = unlinkExactly(dir, path.Base(name), f.ino)
+					unix.Close(dir)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+}
+
+// judge asks the kernel about f, and removes it while the answer still holds.
+func (s *Sweep) judge(f file, dir int, name string, remove func() error) {
+	fd, err := openBeneath(dir, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	switch {
+	case errors.Is(err, unix.EXDEV):
+		f.settle(control.StateKept, "is a mount point")
+		return
+	case errors.Is(err, unix.EWOULDBLOCK):
+		f.settle(control.StateHeld, "is open or mapped")
+		return
+	case err != nil:
+		f.settle(control.StateKept, "cannot be opened to see whether it is in use: "+err.Error())
+		return
+	}
+	defer unix.Close(fd)
+	switch use := store.Lease(fd); {
+	case use == gc.InUse:
+		f.settle(control.StateHeld, "is open or mapped")
+	case use != gc.Unused:
+		f.settle(control.StateKept, "the kernel will not say whether it is in use; only root and the owner may ask")
+	case s.Delete && !f.unchanged(fd):
+		f.settle(control.StateHeld, "was used during the sweep")
+	default:
+		s.doomed(f.Finding, remove)
+	}
+}
+
+func (f file) unchanged(fd int) bool {
+	var st unix.Stat_t
+	return unix.Fstat(fd, &st) == nil && st.Ino == f.ino && lastUse(&st).Equal(f.Modified) && store.Leased(fd)
+}
+
+func unlinkExactly(dir int, name string, ino uint64) error {
+	var st unix.Stat_t
+	if err := store.Stat(dir, name, &st); err != nil {
+		return err
+	} else if st.Ino != ino {
+		return errors.New("it was replaced during the sweep")
+	}
+	return unix.Unlinkat(dir, name, 0)
+}

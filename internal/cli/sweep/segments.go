@@ -1,0 +1,81 @@
+package sweep
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/control"
+	"shmgc/internal/linux/proc"
+	"shmgc/internal/sysv"
+)
+
+// Segments sweeps the segments of this IPC namespace, except those that a shmgc
+// mount at daemonDir tracks: it knows their holders and pins.
+func (s *Sweep) Segments(daemonDir string) ([]*Finding, error) {
+	all, err := sysv.All()
+	if err != nil {
+		return nil, fmt.Errorf("list the SysV segments: %w", err)
+	}
+	var own unix.Stat_t
+	_ = unix.Stat("/proc/self/ns/ipc", &own)
+	tracked, _ := control.Segments(daemonDir) // there is usually no such mount
+	watched := map[string]bool{}
+	for _, e := range tracked {
+		watched[e.Name.Name] = watched[e.Name.Name] || e.Namespace == own.Ino || own.Ino == 0
+	}
+	var findings []*Finding
+	for _, info := range all {
+		s.Seen.Add(1)
+		f := &Finding{Entry: control.Entry{
+			Kind: control.KindSysV, Name: control.NameOf(info.Name()), Type: "segment", Key: fmt.Sprintf("0x%08x", info.Key()),
+			Size: int64(info.Segsz), Allocated: int64(info.Segsz), UID: info.Perm.Uid,
+			Modified: time.Unix(max(info.Ctime, info.Atime, info.Dtime), 0).UTC(),
+		}}
+		findings = append(findings, f)
+		if watched[info.Name()] {
+			f.settle(control.StateKept, "tracked by the shmgc mount; see shmgc ls")
+		} else if !s.spared(f, gc.Facts{Key: info.Key()}) {
+			s.judgeSegment(f, info)
+		}
+	}
+	return findings, nil
+}
+
+func (s *Sweep) judgeSegment(f *Finding, info sysv.Info) {
+	uid := uint32(unix.Geteuid())
+	switch {
+	case info.Nattch > 0:
+		f.settle(control.StateHeld, "is attached")
+	case info.Cpid == 0 || info.Lpid == 0 && info.Atime != 0:
+		f.settle(control.StateKept, "was used from another pid namespace")
+	case lives(info.Cpid, info.Ctime):
+		f.settle(control.StateHeld, fmt.Sprintf("its creator, pid %d, is alive", info.Cpid))
+	case info.Lpid != 0 && lives(info.Lpid, max(info.Atime, info.Dtime)):
+		f.settle(control.StateHeld, fmt.Sprintf("its last user, pid %d, is alive", info.Lpid))
+	case uid != 0 && uid != info.Perm.Uid && uid != info.Perm.Cuid:
+		f.settle(control.StateKept, "is another user's")
+	default:
+		s.doomed(f, func() error {
+			if now, err := sysv.Stat(info.ID); err != nil {
+				return err
+			} else if now != info {
+				return errors.New("it was used during the sweep")
+			}
+			return sysv.Remove(info.ID)
+		})
+	}
+}
+
+// lives reports whether the process that had this pid at this time may be alive.
+// One that started much later is another, even if the clock was set in between.
+func lives(pid int32, at int64) bool {
+	if !proc.Alive(int(pid)) {
+		return false
+	}
+	stat, err := proc.ReadStat(int(pid))
+	return err != nil || stat.Started().Before(time.Unix(at, 0).Add(24*time.Hour))
+}

@@ -1,0 +1,58 @@
+package view
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"shmgc/internal/base/text"
+	"shmgc/internal/control"
+)
+
+var eventColours = map[string]Colour{
+	control.EventCollect: Green, control.EventReclaim: Green, control.EventForgive: Cyan, control.EventUnlinkHeld: Red,
+}
+
+// Event writes an event. In a pipe that is one line.
+func (t Terminal) Event(w io.Writer, e control.Event) {
+	at := t.Paint(Dim, e.Time.Local().Format(time.DateTime))
+	if e.Type == control.EventLost {
+		fmt.Fprintf(w, "%s  %s  %s left the history before being read\n", at, t.Paint(Yellow, pad(e.Type, 11)), text.Count(e.Lost, "event"))
+		return
+	}
+	var facts []string
+	if e.DryRun {
+		facts = append(facts, "dry run, not removed")
+	}
+	if m := e.Maker; m != nil {
+		made := fmt.Sprintf("made by %s as %s", process(*m), userName(m.UID))
+		if len(m.Cgroup) > 1 {
+			made += " in " + text.Escape(m.Cgroup)
+		}
+		facts = append(facts, made)
+	}
+	switch h := e.LastHolder; {
+	case h == nil:
+	case e.Type == control.EventUnlinkHeld:
+		facts = append(facts, "held by "+process(*h))
+	case h.Ended != "":
+		facts = append(facts, fmt.Sprintf("last holder %s ended with %s", process(*h), h.Ended))
+	default:
+		facts = append(facts, "last holder "+process(*h))
+	}
+	if e.By != nil && e.Type == control.EventReclaim {
+		facts = append(facts, "in the way of "+process(*e.By))
+	} else if e.By != nil {
+		facts = append(facts, "unlinked by "+process(*e.By))
+	}
+	const indent = 4
+	detail, gap := strings.Join(facts, "; "), "  "
+	if t.Columns > 0 {
+		detail, gap = t.Wrap(detail, indent), "\n"+strings.Repeat(" ", indent)
+	}
+	if detail == "" {
+		gap = ""
+	}
+	fmt.Fprintf(w, "%s  %s  %7s  %s%s%s\n", at, t.Paint(eventColours[e.Type], pad(e.Type, 11)), text.Size(e.Size), text.Escape(e.Exact()), gap, detail)
+}

@@ -1,0 +1,100 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"shmgc/internal/base/text"
+	"shmgc/internal/control"
+)
+
+// Sort puts the largest first.
+func Sort(entries []control.Entry) {
+	slices.SortFunc(entries, func(a, b control.Entry) int {
+		if a.Size != b.Size {
+			return cmp.Compare(b.Size, a.Size)
+		}
+		return cmp.Compare(a.Name.Name, b.Name.Name)
+	})
+}
+
+// minWhy is the room that the last column keeps, however long the names are.
+const minWhy = 22
+
+// List writes entries as a table. Nothing is cut off: a reason that does not
+// fit goes on the next line.
+func (t Terminal) List(w io.Writer, entries []control.Entry, now time.Time) {
+	if len(entries) == 0 {
+		return
+	}
+	names, owners, longest := make([]string, len(entries)), len("OWNER"), len("NAME")
+	for i, e := range entries {
+		if names[i] = text.Escape(e.Exact()); e.Type == "directory" {
+			names[i] += "/"
+		}
+		owners = max(owners, cells(userName(e.UID)))
+	}
+	left, room := len("999 MiB  orphan   99s  ")+owners+2, 48
+	if t.Columns > 0 {
+		room = t.Columns - left - 2 - minWhy
+	}
+	for _, name := range names {
+		if cells(name) <= room { // a longer one sticks out of the column
+			longest = max(longest, cells(name))
+		}
+	}
+	fmt.Fprintln(w, t.Paint(Bold, fmt.Sprintf("%7s  %-6s  %4s  %s  %s  WHY", "SIZE", "STATE", "AGE", pad("OWNER", owners), pad("NAME", longest))))
+	for i, e := range entries {
+		name, why, gap := pad(names[i], longest), why(e), "  "
+		if t.Columns > 0 && left+cells(name)+len(gap)+cells(why) > t.Columns {
+			name, gap, why = names[i], "\n"+strings.Repeat(" ", left+2), t.Wrap(why, left+2)
+		}
+		fmt.Fprintf(w, "%7s  %s  %4s  %s  %s%s%s\n", text.Size(e.Size), t.Paint(stateColours[e.State], pad(e.State, 6)),
+			text.Age(now.Sub(e.Modified)), pad(userName(e.UID), owners), name, gap, t.Paint(Dim, why))
+	}
+}
+
+func why(e control.Entry) string {
+	if e.State != control.StateHeld || len(e.Holders) == 0 {
+		return text.Escape(e.Reason)
+	}
+	const most = 3
+	var shown []string
+	for _, p := range e.Holders[:min(len(e.Holders), most)] {
+		shown = append(shown, process(p))
+	}
+	if e.Holding > most {
+		shown = append(shown, fmt.Sprintf("+%d", e.Holding-most))
+	}
+	return strings.Join(shown, " ")
+}
+
+// Total sums a listing up in one line.
+func Total(entries []control.Entry) string {
+	var by control.ByState
+	for _, e := range entries {
+		by.Add(e.State, e.Allocated)
+	}
+	if len(entries) == 0 {
+		return "no files or segments"
+	}
+	return fmt.Sprintf("%d held (%s), %d orphaned (%s), %d kept (%s)", by.Held.Count, text.Size(by.Held.Bytes),
+		by.Orphan.Count, text.Size(by.Orphan.Bytes), by.Kept.Count, text.Size(by.Kept.Bytes))
+}
+
+// Screen returns what redraws the terminal with frame, as far as that fits.
+func (t Terminal) Screen(frame string) string {
+	if t.Rows == 0 {
+		return frame + "\n"
+	}
+	lines := strings.Split(strings.TrimSuffix(frame, "\n"), "\n")
+	if last := t.Rows - 2; len(lines) > last+1 && last >= 0 {
+		lines = append(lines[:last], t.Paint(Dim, "... and "+text.Count(len(lines)-last, "more line")))
+	}
+	const home, clearLine, clearRest = "\x1b[H", "\x1b[K", "\x1b[J"
+	return home + clearLine + strings.Join(lines, "\n"+clearLine) + "\n" + clearRest
+}

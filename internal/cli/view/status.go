@@ -1,0 +1,88 @@
+package view
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"shmgc/internal/base/text"
+	"shmgc/internal/control"
+)
+
+// Status writes the page of shmgc status.
+func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Time) {
+	const indent = 11
+	row := func(label, value string) { fmt.Fprintf(w, "%s%s\n", pad(label, indent), t.Wrap(value, indent)) }
+
+	fmt.Fprintf(w, "%s  shmgc %s, mounted %s ago\n", t.Paint(Bold, text.Escape(dir)), s.Version, text.Age(now.Sub(s.Mounted)))
+	path := "cached (no passthrough)"
+	if s.Passthrough {
+		path = "passthrough"
+	}
+	row("data path", fmt.Sprintf("%s, on a %s tmpfs", path, s.Store))
+	row("daemon", fmt.Sprintf("supervisor %d, worker %d, %s; watching %s",
+		s.SupervisorPID, s.WorkerPID, text.Count(s.WorkerRestarts, "restart"), text.Count(s.Holders, "holder")))
+	row("options", strings.ReplaceAll(text.Escape(s.Options), ",", ", "))
+	fmt.Fprintln(w)
+	t.space(w, s)
+	fmt.Fprintln(w)
+
+	sums := s.Totals
+	collected := Amount(sums.CollectedFiles, sums.CollectedSegments)
+	if sums.Reclaimed.Count > 0 {
+		collected += fmt.Sprintf(", %d of them early, to make way", sums.Reclaimed.Count)
+	}
+	row("collected", collected)
+	if s.DryRun || sums.WouldCollect.Count > 0 {
+		row("dry run", fmt.Sprintf("would have collected %d (%s)", sums.WouldCollect.Count, text.Size(sums.WouldCollect.Bytes)))
+	}
+	row("unlinks", fmt.Sprintf("%d forgiven, %d of a file that another process held", sums.Forgiven, sums.UnlinkedWhileHeld))
+	label := "leakers"
+	for _, l := range s.Leakers {
+		row(label, fmt.Sprintf("%7s  %s (%s), %s", text.Size(l.Bytes), text.Escape(l.Comm), userName(l.UID), text.Count(l.Count, "leak")))
+		label = ""
+	}
+	for _, warning := range s.Warnings {
+		fmt.Fprintf(w, "%s%s\n", t.Paint(Red, pad("warning", indent)), t.Wrap(text.Escape(warning), indent))
+	}
+}
+
+// space writes the bar and its legend. Segments take no room in the store, so
+// they are in the legend only.
+func (t Terminal) space(w io.Writer, s control.Status) {
+	const length = 60
+	parts := []struct {
+		mark, state     string
+		files, segments control.Usage
+	}{
+		{"#", control.StateHeld, s.Files.Held, s.Segments.Held},
+		{"!", control.StateOrphan, s.Files.Orphan, s.Segments.Orphan},
+		{"=", control.StateKept, s.Files.Kept, s.Segments.Kept},
+		// What is in use under no name, or was pinned open elsewhere.
+		{"?", "", control.Usage{}, control.Usage{}},
+	}
+	named := s.Files.Held.Bytes + s.Files.Orphan.Bytes + s.Files.Kept.Bytes
+	parts[3].files.Bytes = max(s.Size-s.Free-named, 0)
+	var bar, legend strings.Builder
+	left := length
+	for i, p := range parts {
+		n := 0
+		if p.files.Bytes > 0 { // whatever is there gets a cell, and leaves one for each that follows
+			n = max(min(int(float64(p.files.Bytes)/float64(max(s.Size, named))*length+0.5), left-(len(parts)-1-i)), 1)
+		}
+		left -= n
+		paint := func(s string) string { return t.Paint(stateColours[p.state], s) }
+		bar.WriteString(paint(strings.Repeat(p.mark, n)))
+		if p.state != "" {
+			fmt.Fprintf(&legend, " %s  %s\n", paint(p.mark+" "+pad(p.state, 6)), Amount(p.files, p.segments))
+		} else if n > 0 {
+			fmt.Fprintf(&legend, " ? other   %s in files that are unlinked but still open\n", text.Size(p.files.Bytes))
+		}
+	}
+	size, free := "no size limit", "unlimited"
+	if s.Size > 0 {
+		size, free = text.Size(s.Size), text.Size(s.Free)
+	}
+	fmt.Fprintf(w, "[%s%s] %s\n%s . free    %s\n", bar.String(), t.Paint(Dim, strings.Repeat(".", max(left, 0))), size, legend.String(), free)
+}

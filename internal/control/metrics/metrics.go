@@ -1,0 +1,93 @@
+// Package metrics serves a mount's status to Prometheus. No label carries a
+// name that a user chose.
+package metrics
+
+import (
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/net/netutil"
+
+	"shmgc/internal/control"
+	"shmgc/internal/linux/fusedev"
+)
+
+// maxConnections keeps scrapers from using up the daemon's descriptors.
+const maxConnections = 32
+
+// Serve serves /metrics until the listener fails. read is called for each scrape.
+func Serve(listener net.Listener, read func() (control.Status, fusedev.Stats)) error {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(source(read))
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true}))
+	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 30 * time.Second, MaxHeaderBytes: 16 << 10}
+	server.SetKeepAlivesEnabled(false)
+	return server.Serve(netutil.LimitListener(listener, maxConnections))
+}
+
+type source func() (control.Status, fusedev.Stats)
+
+// Describe announces nothing, which spares a census at start.
+func (source) Describe(chan<- *prometheus.Desc) {}
+
+func (read source) Collect(out chan<- prometheus.Metric) {
+	s, stats := read()
+	sender := func(kind prometheus.ValueType) func(name, help string, value int64, labels ...string) {
+		return func(name, help string, value int64, labels ...string) {
+			var names, values []string
+			for i := 0; i < len(labels); i += 2 {
+				names, values = append(names, labels[i]), append(values, labels[i+1])
+			}
+			out <- prometheus.MustNewConstMetric(prometheus.NewDesc("shmgc_"+name, help, names, nil), kind, float64(value), values...)
+		}
+	}
+	gauge, counter := sender(prometheus.GaugeValue), sender(prometheus.CounterValue)
+
+	for noun, by := range map[string]control.ByState{"file": s.Files, "segment": s.Segments} {
+		for state, u := range map[string]control.Usage{control.StateHeld: by.Held, control.StateOrphan: by.Orphan, control.StateKept: by.Kept} {
+			gauge(noun+"s", "Number of "+noun+"s, by state.", u.Count, "state", state)
+			gauge(noun+"_bytes", "Memory in "+noun+"s, by state.", u.Bytes, "state", state)
+		}
+	}
+	t := s.Totals
+	for kind, u := range map[string]control.Usage{control.KindFile: t.CollectedFiles, control.KindSysV: t.CollectedSegments} {
+		counter("collections_total", "Objects removed, reclaims included.", u.Count, "kind", kind)
+		counter("collected_bytes_total", "Memory freed, reclaims included.", u.Bytes, "kind", kind)
+	}
+	counter("reclaims_total", "Objects removed before their grace was over, for their name or space.", t.Reclaimed.Count)
+	counter("dry_run_collections_total", "Objects that dry_run reported and left.", t.WouldCollect.Count)
+	counter("forgiven_unlinks_total", "Unlinks of a name already gone that succeeded.", t.Forgiven)
+	counter("unlinked_while_held_total", "Files that a program removed while another process held them.", t.UnlinkedWhileHeld)
+	counter("worker_restarts_total", "Workers replaced, upgrades included.", int64(s.WorkerRestarts))
+	gauge("store_size_bytes", "Size of the store; 0 if unlimited.", s.Size)
+	gauge("store_free_bytes", "Free space in the store, orphans not included.", s.Free)
+	gauge("holders", "Processes and cgroups being watched.", int64(s.Holders))
+	gauge("warnings", "Warnings that shmgc status shows.", int64(len(s.Warnings)))
+	gauge("passthrough", "1 if the kernel does I/O on the store itself.", bit(s.Passthrough))
+	gauge("dry_run", "1 if nothing is being removed.", bit(s.DryRun))
+	gauge("build_info", "The worker's version.", 1, "version", s.Version)
+	for name, n := range s.Requests {
+		counter("requests_total", "FUSE requests that this worker has handled.", int64(n), "request", name)
+	}
+
+	buckets, count := map[float64]uint64{}, uint64(0)
+	for i, n := range stats.Latency {
+		if count += n; i < len(stats.Latency)-1 {
+			buckets[fusedev.Bound(i).Seconds()] = count
+		}
+	}
+	out <- prometheus.MustNewConstHistogram(
+		prometheus.NewDesc("shmgc_request_duration_seconds", "Time that this worker took to handle a FUSE request.", nil, nil),
+		count, stats.Total.Seconds(), buckets)
+}
+
+func bit(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}
