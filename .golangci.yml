@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [apps, kernels, man]
+  build-tags: [apps, kernels, man, released]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, misspell, nolintlint, unconvert]

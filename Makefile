@@ -16,8 +16,8 @@ FUZZTIME ?= 30s
 BENCH ?= .
 
 # Go knows better than make what is out of date.
-.PHONY: all demo test test-all test-apps test-kernels test-race test-programs soak fuzz bench lint \
-	install uninstall package clean bin/shmgc bin/share bin/test/shmgc-next bin/race
+.PHONY: all demo test test-all test-apps test-checked test-kernels test-race test-released test-programs soak fuzz bench lint \
+	install uninstall package clean bin/shmgc bin/share bin/test/shmgc-next bin/test/shmgc-checked bin/checked bin/race
 
 all: bin/shmgc bin/libshmgc.so
 
@@ -39,7 +39,13 @@ clean:
 test: test-programs
 	$(GOTEST) ./...
 
-test-all: test test-race test-apps test-kernels
+test-all: test test-checked test-race test-released test-apps test-kernels
+
+test-checked: bin/checked
+	SHMGC_TEST_BIN=$(CURDIR)/bin/checked $(GOTEST) ./tests/core ./tests/faults
+
+test-released: test-programs bin/released/shmgc
+	$(GOTEST) -tags released ./tests/faults -run Released
 
 test-apps: test-programs package
 	$(GOTEST) -tags apps -timeout 20m ./tests/apps
@@ -66,15 +72,34 @@ bench: test-programs
 	$(GO) test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 ./tests/bench $(TESTFLAGS)
 
 lint:
-	$(GO) vet -tags apps,kernels,man ./...
+	$(GO) vet -tags apps,checked,kernels,man,released ./...
 	GOARCH=arm64 $(GO) vet ./...
 	golangci-lint run
 
-test-programs: all bin/test/shmgc-next $(addprefix bin/test/,actor actor-static load signals)
+test-programs: all bin/test/shmgc-next bin/test/shmgc-checked $(addprefix bin/test/,actor actor-static load signals)
 
 # Another release, to upgrade to.
 bin/test/shmgc-next:
 	$(GOBUILD) -ldflags '-s -w -X shmgc/internal/base/version.Version=next' -o $@ ./cmd/shmgc
+
+# A daemon that checks its invariants after each operation, and has crash points.
+bin/test/shmgc-checked:
+	$(GOBUILD) -tags checked -ldflags '-s -w' -o $@ ./cmd/shmgc
+
+bin/checked: test-programs
+	@mkdir -p $@
+	cp -r bin/libshmgc.so bin/test $@
+	cp bin/test/shmgc-checked $@/shmgc
+
+# The last release, built from this repository's history.
+RELEASED = 9371348
+bin/released/shmgc:
+	rm -rf $(@D) && mkdir -p $(@D)/source
+	git archive -o $(@D)/source.tar $(RELEASED)
+	tar -x -f $(@D)/source.tar -C $(@D)/source
+	$(MAKE) -C $(@D)/source all
+	mv $(@D)/source/bin/* $(@D)
+	rm -r $(@D)/source $(@D)/source.tar
 
 bin/race: test-programs
 	@mkdir -p $@

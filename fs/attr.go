@@ -8,7 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/files"
 	"shmgc/internal/files/store"
+	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
 )
 
@@ -16,10 +18,11 @@ import (
 // and once more before the kernel denies access.
 func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	var st unix.Stat_t
-	n, err := f.stat(in.NodeId, &st)
+	n, err := f.table.Stat(in.NodeId, &st)
 	// A cached name leads here, not to Lookup, when it is in another user's way.
-	if err == nil && in.Uid != st.Uid && n.tracked() && len(n.links) == 1 && f.reclaimName(n, n.links[0].name, &st, &in.InHeader) {
-		n, err = f.stat(in.NodeId, &st)
+	mayBeInTheWay := err == nil && in.Uid != st.Uid && n.Collectable() && len(n.Names) == 1
+	if mayBeInTheWay && f.reclaimName(f.Conn.Request(&in.InHeader), n, n.Names[0], &st) {
+		n, err = f.table.Stat(in.NodeId, &st)
 	}
 	if err == nil {
 		out.SetTimeout(cacheTime)
@@ -28,17 +31,8 @@ func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 	return f.status(&in.InHeader, err)
 }
 
-func (f *filesystem) stat(id uint64, st *unix.Stat_t) (*node, error) {
-	i, err := f.borrow(id)
-	if err != nil {
-		return nil, err
-	}
-	defer i.close()
-	return i.node, unix.Fstat(i.fd, st)
-}
-
-func (f *filesystem) fillAttr(n *node, st *unix.Stat_t, a *fuse.Attr) {
-	n.owner, n.large = st.Uid, isLarge(st)
+func (f *filesystem) fillAttr(n *files.Node, st *unix.Stat_t, a *fuse.Attr) {
+	n.Saw(st)
 	*a = fuse.Attr{
 		Ino: st.Ino, Size: uint64(st.Size), Blocks: uint64(st.Blocks), Blksize: uint32(st.Blksize),
 		Atime: uint64(st.Atim.Sec), Atimensec: uint32(st.Atim.Nsec),
@@ -55,15 +49,15 @@ func (f *filesystem) fillAttr(n *node, st *unix.Stat_t, a *fuse.Attr) {
 // aclBound returns the mode bits that n's ACL, if it has one, lets everybody
 // but the owner have. The mount has no ACLs, and must not grant more than the
 // covered tmpfs did.
-func (f *filesystem) aclBound(n *node) uint32 {
+func (f *filesystem) aclBound(n *files.Node) uint32 {
 	const all, ownerEntry = ^uint32(0), 1
-	i, err := f.borrow(n.id)
+	i, err := f.table.Borrow(n.ID)
 	if err != nil {
 		return all &^ 0o077
 	}
-	defer i.close()
+	defer i.Close()
 	var acl [1024]byte
-	size, err := unix.Getxattr(proc.FDPath(i.fd), aclAccess, acl[:])
+	size, err := unix.Getxattr(proc.FDPath(i.FD), aclAccess, acl[:])
 	if errors.Is(err, unix.ERANGE) {
 		return all &^ 0o077
 	}
@@ -80,7 +74,7 @@ func (f *filesystem) aclBound(n *node) uint32 {
 // to set, it is how the kernel asks to drop setuid before a passthrough write.
 func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	var st unix.Stat_t
-	n, err := f.setAttr(in, &st)
+	n, err := f.setAttr(f.Conn.Request(&in.InHeader), in, &st)
 	if err == nil {
 		out.SetTimeout(cacheTime)
 		f.fillAttr(n, &st, &out.Attr)
@@ -88,54 +82,55 @@ func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 	return f.status(&in.InHeader, err)
 }
 
-func (f *filesystem) setAttr(in *fuse.SetAttrIn, st *unix.Stat_t) (*node, error) {
+func (f *filesystem) setAttr(r *fusedev.Request, in *fuse.SetAttrIn, st *unix.Stat_t) (*files.Node, error) {
 	empty := in.Valid&^fuse.FATTR_FH == 0
-	if empty && f.strangerChowns(&in.InHeader) {
+	if empty && f.strangerChowns(r) {
 		return nil, unix.EPERM
 	}
-	var i inode
+	var i files.Inode
 	var err error
 	if size, ok := in.GetSize(); ok {
-		i, err = f.truncate(in, int64(size))
+		i, err = f.truncate(r, in, int64(size))
 	} else {
-		i, err = f.borrow(in.NodeId)
+		i, err = f.table.Borrow(in.NodeId)
 	}
 	if err != nil {
 		return nil, err
 	}
-	defer i.close()
+	defer i.Close()
 	if in.Valid&(fuse.FATTR_UID|fuse.FATTR_GID) != 0 {
 		uid, _ := in.GetUID()
 		gid, _ := in.GetGID()
-		err = unix.Fchownat(i.fd, "", int(int32(uid)), int(int32(gid)), unix.AT_EMPTY_PATH)
+		err = unix.Fchownat(i.FD, "", int(int32(uid)), int(int32(gid)), unix.AT_EMPTY_PATH)
 	}
 	if mode, ok := in.GetMode(); ok && err == nil {
-		err = unix.Chmod(proc.FDPath(i.fd), mode)
+		err = unix.Chmod(proc.FDPath(i.FD), mode)
 	} else if err == nil && empty {
-		err = dropSetID(i.fd, in.Caller.Gid)
+		err = dropSetID(i.FD, in.Caller.Gid)
 	}
 	// A truncate has set the times already.
 	if in.Valid&(fuse.FATTR_ATIME|fuse.FATTR_MTIME) != 0 && in.Valid&fuse.FATTR_SIZE == 0 && err == nil {
-		err = unix.UtimesNanoAt(i.fd, "", []unix.Timespec{
+		err = unix.UtimesNanoAt(i.FD, "", []unix.Timespec{
 			timespec(in.Valid, fuse.FATTR_ATIME, fuse.FATTR_ATIME_NOW, in.Atime, in.Atimensec),
 			timespec(in.Valid, fuse.FATTR_MTIME, fuse.FATTR_MTIME_NOW, in.Mtime, in.Mtimensec),
 		}, unix.AT_EMPTY_PATH)
 	}
 	if err == nil {
-		err = unix.Fstat(i.fd, st)
+		err = unix.Fstat(i.FD, st)
 	}
-	return i.node, err
+	return i.Node, err
 }
 
 // strangerChowns reports whether an empty SETATTR is a chown to -1:-1 that would
 // drop setuid from somebody else's file. The kernel checks no right for it, and
-// sends the same request before a write. It may step aside.
-func (f *filesystem) strangerChowns(h *fuse.InHeader) bool {
+// sends the same request before a write.
+func (f *filesystem) strangerChowns(r *fusedev.Request) bool {
+	h := r.Header()
 	var st unix.Stat_t
-	if _, err := f.stat(h.NodeId, &st); err != nil || h.Uid == 0 || h.Uid == st.Uid || withoutSetID(&st, h.Gid) == st.Mode {
+	if _, err := f.table.Stat(h.NodeId, &st); err != nil || h.Uid == 0 || h.Uid == st.Uid || withoutSetID(&st, h.Gid) == st.Mode {
 		return false
 	}
-	_, chown := f.call(h, "", func(c proc.Call) bool { return c.Op == proc.OpChown })
+	_, chown := f.call(r, "", func(c proc.Call) bool { return c.Op == proc.OpChown })
 	return chown
 }
 
@@ -149,32 +144,34 @@ func timespec(valid, set, toNow uint32, sec uint64, nsec uint32) unix.Timespec {
 	return unix.Timespec{Nsec: unix.UTIME_OMIT}
 }
 
-func (f *filesystem) truncate(in *fuse.SetAttrIn, size int64) (inode, error) {
+// truncate sets a file's size, and returns the file for what else is to be set.
+func (f *filesystem) truncate(r *fusedev.Request, in *fuse.SetAttrIn, size int64) (files.Inode, error) {
 	var st unix.Stat_t
 	// A new file that is still empty and fits needs no new descriptor, nor any waiting.
-	if n, fd := f.pins.newest, f.pins.newestFD; n != nil && n.id == in.NodeId && unix.Fstat(fd, &st) == nil &&
+	if n, fd := f.anchors.newest, f.anchors.newestFD; n != nil && n.ID == in.NodeId && unix.Fstat(fd, &st) == nil &&
 		st.Size == 0 && st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 && f.hasRoom(f.Store.Space(), size, 0) {
-		return inode{n, fd, false}, unix.Ftruncate(fd, size)
+		return files.Inode{Node: n, FD: fd}, unix.Ftruncate(fd, size)
 	}
-	n, fd, err := f.openID(in.NodeId, unix.O_WRONLY)
+	i, err := f.table.OpenRegular(in.NodeId, unix.O_WRONLY)
 	if err != nil {
-		return inode{}, err
+		return i, err
 	}
-	if err = unix.Fstat(fd, &st); err == nil && in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
-		err = dropSetID(fd, in.Caller.Gid)
+	_ = unix.Fstat(i.FD, &st) // cannot fail on an open file
+	if in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+		err = dropSetID(i.FD, in.Caller.Gid)
 	}
 	if err == nil && size > st.Size {
-		f.makeRoom(&in.InHeader, size-st.Blocks*512, 0)
+		f.makeRoom(r, size-st.Blocks*512, 0)
 	}
 	if err == nil && size < st.Size && st.Blocks*512 >= 16*store.Large {
-		f.slowly(func() { err = unix.Ftruncate(fd, size) })
+		r.AsideOrHere(func() { err = unix.Ftruncate(i.FD, size) })
 	} else if err == nil {
-		err = unix.Ftruncate(fd, size)
+		err = unix.Ftruncate(i.FD, size)
 	}
 	if err != nil {
-		unix.Close(fd)
+		i.Close()
 	}
-	return inode{n, fd, true}, err
+	return i, err
 }
 
 // withoutSetID returns a file's mode after a write by an unprivileged member of gid.

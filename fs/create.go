@@ -7,49 +7,59 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
-	"shmgc/internal/collector"
-	"shmgc/internal/files/store"
+	"shmgc/internal/files"
+	"shmgc/internal/holders"
+	"shmgc/internal/linux/fusedev"
 )
 
 // Create is sent for open with O_CREAT after Lookup has found nothing.
 func (f *filesystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	err := f.create(in, name, out)
+	h := &in.InHeader
+	err := f.create(f.Conn.Request(h), in, name, out, func(dir int) (int, error) {
+		return unix.Openat(dir, name, unix.O_CREAT|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC, in.Mode&0o7777)
+	})
 	if errors.Is(err, unix.EEXIST) && in.Flags&unix.O_EXCL == 0 {
-		// It was made behind the mount's back since. The kernel must check the
-		// caller's right to open it.
+		// It was made behind the mount since. The kernel must check the caller's right to open it.
 		err = unix.ESTALE
 	}
-	return f.status(&in.InHeader, err)
+	return f.status(h, err)
 }
 
 // Tmpfile is sent for open with O_TMPFILE.
 func (f *filesystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
-	return f.status(&in.InHeader, f.create(in, "", out))
+	h := &in.InHeader
+	return f.status(h, f.create(f.Conn.Request(h), in, "", out, func(dir int) (int, error) {
+		return unix.Openat(dir, ".", unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, in.Mode&0o7777)
+	}))
 }
 
-// create makes and opens a regular file, without a name if name is empty.
-func (f *filesystem) create(in *fuse.CreateIn, name string, out *fuse.CreateOut) error {
-	h := &in.InHeader
-	maker := f.Collector.Identify(h.Pid, h.Uid, nil)
-	f.makeRoom(h, 1, 1)
-	dir, err := f.borrow(h.NodeId)
+// create has newFile make and open a regular file, without a name if name is empty.
+func (f *filesystem) create(r *fusedev.Request, in *fuse.CreateIn, name string, out *fuse.CreateOut, newFile func(dir int) (fd int, err error)) error {
+	maker := f.Holders.Identify(r)
+	f.makeRoom(r, 1, 1)
+	dir, err := f.table.Borrow(in.NodeId)
 	if err != nil {
 		return err
 	}
-	defer dir.close()
+	defer dir.Close()
+	var fd int
+	err = f.Store.As(in.Uid, in.Gid, func() (err error) {
+		fd, err = newFile(dir.FD)
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	var st unix.Stat_t
-	id, fd, err := f.newFile(dir.fd, name, in, &st)
+	id, err := f.Store.Identify(fd, "", &st)
 	if err != nil {
+		unix.Close(fd)
 		return err
 	}
-	origin := gc.Flags(0)
-	if in.Flags&unix.O_ACCMODE == unix.O_WRONLY {
-		origin = gc.Plain
-	}
-	n := f.born(id, &st, link{dir.node, name}, origin, maker)
-	if err := f.addHandle(n, fd, h, &out.OpenOut); err != nil {
-		if name == "" || unix.Unlinkat(dir.fd, name, 0) == nil {
-			f.dropNode(n)
+	n := f.table.Made(id, &st, dir.Name(name), creationFlags(in), maker)
+	if err := f.addHandle(n, fd, &in.InHeader, &out.OpenOut); err != nil {
+		if name == "" || unix.Unlinkat(dir.FD, name, 0) == nil {
+			f.table.Drop(n)
 		}
 		return err
 	}
@@ -57,118 +67,77 @@ func (f *filesystem) create(in *fuse.CreateIn, name string, out *fuse.CreateOut)
 	return nil
 }
 
-// newFile makes the inode. fd is -1 if an earlier worker made it.
-func (f *filesystem) newFile(dir int, name string, in *fuse.CreateIn, st *unix.Stat_t) (id uint64, fd int, err error) {
-	if n := f.handles[in.Unique]; n != nil {
-		_, err = f.stat(n.id, st)
-		return n.id, -1, err
+// creationFlags returns what the way a file is opened says about it.
+func creationFlags(in *fuse.CreateIn) gc.Flags {
+	if in.Flags&unix.O_ACCMODE == unix.O_WRONLY {
+		return gc.Plain
 	}
-	at, flags := name, unix.O_CREAT|unix.O_EXCL
-	if name == "" {
-		at, flags = ".", unix.O_TMPFILE
-	}
-	err = f.Store.As(in.Uid, in.Gid, func() (err error) {
-		fd, err = unix.Openat(dir, at, flags|unix.O_RDWR|unix.O_CLOEXEC, in.Mode&0o7777)
-		return err
-	})
-	if err == nil {
-		if id, err = f.Store.Identify(fd, "", st); err != nil {
-			unix.Close(fd)
-		}
-		return id, fd, err
-	}
-	if f.madeBefore(err, dir, name, unix.S_IFREG, &in.InHeader) {
-		id, err = f.Store.Identify(dir, name, st)
-	}
-	return id, -1, err
-}
-
-// madeBefore reports whether err is the EEXIST that a replay gets from its own work.
-func (f *filesystem) madeBefore(err error, dir int, name string, kind uint32, h *fuse.InHeader) bool {
-	var st unix.Stat_t
-	return errors.Is(err, unix.EEXIST) && f.Conn.Replayed() &&
-		store.Stat(dir, name, &st) == nil && st.Uid == h.Uid && st.Mode&unix.S_IFMT == kind
-}
-
-// born records an inode that was just made through the mount.
-func (f *filesystem) born(id uint64, st *unix.Stat_t, l link, origin gc.Flags, maker *collector.Holder) *node {
-	n := f.nodes[id]
-	if n == nil {
-		n = f.addNode(id, st.Mode)
-		n.noXattrs = true
-	}
-	if !n.tracked() {
-		f.Collector.Drop(n)
-		f.Collector.Track(n, origin|special(st.Mode), maker)
-	}
-	if n.kind == unix.S_IFREG {
-		f.Collector.Hold(n, maker)
-	}
-	if l.name != "" {
-		f.gainedName(n, l)
-	} else {
-		n.unlinked = true
-		f.saveNode(n)
-	}
-	return n
+	return 0
 }
 
 // Mknod is sent for mkfifo, for binding a unix socket, and for mknod.
 func (f *filesystem) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
-	return f.make(&in.InHeader, name, in.Mode&unix.S_IFMT, out, func(dir int) error {
+	return f.make(f.Conn.Request(&in.InHeader), name, in.Mode&unix.S_IFMT, out, func(dir int) error {
 		return unix.Mknodat(dir, name, in.Mode, int(in.Rdev))
 	})
 }
 
 // Mkdir is sent for mkdir.
 func (f *filesystem) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return f.make(&in.InHeader, name, unix.S_IFDIR, out, func(dir int) error {
+	return f.make(f.Conn.Request(&in.InHeader), name, unix.S_IFDIR, out, func(dir int) error {
 		return unix.Mkdirat(dir, name, in.Mode&0o7777)
 	})
 }
 
 // Symlink is sent for symlink. The daemon never follows one.
 func (f *filesystem) Symlink(_ <-chan struct{}, h *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
-	return f.make(h, name, unix.S_IFLNK, out, func(dir int) error {
+	return f.make(f.Conn.Request(h), name, unix.S_IFLNK, out, func(dir int) error {
 		return unix.Symlinkat(target, dir, name)
 	})
 }
 
-// make has fn make an inode without opening it.
-func (f *filesystem) make(h *fuse.InHeader, name string, kind uint32, out *fuse.EntryOut, fn func(dir int) error) fuse.Status {
-	var maker *collector.Holder
-	if kind == unix.S_IFREG {
-		maker = f.Collector.Identify(h.Pid, h.Uid, nil)
+// make has newInode make an inode of a type without opening it.
+func (f *filesystem) make(r *fusedev.Request, name string, fileType uint32, out *fuse.EntryOut, newInode func(dir int) error) fuse.Status {
+	h := r.Header()
+	var maker *holders.Holder
+	if fileType == unix.S_IFREG {
+		maker = f.Holders.Identify(r)
 	}
-	f.makeRoom(h, 0, 1)
-	dir, err := f.borrow(h.NodeId)
+	f.makeRoom(r, 0, 1)
+	dir, err := f.table.Borrow(h.NodeId)
 	if err != nil {
 		return f.status(h, err)
 	}
-	defer dir.close()
-	err = f.Store.As(h.Uid, h.Gid, func() error { return fn(dir.fd) })
-	if err != nil && !f.madeBefore(err, dir.fd, name, kind, h) {
+	defer dir.Close()
+	if err := f.Store.As(h.Uid, h.Gid, func() error { return newInode(dir.FD) }); err != nil {
 		return f.status(h, err)
 	}
 	var st unix.Stat_t
-	id, err := f.Store.Identify(dir.fd, name, &st)
-	if err == nil && (st.Mode&unix.S_IFMT != kind || st.Uid != h.Uid) {
-		err = unix.EEXIST // replaced behind the mount's back in the meantime
-	}
+	id, err := f.identifyMade(dir, name, fileType, h.Uid, &st)
 	if err == nil {
-		f.entry(f.born(id, &st, link{dir.node, name}, 0, maker), &st, out)
+		f.entry(f.table.Made(id, &st, dir.Name(name), 0, maker), &st, out)
 	}
 	return f.status(h, err)
 }
 
+// identifyMade returns the id of what uid has made under a name, or EEXIST if
+// that was replaced behind the mount.
+func (f *filesystem) identifyMade(dir files.Inode, name string, fileType, uid uint32, st *unix.Stat_t) (uint64, error) {
+	id, err := f.Store.Identify(dir.FD, name, st)
+	if err == nil && (st.Mode&unix.S_IFMT != fileType || st.Uid != uid) {
+		err = unix.EEXIST
+	}
+	return id, err
+}
+
 // Readlink is sent whenever the kernel follows a symlink.
 func (f *filesystem) Readlink(_ <-chan struct{}, h *fuse.InHeader) ([]byte, fuse.Status) {
-	i, err := f.borrow(h.NodeId)
+	i, err := f.table.Borrow(h.NodeId)
 	if err != nil {
 		return nil, f.status(h, err)
 	}
-	defer i.close()
+	defer i.Close()
 	target := make([]byte, unix.PathMax)
-	size, err := unix.Readlinkat(i.fd, "", target)
+	size, err := unix.Readlinkat(i.FD, "", target)
 	return target[:max(size, 0)], f.status(h, err)
 }

@@ -1,21 +1,17 @@
 // Package fs is shmgc's FUSE filesystem, on go-fuse's raw API. It forwards each
-// request to the store, tells the collector who holds what, and removes a file
-// when the collector says so. Each file of the package is named for the
-// requests that it handles. It is wired up by the shmgc command only: Config
-// is made of internal types.
+// request to the store, and tells the table of files and the collector what
+// happened. Each file of the package is named for the requests that it handles.
+// It is wired up by the shmgc command only: Config is made of internal types.
 //
-// Handlers run one at a time under the collector's lock. One that steps aside
-// (fusedev.Conn.Aside, Collector.Identify and Refresh) must look its nodes up
-// again afterwards. No handler touches the mount itself.
+// Handlers run one at a time under the worker's lock. A function that takes a
+// *fusedev.Request may step aside, which gives the lock up for a while, so its
+// caller must look its nodes up again afterwards. No handler touches the mount itself.
 //
 // The kernel checks permissions, against attributes that it may cache for
 // cacheTime. When a request names a node that has gone since, the answer is
 // ESTALE: the kernel then looks the path up afresh and tries once more.
 //
-// Any handler may be run again by the next worker, after a part or all of its
-// effect on the store but none of its effect on the saved state
-// (fusedev.Conn.Replayed). The kernel holds a directory's lock meanwhile, so what
-// a replay finds under its name is its own work.
+// A request that a dead worker left unanswered goes to the replayer: see replay.go.
 package fs
 
 import (
@@ -25,67 +21,102 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"shmgc/gc"
+	"shmgc/internal/base/quota"
 	"shmgc/internal/collector"
+	"shmgc/internal/control"
+	"shmgc/internal/files"
 	"shmgc/internal/files/store"
+	"shmgc/internal/history"
+	"shmgc/internal/holders"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/state"
 )
 
 // cacheTime is how long the kernel may trust a name or attributes. It bounds
-// how late a change made behind the mount's back shows.
+// how late a change made behind the mount shows.
 const cacheTime = 100 * time.Millisecond
 
 // Config is what the filesystem is made of.
 type Config struct {
 	Store     *store.Store
 	Conn      *fusedev.Conn
+	State     *state.State
+	Holders   *holders.Table
+	History   *history.History
 	Collector *collector.Collector
+	// Descriptors pays for those that stay open on a user's behalf.
+	Descriptors *quota.Quota
 	// Passthrough has the kernel do I/O on the store's files itself.
 	Passthrough bool
 	// Keep has the supervisor hold a copy of a node's fd, or drop it if fd is -1.
 	Keep func(node uint64, fd int)
 	// Control answers a reserved attribute that is not about a file: a get if
 	// value is nil, else a set. It returns EOPNOTSUPP for one it does not know.
-	Control func(caller fuse.Caller, attr string, value []byte) ([]byte, error)
+	Control func(r *fusedev.Request, attr string, value []byte) ([]byte, error)
 }
 
-// filesystem implements fuse.RawFileSystem and collector.Source.
+// filesystem implements fuse.RawFileSystem and state.Part.
 type filesystem struct {
 	fuse.RawFileSystem // ENOSYS for the rest, which the kernel then does itself
 	Config
+	table *files.Table
 
-	root    *node
-	nodes   map[uint64]*node
-	names   map[link]*node // names[l] == n exactly when l is in n.links
-	handles map[uint64]*node
-	streams map[uint64]*stream
+	// handles are the open files, by the number of the request that opened each.
+	// INVARIANT: each node is in the table, and its Handles is how often it is here.
+	handles map[uint64]*files.Node
+	streams map[uint64]*stream // the open directories that have been read
+	anchors anchors
 
-	pins      pins
 	calls     proc.Calls
 	retrying  map[uint32]struct{} // threads that were told ESTALE and will look up again
 	ghosts    uint32              // made so far
 	exchanged uint64              // the last RENAME_EXCHANGE request
-	stateLost bool                // the kernel may know nodes that the table does not
 }
 
 // Filesystem is the filesystem as the daemon sees it.
 type Filesystem = *filesystem
 
-// New returns a filesystem that knows only its root.
+// New returns a filesystem that knows only its root, and adds it to the state.
 func New(config Config) Filesystem {
 	f := &filesystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), Config: config,
-		nodes: map[uint64]*node{}, names: map[link]*node{}, handles: map[uint64]*node{},
-		streams: map[uint64]*stream{}, retrying: map[uint32]struct{}{},
+		handles: map[uint64]*files.Node{}, streams: map[uint64]*stream{}, retrying: map[uint32]struct{}{},
+		anchors: anchors{byNode: map[*files.Node]*anchor{}},
 	}
-	f.root = f.addNode(store.RootID, unix.S_IFDIR)
-	f.root.fd = int32(config.Store.Root)
-	f.Collector.Track(f.root, gc.Special, nil)
+	f.table = files.New(files.Config{
+		Store: config.Store, State: config.State, Holders: config.Holders, History: config.History,
+		Collector: config.Collector, Engine: engine{f},
+	})
+	config.State.Add(f)
 	return f
 }
 
+// Serve begins to answer requests. It is called without the lock.
+func (f *filesystem) Serve() { f.Conn.Serve(f, replayer{f}, f.State) }
+
+// Census counts the regular files by state. It is called without the lock.
+func (f *filesystem) Census() control.ByState { return f.table.Census() }
+
+// Thing returns the collector's record of a node, or nil.
+func (f *filesystem) Thing(id uint64) *collector.Object { return f.table.Object(id) }
+
 func (f *filesystem) String() string { return "shmgc" }
+
+// engine implements files.Engine.
+type engine struct{ *filesystem }
+
+func (e engine) LetGo(n *files.Node) { e.unanchor(n) }
+
+// Stale invalidates n's attributes. If n is gone the kernel may still have its
+// name, and any use of that now comes here, gets ESTALE and is retried without it.
+func (e engine) Stale(n *files.Node) {
+	id := n.ID
+	e.Conn.Invalidate(id, false)
+	if n.IsRegular() && !e.Passthrough {
+		e.Store.Later(func() { e.Conn.Invalidate(id, true) })
+	}
+}
 
 // status turns an error into the reply to h.
 func (f *filesystem) status(h *fuse.InHeader, err error) fuse.Status {
@@ -105,12 +136,4 @@ func (f *filesystem) status(h *fuse.InHeader, err error) fuse.Status {
 		f.retrying[h.Pid] = struct{}{}
 	}
 	return fuse.Status(errno)
-}
-
-// slowly runs fn aside, or here if the user has too much waiting already. It is
-// for work that takes a while but cannot be made to take for ever.
-func (f *filesystem) slowly(fn func()) {
-	if !f.Conn.Aside(fn) {
-		fn()
-	}
 }

@@ -5,16 +5,17 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"shmgc/internal/files"
 )
 
 // file returns a descriptor of an open file for I/O. It is not valid after
 // stepping aside.
-func (f *filesystem) file(h *fuse.InHeader, flags int) (inode, error) {
-	if n := f.nodes[h.NodeId]; n != nil && n.fd >= 0 {
-		return inode{n, int(n.fd), false}, nil
+func (f *filesystem) file(h *fuse.InHeader, flags int) (files.Inode, error) {
+	if n := f.table.Known(h.NodeId); n != nil && n.FD >= 0 {
+		return files.Inode{Node: n, FD: int(n.FD)}, nil
 	}
-	n, fd, err := f.openID(h.NodeId, flags)
-	return inode{n, fd, err == nil}, err
+	return f.table.OpenRegular(h.NodeId, flags)
 }
 
 // Read is sent on the cached path only, to fill the page cache.
@@ -23,8 +24,8 @@ func (f *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.
 	if err != nil {
 		return nil, f.status(&in.InHeader, err)
 	}
-	defer i.close()
-	size, err := unix.Pread(i.fd, buf, int64(in.Offset))
+	defer i.Close()
+	size, err := unix.Pread(i.FD, buf, int64(in.Offset))
 	return fuse.ReadResultData(buf[:max(size, 0)]), f.status(&in.InHeader, err)
 }
 
@@ -33,7 +34,7 @@ func (f *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.
 func (f *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	size, err := f.write(in, data)
 	if size < len(data) && (err == nil || errors.Is(err, unix.ENOSPC)) {
-		f.makeRoom(&in.InHeader, int64(len(data)), 0)
+		f.makeRoom(f.Conn.Request(&in.InHeader), int64(len(data)), 0)
 		size, err = f.write(in, data)
 	}
 	// The kernel would take a short write-back for a whole one.
@@ -48,13 +49,13 @@ func (f *filesystem) write(in *fuse.WriteIn, data []byte) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	defer i.close()
+	defer i.Close()
 	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
-		if err := dropSetID(i.fd, in.Gid); err != nil {
+		if err := dropSetID(i.FD, in.Gid); err != nil {
 			return 0, err
 		}
 	}
-	return unix.Pwrite(i.fd, data, int64(in.Offset))
+	return unix.Pwrite(i.FD, data, int64(in.Offset))
 }
 
 // Lseek is sent for SEEK_DATA and SEEK_HOLE.
@@ -63,8 +64,8 @@ func (f *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekO
 	if err != nil {
 		return f.status(&in.InHeader, err)
 	}
-	defer i.close()
-	offset, err := unix.Seek(i.fd, int64(in.Offset), int(in.Whence))
+	defer i.Close()
+	offset, err := unix.Seek(i.FD, int64(in.Offset), int(in.Whence))
 	out.Offset = uint64(offset)
 	return f.status(&in.InHeader, err)
 }

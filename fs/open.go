@@ -6,7 +6,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"shmgc/gc"
+	"shmgc/internal/files"
+	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/state/journal"
 )
 
@@ -15,45 +16,60 @@ import (
 // removed the file already, and then the answer is ESTALE.
 func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	h := &in.InHeader
-	n, err := f.node(h.NodeId)
-	if err == nil && n.State() != gc.Untracked {
-		caller := f.Collector.Identify(h.Pid, h.Uid, n)
-		if n, err = f.node(h.NodeId); err == nil {
-			f.Collector.Hold(n, caller)
-			n.wanted = false
-		}
-	}
+	n, err := f.hold(f.Conn.Request(h))
 	if err == nil {
 		err = f.addHandle(n, -1, h, out)
 	}
 	return f.status(h, err)
 }
 
-// addHandle records an open file, and takes over fd unless it is -1. The handle
-// is the request's own number, so a replay adds no second one.
-func (f *filesystem) addHandle(n *node, fd int, h *fuse.InHeader, out *fuse.OpenOut) error {
+// hold makes the caller a holder of the node that the request names.
+func (f *filesystem) hold(r *fusedev.Request) (*files.Node, error) {
+	id := r.Header().NodeId
+	n, err := f.table.Node(id)
+	if err != nil || !n.Tracked() {
+		return n, err
+	}
+	caller := f.Holders.Known(r.Thread())
+	if !caller.Resolved() || !f.Collector.Holds(&n.Object, caller) {
+		caller = f.Holders.Identify(r)
+	}
+	n, err = f.table.Node(id)
+	if err != nil {
+		return nil, err
+	}
+	f.Collector.Hold(&n.Object, caller)
+	n.Wanted = false
+	return n, nil
+}
+
+// addHandle records an open file, and takes over madeFD unless it is -1. The
+// handle is the request's own number, so a replay adds no second one.
+func (f *filesystem) addHandle(n *files.Node, madeFD int, h *fuse.InHeader, out *fuse.OpenOut) error {
+	err := f.anchor(n, madeFD, h.Uid)
 	// Without a descriptor to spare, a file that has a name is opened for each read and write.
-	if err := f.pin(n, fd, h.Uid); err != nil && (f.Passthrough || n.unlinked || !errors.Is(err, unix.ENFILE)) {
+	if err != nil && (f.Passthrough || n.Unlinked || !errors.Is(err, unix.ENFILE)) {
 		return err
 	}
-	if n.unlinked {
-		f.keep(n)
+	if n.Unlinked {
+		f.share(n)
 	}
 	out.Fh, out.OpenFlags = h.Unique, fuse.FOPEN_NOFLUSH
 	if f.Passthrough {
-		out.OpenFlags, out.BackingID = out.OpenFlags|fuse.FOPEN_PASSTHROUGH, n.backing
-	} else if n.handles > 0 {
+		out.OpenFlags |= fuse.FOPEN_PASSTHROUGH
+		out.BackingID = f.anchors.byNode[n].backing
+	} else if n.Handles > 0 {
 		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE // else each open would unmap it from the others
 	}
 	f.opened(n, out.Fh)
 	return nil
 }
 
-func (f *filesystem) opened(n *node, fh uint64) {
-	if f.handles[fh] == nil {
-		f.handles[fh] = n
-		n.handles++
-		f.Collector.Journal.Put(journal.Opened, n.id, fh)
+func (f *filesystem) opened(n *files.Node, handle uint64) {
+	if f.handles[handle] == nil {
+		f.handles[handle] = n
+		n.Handles++
+		f.State.Journal.Append(&journal.Opened{Node: n.ID, Handle: handle})
 	}
 }
 
@@ -61,35 +77,33 @@ func (f *filesystem) opened(n *node, fh uint64) {
 // the cached path it waits for munmap too; under passthrough it does not.
 func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	n := f.closed(in.Fh)
-	if n == nil || n.handles > 0 {
+	if n == nil || n.Handles > 0 {
 		return
 	}
-	switch f.closeNewest(n); {
-	case f.Conn.Replayed(): // its registration may be closed already
-		f.unpin(n)
-	case !n.unlinked:
+	f.closeNewest(n)
+	if !n.Unlinked {
 		f.linger(n)
-	case !f.Store.Space().Roomy():
-		f.unpin(n)
+	} else if !f.Store.Space().Roomy() {
+		f.unanchor(n)
 	}
-	f.Collector.Changed(n)
+	f.Collector.Changed(&n.Object)
 }
 
 // awaitReleases steps aside until the files of dead processes are released. On
 // the cached path, older kernels send RELEASE only once the last write-back has
 // been answered, so it can come after the first request of a restarted program.
-func (f *filesystem) awaitReleases() {
+func (f *filesystem) awaitReleases(r *fusedev.Request) {
 	if !f.Passthrough {
-		f.Conn.Drain()
+		r.Drain()
 	}
 }
 
-func (f *filesystem) closed(fh uint64) *node {
-	n := f.handles[fh]
+func (f *filesystem) closed(handle uint64) *files.Node {
+	n := f.handles[handle]
 	if n != nil {
-		delete(f.handles, fh)
-		n.handles--
-		f.Collector.Journal.Put(journal.Released, fh)
+		delete(f.handles, handle)
+		n.Handles--
+		f.State.Journal.Append(&journal.Released{Handle: handle})
 	}
 	return n
 }

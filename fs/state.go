@@ -2,93 +2,69 @@ package fs
 
 import (
 	"errors"
-	"os"
+	"fmt"
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/gc"
-	"shmgc/internal/collector"
+	"shmgc/internal/files"
 	"shmgc/internal/state/journal"
 )
 
-// Save implements collector.Source.
+// Save implements state.Part.
 func (f *filesystem) Save() {
-	j := f.Collector.Journal
-	j.Put(journal.Issued, uint64(f.pins.issued))
-	j.Put(journal.Exchange, f.exchanged)
-	for _, n := range f.nodes {
-		if n.kind == unix.S_IFDIR {
-			f.saveNode(n)
+	j := f.State.Journal
+	j.Append(&journal.Issued{ID: f.anchors.issued})
+	j.Append(&journal.Exchange{Request: f.exchanged})
+	for n, a := range f.anchors.byNode {
+		if a.backing != 0 {
+			j.Append(&journal.Backing{Node: n.ID, ID: a.backing})
 		}
 	}
-	for _, n := range f.nodes {
-		if n.kind != unix.S_IFDIR {
-			f.saveNode(n)
-		}
-		for _, l := range n.links {
-			f.saveLink(n, l)
-		}
-		if n.backing != 0 {
-			f.saveBacking(n)
-		}
-		f.Collector.SaveThing(n)
-	}
-	for fh, n := range f.handles {
-		j.Put(journal.Opened, n.id, fh)
+	for handle, n := range f.handles {
+		j.Append(&journal.Opened{Node: n.ID, Handle: handle})
 	}
 }
 
-// Thing implements collector.Source.
-func (f *filesystem) Thing(key uint64) collector.Thing {
-	if n := f.nodes[key]; n != nil {
-		return n
-	}
-	return nil
-}
-
-// Restore implements collector.Source.
-func (f *filesystem) Restore(r *journal.Record) error {
-	switch r.Kind {
-	case journal.Issued:
-		f.pins.issued = int32(r.Uint())
-	case journal.Backing:
-		n := f.restoreNode(r.Uint(), unix.S_IFREG)
-		n.backing = int32(r.Uint())
-	case journal.Opened:
-		f.opened(f.restoreNode(r.Uint(), unix.S_IFREG), r.Uint())
-	case journal.Released:
-		f.closed(r.Uint())
-	case journal.Exchange:
-		f.exchanged = r.Uint()
-	case journal.Node:
-		n := f.restoreNode(r.Uint(), uint32(r.Uint()))
-		n.unlinked = r.Uint() != 0
-		n.large = true
-	case journal.NodeGone:
-		n := f.nodes[r.Uint()]
-		if n == nil || n == f.root || n.State() != gc.Untracked || len(n.links) > 0 || n.handles > 0 || n.children > 0 {
-			return journal.ErrInconsistent
+// Restore implements state.Part.
+func (f *filesystem) Restore(record journal.Record) error {
+	switch r := record.(type) {
+	case *journal.Issued:
+		f.anchors.issued = r.ID
+	case *journal.Backing:
+		n := f.table.Ensure(r.Node, unix.S_IFREG)
+		delete(f.anchors.byNode, n)
+		if r.ID != 0 {
+			f.anchors.byNode[n] = &anchor{backing: r.ID}
 		}
-		delete(f.nodes, n.id)
-	case journal.Link:
-		n, dir := f.nodes[r.Uint()], f.nodes[r.Uint()]
-		if n == nil || dir == nil {
-			return journal.ErrInconsistent
-		}
-		f.addLink(n, link{dir, r.Text()})
-	case journal.Unlink:
-		f.dropLink(link{f.nodes[r.Uint()], r.Text()})
+	case *journal.Opened:
+		f.opened(f.table.Ensure(r.Node, unix.S_IFREG), r.Handle)
+	case *journal.Released:
+		f.closed(r.Handle)
+	case *journal.Exchange:
+		f.exchanged = r.Request
 	default:
 		return errors.ErrUnsupported
 	}
 	return nil
 }
 
-func (f *filesystem) restoreNode(id uint64, kind uint32) *node {
-	if n := f.nodes[id]; n != nil {
-		return n
+// Check implements state.Part.
+func (f *filesystem) Check() error {
+	handles := map[*files.Node]int32{}
+	for _, n := range f.handles {
+		handles[n]++
 	}
-	return f.addNode(id, kind)
+	for n, count := range handles {
+		if f.table.Known(n.ID) != n || n.Handles != count {
+			return fmt.Errorf("node %d was dropped, or counts %d of its %d handles", n.ID, n.Handles, count)
+		}
+	}
+	for n, a := range f.anchors.byNode {
+		if f.table.Known(n.ID) != n || (a.backing != 0) == (n.FD >= 0) {
+			return fmt.Errorf("node %d was dropped, or has registration %d and descriptor %d", n.ID, a.backing, n.FD)
+		}
+	}
+	return nil
 }
 
 // Inherited is what a worker takes over besides the journal.
@@ -100,54 +76,32 @@ type Inherited struct {
 
 // Resume tidies up after the last worker, which may have died at any point.
 func (f *filesystem) Resume(from Inherited) {
-	f.stateLost = from.StateLost
 	f.Store.Calibrate()
 	for id, fd := range from.Kept {
-		if n := f.nodes[id]; n != nil && n.handles > 0 || from.StateLost {
-			n = f.restoreNode(id, unix.S_IFREG)
-			n.fd, n.kept = int32(fd), true
-			f.Collector.FDs.Force(n.payer)
+		if n := f.table.Known(id); n != nil && n.Handles > 0 || from.StateLost {
+			n = f.table.Ensure(id, unix.S_IFREG)
+			n.FD = int32(fd)
+			f.anchors.byNode[n] = &anchor{shared: true}
+			f.Descriptors.Force(0)
 		} else {
 			unix.Close(fd)
 			f.Keep(id, -1)
 		}
 	}
-	// A registration that was made but never recorded would pin its file for good.
+	// A registration that was made but never recorded would anchor its file for good.
 	const most = 1 << 20
-	for id := max(f.pins.issued+1, from.NextID-most); id < from.NextID; id++ {
+	for id := max(f.anchors.issued+1, from.NextID-most); id < from.NextID; id++ {
 		f.Conn.CloseBacking(id)
 	}
-	f.pins.issued = from.NextID
-	f.Collector.Journal.Put(journal.Issued, uint64(from.NextID))
-	for _, n := range f.nodes {
-		switch {
-		case from.StateLost && n != f.root && n.handles == 0 && n.fd < 0:
-			f.dropNode(n)
-		case from.StateLost && n != f.root:
-			f.Collector.Track(n, gc.Foreign, nil)
-		case n.handles == 0 && !n.unlinked:
-			f.unpin(n)
-		}
-	}
-	if from.StateLost && !f.Store.ByID {
-		f.rediscover(f.root, 0)
-	}
-}
-
-// rediscover enters all that is below dir in the table. Where the store does not
-// open by id, a file that the kernel knows can be reached only by its name.
-func (f *filesystem) rediscover(dir *node, depth int) {
-	fd, err := f.open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
-	if err != nil {
+	f.anchors.issued = from.NextID
+	f.State.Journal.Append(&journal.Issued{ID: from.NextID})
+	if from.StateLost {
+		f.table.StartOver()
 		return
 	}
-	stream := os.NewFile(uintptr(fd), "directory")
-	names, _ := stream.Readdirnames(-1) // what is missed stays stale
-	stream.Close()
-	for _, name := range names {
-		var st unix.Stat_t
-		if _, n, err := f.resolve(dir.id, name, &st); err == nil && n.kind == unix.S_IFDIR && depth < maxDepth {
-			f.rediscover(n, depth+1)
+	for n := range f.anchors.byNode {
+		if n.Handles == 0 && !n.Unlinked {
+			f.unanchor(n)
 		}
 	}
 }

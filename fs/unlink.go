@@ -6,152 +6,111 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"shmgc/gc"
-	"shmgc/internal/collector"
-	"shmgc/internal/control"
-	"shmgc/internal/files/store"
+	"shmgc/internal/files"
+	"shmgc/internal/linux/fusedev"
 )
 
 // Unlink is sent once the kernel has found the name, or its ghost, and checked
 // the caller's right to remove it.
 func (f *filesystem) Unlink(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
-	return f.status(h, f.remove(h, name, 0))
+	return f.status(h, f.remove(f.Conn.Request(h), name, 0))
 }
 
 // Rmdir is Unlink for a directory.
 func (f *filesystem) Rmdir(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
-	return f.status(h, f.remove(h, name, unix.AT_REMOVEDIR))
+	return f.status(h, f.remove(f.Conn.Request(h), name, unix.AT_REMOVEDIR))
 }
 
-func (f *filesystem) remove(h *fuse.InHeader, name string, flags int) error {
-	dir, err := f.borrow(h.NodeId)
+func (f *filesystem) remove(r *fusedev.Request, base string, flags int) error {
+	dir, err := f.table.Borrow(r.Header().NodeId)
 	if err != nil {
 		return err
 	}
-	defer dir.close()
-	l := link{dir.node, name}
+	defer dir.Close()
+	name := dir.Name(base)
 	var st unix.Stat_t
-	n, err := f.checked(dir, name, &st)
+	n, err := f.table.Expected(dir, base, &st)
 	if errors.Is(err, unix.ENOENT) {
-		return f.removeMissing(h, l, flags)
-	} else if err != nil {
-		return err
+		f.noteMissing(name)
+		path, _ := f.table.Path(name)
+		if flags == 0 && f.History.Forgive(name.Key(), path, r.Thread()) {
+			return nil
+		}
 	}
-	v, err := f.doom(n, &st, h)
 	if err != nil {
 		return err
 	}
-	if err = unix.Unlinkat(dir.fd, name, flags); err == nil {
-		if flags == 0 {
-			f.Collector.Remember(l.key(), n, st.Uid, st.Size)
+	return f.takeName(r, n, name, &st, func() error {
+		err := unix.Unlinkat(dir.FD, base, flags)
+		if err == nil && flags == 0 {
+			f.table.Remember(n, name, st.Uid, st.Size)
 		}
-		f.removed(v, l, h)
+		return err
+	}, func() {})
+}
+
+// noteMissing records that a name is not in the store.
+func (f *filesystem) noteMissing(name files.Name) {
+	n := f.table.At(name)
+	if n == nil {
+		return
 	}
-	f.finish(v)
+	var st unix.Stat_t
+	_, err := f.table.Stat(n.ID, &st)
+	f.table.LostName(n, name)
+	if err != nil || st.Nlink == 0 {
+		f.table.LostLastName(n)
+	}
+}
+
+// takeName has change take a name from n in the store, by an unlink or a rename
+// over it. If that works it updates the table, and then calls after.
+func (f *filesystem) takeName(r *fusedev.Request, n *files.Node, name files.Name, st *unix.Stat_t, change func() error, after func()) error {
+	last, freeFD := files.IsLastName(st), -1
+	n.Saw(st)
+	if last {
+		fd, err := f.prepareToFree(n, st, r.Thread().UID)
+		if err != nil {
+			return err
+		}
+		freeFD = fd
+	}
+	err := change()
+	if err == nil {
+		f.table.Unnamed(n, name, st, r.Thread())
+		after()
+	}
+	if err != nil {
+		f.linger(n)
+	} else if last {
+		f.anchors.unlinked = n
+	}
+	if freeFD >= 0 {
+		r.AsideOrHere(func() { unix.Close(freeFD) })
+	}
 	return err
-}
-
-// checked returns the node of a name if it is the one that the kernel was told
-// of. The kernel's permission check holds for no other.
-func (f *filesystem) checked(dir inode, name string, st *unix.Stat_t) (*node, error) {
-	if err := store.Stat(dir.fd, name, st); err != nil {
-		return nil, err
-	}
-	if n := f.names[link{dir.node, name}]; n != nil && store.Same(n.id, st) {
-		return n, nil
-	}
-	return nil, unix.ESTALE
-}
-
-// removeMissing answers the removal of a name that is not in the store.
-func (f *filesystem) removeMissing(h *fuse.InHeader, l link, flags int) error {
-	if n := f.names[l]; n != nil {
-		var st unix.Stat_t
-		_, err := f.stat(n.id, &st)
-		if f.lostName(n, l); err != nil || st.Nlink == 0 {
-			f.markUnlinked(n)
-		}
-	}
-	if f.Conn.Replayed() {
-		return nil
-	}
-	if path, _ := f.path(l); flags == 0 && f.Collector.Forgive(l.key(), path, h.Pid, h.Uid) {
-		return nil
-	}
-	return unix.ENOENT
-}
-
-// victim is a node that is about to lose a name.
-type victim struct {
-	*node
-	st   *unix.Stat_t
-	last bool // it has no other
-	hold int  // a descriptor that defers freeing it until finish, or -1
 }
 
 // maxDeferred is the largest file whose space comes back after unlink has returned.
 const maxDeferred = 256 << 20
 
-// doom prepares for n to lose a name. An inode outlives its last name until the
-// kernel forgets it, and is then freed where no client waits. But where its
-// space may be needed at once, it is freed before the reply, as on tmpfs.
-func (f *filesystem) doom(n *node, st *unix.Stat_t, h *fuse.InHeader) (victim, error) {
-	v := victim{n, st, st.Nlink <= 1 || n.kind == unix.S_IFDIR, -1}
-	n.large = isLarge(st)
+// prepareToFree comes before n loses its last name. An inode outlives that until
+// the kernel forgets it, and is then freed where no client waits. But where its
+// space may be needed at once it is freed before the reply, as on tmpfs: by the
+// unlink, or if it is large by closing freeFD. Otherwise freeFD is -1.
+func (f *filesystem) prepareToFree(n *files.Node, st *unix.Stat_t, uid uint32) (freeFD int, err error) {
+	freeFD = -1
 	switch {
-	case !v.last:
-	case n.handles > 0:
-		if err := f.pin(n, -1, h.Uid); err != nil {
-			return v, err
-		}
-		f.keep(n)
-	case n.kind != unix.S_IFREG || st.Blocks*512 <= maxDeferred && f.Store.Space().Roomy():
-		_ = f.pin(n, -1, h.Uid) // without it, only O_PATH descriptors go stale
+	case n.Handles > 0:
+		err = f.anchor(n, -1, uid)
+		f.share(n)
+	case !n.IsRegular() || st.Blocks*512 <= maxDeferred && f.Store.Space().Roomy():
+		_ = f.anchor(n, -1, uid) // without it, only O_PATH descriptors go stale
 	default:
-		if n.large {
-			v.hold, _ = f.open(n, unix.O_PATH)
+		if n.Large {
+			freeFD, _ = f.table.Open(n, unix.O_PATH)
 		}
-		f.unpin(n)
+		f.unanchor(n)
 	}
-	return v, nil
-}
-
-// removed records that the caller took the name l from v.
-func (f *filesystem) removed(v victim, l link, h *fuse.InHeader) {
-	if v.last && v.kind == unix.S_IFREG {
-		f.Collector.Unlinked(v.node, h.Pid, h.Uid, func() collector.Sighting {
-			path, _ := f.path(l)
-			return sighting(path, v.st)
-		})
-	}
-	f.dropLink(l)
-	if v.last {
-		f.markUnlinked(v.node)
-		f.pins.unlinked = v.node
-	} else {
-		f.Collector.Changed(v.node)
-	}
-}
-
-func (f *filesystem) markUnlinked(n *node) {
-	f.Collector.Drop(n)
-	n.unlinked = true
-	f.saveNode(n)
-}
-
-// finish follows doom, whether or not the name was removed. It may step aside.
-func (f *filesystem) finish(v victim) {
-	if v.last && !v.unlinked {
-		f.linger(v.node)
-	}
-	if v.hold >= 0 {
-		f.slowly(func() { unix.Close(v.hold) })
-	}
-}
-
-func sighting(path string, st *unix.Stat_t) collector.Sighting {
-	return collector.Sighting{
-		Facts: gc.Facts{Bytes: st.Blocks * 512},
-		Kind:  control.KindFile, Name: path, Size: st.Size, Allocated: st.Blocks * 512, Owner: st.Uid,
-	}
+	return freeFD, err
 }

@@ -1,15 +1,15 @@
 package fs
 
 import (
-	"bytes"
-	"errors"
 	"strings"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/collector"
 	"shmgc/internal/control"
+	"shmgc/internal/control/report"
+	"shmgc/internal/files"
+	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
 )
 
@@ -23,64 +23,66 @@ func forwarded(attr string) bool {
 }
 
 // onPath calls fn with a name for the node, since the xattr calls take no O_PATH descriptor.
-func (f *filesystem) onPath(id uint64, fn func(n *node, path string) error) error {
-	i, err := f.borrow(id)
+func (f *filesystem) onPath(id uint64, fn func(n *files.Node, path string) error) error {
+	i, err := f.table.Borrow(id)
 	if err != nil {
 		return err
 	}
-	defer i.close()
-	return fn(i.node, proc.FDPath(i.fd))
+	defer i.Close()
+	return fn(i.Node, proc.FDPath(i.FD))
 }
 
 // GetXAttr is sent for getxattr, which also carries the control protocol. The
 // kernel itself asks for security.capability before a truncate or a first write.
 func (f *filesystem) GetXAttr(_ <-chan struct{}, h *fuse.InHeader, attr string, dest []byte) (uint32, fuse.Status) {
 	if !forwarded(attr) {
-		value, err := f.getControl(h, attr)
+		value, err := f.getControl(f.Conn.Request(h), attr)
 		if err == nil && copy(dest, value) < len(value) {
 			err = unix.ERANGE
 		}
 		return uint32(len(value)), f.status(h, err)
 	}
-	if n := f.nodes[h.NodeId]; n != nil && n.noXattrs && attr == "security.capability" {
+	if n := f.table.Known(h.NodeId); n != nil && n.NoXattrs && attr == "security.capability" {
 		return 0, fuse.ENODATA
 	}
 	var size int
-	err := f.onPath(h.NodeId, func(_ *node, path string) (err error) {
+	err := f.onPath(h.NodeId, func(_ *files.Node, path string) (err error) {
 		size, err = unix.Getxattr(path, attr, dest)
 		return err
 	})
 	return uint32(max(size, 0)), f.status(h, err)
 }
 
-func (f *filesystem) getControl(h *fuse.InHeader, attr string) ([]byte, error) {
-	if cursor, ok := control.Cursor(attr, control.AttrList); ok {
-		return f.list(h, cursor)
+func (f *filesystem) getControl(r *fusedev.Request, attr string) ([]byte, error) {
+	cursor, ok := control.Cursor(attr, control.AttrList)
+	if !ok {
+		return f.Control(r, attr, nil)
 	}
-	return f.Control(h.Caller, attr, nil)
+	f.Holders.Refresh(r)
+	return f.table.List(r.Header().NodeId, cursor, report.Viewer(r.Thread().UID))
 }
 
 // SetXAttr is sent for setxattr, which also carries the control protocol.
 func (f *filesystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, attr string, value []byte) fuse.Status {
 	h := &in.InHeader
-	if attr == control.AttrPin {
-		return f.status(h, f.setPin(h, string(value)))
-	}
 	if !forwarded(attr) {
-		_, err := f.Control(h.Caller, attr, append([]byte{}, value...))
-		return f.status(h, err)
+		return f.status(h, f.setControl(f.Conn.Request(h), attr, string(value)))
 	}
-	return f.status(h, f.onPath(h.NodeId, func(n *node, path string) error {
-		n.noXattrs = false
-		err := unix.Setxattr(path, attr, value, int(in.Flags))
-		if errors.Is(err, unix.EEXIST) && f.Conn.Replayed() {
-			found := make([]byte, len(value)+1)
-			if size, _ := unix.Getxattr(path, attr, found); size >= 0 && bytes.Equal(found[:size], value) {
-				return nil
-			}
-		}
-		return err
+	return f.status(h, f.onPath(h.NodeId, func(n *files.Node, path string) error {
+		n.NoXattrs = false
+		return unix.Setxattr(path, attr, value, int(in.Flags))
 	}))
+}
+
+func (f *filesystem) setControl(r *fusedev.Request, attr, value string) error {
+	if attr != control.AttrPin {
+		_, err := f.Control(r, attr, append([]byte{}, value...))
+		return err
+	}
+	if value != "0" && value != "1" {
+		return unix.EINVAL
+	}
+	return f.table.Pin(r.Header().NodeId, value == "1", report.Viewer(r.Thread().UID))
 }
 
 // RemoveXAttr is sent for removexattr.
@@ -88,18 +90,13 @@ func (f *filesystem) RemoveXAttr(_ <-chan struct{}, h *fuse.InHeader, attr strin
 	if !forwarded(attr) {
 		return fuse.ENOTSUP
 	}
-	return f.status(h, f.onPath(h.NodeId, func(_ *node, path string) error {
-		if err := unix.Removexattr(path, attr); !errors.Is(err, unix.ENODATA) || !f.Conn.Replayed() {
-			return err
-		}
-		return nil
-	}))
+	return f.status(h, f.onPath(h.NodeId, func(_ *files.Node, path string) error { return unix.Removexattr(path, attr) }))
 }
 
 // ListXAttr is sent for listxattr. The kernel does not filter the reply.
 func (f *filesystem) ListXAttr(_ <-chan struct{}, h *fuse.InHeader, dest []byte) (uint32, fuse.Status) {
 	var shown []byte
-	err := f.onPath(h.NodeId, func(_ *node, path string) error {
+	err := f.onPath(h.NodeId, func(_ *files.Node, path string) error {
 		size, err := unix.Listxattr(path, nil)
 		if err != nil || size == 0 {
 			return err
@@ -107,7 +104,7 @@ func (f *filesystem) ListXAttr(_ <-chan struct{}, h *fuse.InHeader, dest []byte)
 		all := make([]byte, control.MaxReply)
 		size, err = unix.Listxattr(path, all)
 		for name := range strings.SplitSeq(string(all[:max(size, 0)]), "\x00") {
-			if forwarded(name) && (!strings.HasPrefix(name, "trusted.") || collector.Viewer(h.Uid).Admin()) {
+			if forwarded(name) && (!strings.HasPrefix(name, "trusted.") || report.Viewer(h.Uid).Admin()) {
 				shown = append(append(shown, name...), 0)
 			}
 		}

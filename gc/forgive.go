@@ -92,7 +92,8 @@ func (m *Memory[K, V]) Recall(name K, now Time) (v V, ok bool) {
 
 // Forgive decides whether an unlink of name succeeds although it is gone.
 func (m *Memory[K, V]) Forgive(name K, now Time) (v V, ok bool) {
-	if v, ok = m.Recall(name, now); !ok {
+	v, ok = m.Recall(name, now)
+	if !ok {
 		return v, false
 	}
 	r := &m.names[m.index[name]]

@@ -62,7 +62,8 @@ var defaultKeep = []string{"bwactl", "bwaidx-*", "libpod_*lock*", "iox2_*"}
 
 // Keeps returns why an object is exempt from collection, or "" if it is not.
 func (p *Policy) Keeps(flags Flags, f Facts) string {
-	switch flags |= f.Flags; {
+	flags |= f.Flags
+	switch {
 	case flags&Pinned != 0:
 		return "pinned"
 	case flags&Special != 0:

@@ -67,8 +67,9 @@ func (o *Object[T, H]) Holders() []*Holder[T, H] { return o.holders }
 
 // Holder is anything that can hold objects and die: a process or a cgroup.
 type Holder[T, H any] struct {
-	Value   H
-	objects map[*Object[T, H]]int32 // to its own index in the object's holders
+	Value H
+	// INVARIANT: each object is Held, and has this holder at that index of its holders.
+	objects map[*Object[T, H]]int32
 }
 
 // Holds reports whether h holds o.
@@ -82,12 +83,14 @@ func (h *Holder[T, H]) Len() int { return len(h.objects) }
 
 // Machine applies the rule. Its zero value removes orphans at once.
 type Machine[T, H any] struct {
-	policy  Policy
+	policy Policy
+	// INVARIANT: each queue is a heap of objects without holders, which point back to it.
 	checks  queue[T, H] // Unchecked and Busy
 	orphans queue[T, H]
 	parked  queue[T, H] // kept, or spared by a dry run, until the policy or a name changes
-	spare   int64
-	added   uint64
+	// INVARIANT: spare is the sum of the orphans' bytes.
+	spare int64
+	added uint64
 }
 
 // SetPolicy replaces the policy, and has all that it spared looked at again.
@@ -128,7 +131,8 @@ func (m *Machine[T, H]) Died(h *Holder[T, H], now Time) {
 		o.holders[i] = o.holders[last]
 		o.holders[i].objects[o] = i
 		o.holders[last] = nil
-		if o.holders = o.holders[:last]; last == 0 {
+		o.holders = o.holders[:last]
+		if last == 0 {
 			o.holders, o.Last = nil, h.Value
 			m.unheld(o, now)
 		}

@@ -140,6 +140,14 @@ func (w *world) actions() map[string]func(*rapid.T) {
 			w.m.SetPolicy(w.policy, w.now)
 		},
 		"": func(t *rapid.T) {
+			if err := w.m.Check(); err != nil {
+				t.Fatal(err)
+			}
+			for _, h := range w.holders {
+				if err := h.Check(); err != nil {
+					t.Fatal(err)
+				}
+			}
 			if bytes, count := w.m.Spare(); bytes != 10*int64(count) {
 				t.Fatalf("%d orphans spare %d bytes", count, bytes)
 			}

@@ -119,7 +119,8 @@ type valuedOption struct {
 
 var valued = map[string]valuedOption{
 	"grace": {"5s", func(c *Config, v string) (err error) {
-		if c.Grace = Never; !strings.EqualFold(v, "never") {
+		c.Grace = Never
+		if !strings.EqualFold(v, "never") {
 			c.Grace, err = ParseDuration(v)
 		}
 		return err
@@ -129,7 +130,8 @@ var valued = map[string]valuedOption{
 		return err
 	}},
 	"spin": {"100us", func(c *Config, v string) (err error) {
-		if c.Spin, err = ParseDuration(v); err == nil && c.Spin > time.Millisecond {
+		c.Spin, err = ParseDuration(v)
+		if err == nil && c.Spin > time.Millisecond {
 			return errors.New("is above the limit of 1ms; give a unit, as in spin=100us")
 		}
 		return err
@@ -165,7 +167,8 @@ func choice(field func(*Config) *string, values ...string) valuedOption {
 }
 
 func oneOf(v string, values ...string) (string, error) {
-	if v = strings.ToLower(v); !slices.Contains(values, v) {
+	v = strings.ToLower(v)
+	if !slices.Contains(values, v) {
 		return "", fmt.Errorf("must be one of %s", strings.Join(values, ", "))
 	}
 	return v, nil

@@ -33,7 +33,8 @@ func ParseDuration(text string) (time.Duration, error) {
 		if err != nil || strings.Trim(days, digits+".") != "" || asHours > Never/24 {
 			return 0, bad
 		}
-		if total, rest = 24*asHours, after; rest == "" {
+		total, rest = 24*asHours, after
+		if rest == "" {
 			return total, nil
 		}
 	}

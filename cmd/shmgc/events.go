@@ -34,7 +34,8 @@ Root sees all events, and a user those of their own files.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) (err error) {
 			for cursor := uint64(0); ; time.Sleep(followEvery) {
-				if cursor, err = printEvents(dirArg(args), cursor, asJSON); err != nil || !follow {
+				cursor, err = printEvents(dirArg(args), cursor, asJSON)
+				if err != nil || !follow {
 					return err
 				}
 			}

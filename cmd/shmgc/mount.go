@@ -76,7 +76,8 @@ func mount(dir string, options []string, foreground bool) error {
 		return control.Reconfigure(dir, options...)
 	case foreground:
 		var log *os.File
-		if log, err = supervisor.OpenLog(config, os.Stderr); err == nil {
+		log, err = supervisor.OpenLog(config, os.Stderr)
+		if err == nil {
 			err = supervisor.Serve(dir, config, log, func([]string) {})
 		}
 	default:

@@ -36,7 +36,8 @@ the owner may pin or unpin. A pin lasts as long as the mount.`,
 			for i, arg := range args {
 				digits, isSegment := strings.CutPrefix(arg, "sysv:")
 				id, err := strconv.ParseUint(digits, 10, 31)
-				if ids[i] = -1; isSegment && err != nil {
+				ids[i] = -1
+				if isSegment && err != nil {
 					return usage(fmt.Errorf("%q is not a segment; write its decimal id from ipcs -m, like sysv:32769", arg))
 				} else if isSegment {
 					ids[i] = int(id)

@@ -62,7 +62,8 @@ The options are those of shmgc mount, with keep_plain and sysv=all as defaults.`
 			if config.Log != "" {
 				config.Log, _ = filepath.Abs(config.Log) // the keeper works in /
 			}
-			if o.Options = config.String(); !cmd.Flags().Changed("share") {
+			o.Options = config.String()
+			if !cmd.Flags().Changed("share") {
 				o.Share = sandbox.LauncherJob()
 			}
 			return run(argv, o, quiet)

@@ -41,7 +41,8 @@ again, as PostgreSQL does. Read the report before you delete.`,
 		Example: "  shmgc sweep\n  shmgc sweep --older-than 2d --keep 'PostgreSQL.*' --delete",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) (err error) {
-			if s.OlderThan, err = mountopts.ParseDuration(olderThan); err != nil {
+			s.OlderThan, err = mountopts.ParseDuration(olderThan)
+			if err != nil {
 				return usage(fmt.Errorf("--older-than: %w", err))
 			}
 			for i := range keep {
@@ -104,7 +105,8 @@ func report(findings []*sweep.Finding, deleting, asJSON bool) error {
 	entries := make([]control.Entry, len(findings))
 	for i, f := range findings {
 		f.Holders = []control.Process{}
-		switch entries[i] = f.Entry; {
+		entries[i] = f.Entry
+		switch {
 		case f.Failed:
 			failed++
 		case f.State == control.StateOrphan && f.Kind == control.KindFile:

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/control"
+	"shmgc/internal/linux/packet"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/sysv"
 )
@@ -20,14 +21,15 @@ import (
 // The job may have left processes running. They keep the tmpfs, with what they
 // hold, until they exit. For as long as they have a file open through shmgc, the
 // keeper stays to serve it.
-func (k *keeper) end(last int) {
+func (k *keeper) end(last *packet.Conn) {
 	var s Summary
 	if k.supervisor != nil {
 		totals := k.supervisor.Totals()
 		s.Files, s.Segments = totals.CollectedFiles, totals.CollectedSegments
 	}
 	// Ranks that were killed with the last member may need a moment to exit.
-	if s.Ending = k.unmount(250 * time.Millisecond); s.Ending {
+	s.Ending = k.unmount(250 * time.Millisecond)
+	if s.Ending {
 		files, segments := remaining()
 		if files.Count+segments.Count > 0 && !inhabited() {
 			s.Files.Count, s.Files.Bytes = s.Files.Count+files.Count, s.Files.Bytes+files.Bytes

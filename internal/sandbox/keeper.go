@@ -4,16 +4,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/daemon/supervisor"
 	"shmgc/internal/files/store"
+	"shmgc/internal/linux/packet"
 	"shmgc/mountopts"
 )
 
@@ -47,16 +47,22 @@ func Keep(args []string) error {
 	// A launcher signals every process of a job, and the job needs its /dev/shm
 	// until it has dealt with that.
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
-	listener := -1
-	if unix.CloseOnExec(fdFirst); o.Share != "" {
-		listener = fdListener
-		unix.CloseOnExec(listener)
+	first, err := packet.Open(fdFirst)
+	if err != nil {
+		return err
+	}
+	var listener *net.UnixListener
+	if o.Share != "" {
+		listener, err = openListener(fdListener)
+		if err != nil {
+			return err
+		}
 	}
 	k := &keeper{welcome: welcome{Options: o.Options, Plain: o.Plain, First: true}}
 	if err := k.build(o); err != nil {
-		return errors.Join(err, send(fdFirst, welcome{Error: err.Error()}))
+		return errors.Join(err, send(first, welcome{Error: err.Error()}))
 	}
-	k.end(k.host(listener))
+	k.end(k.host(first, listener))
 	return nil
 }
 
@@ -110,8 +116,10 @@ func (k *keeper) build(o Options) error {
 	if config.Passthrough == "auto" && !o.Cached {
 		config.Passthrough = "on"
 	}
-	if k.supervisor, err = supervisor.Mount(supervisor.Options{Dir: Dir, Config: config, Log: log, Sandbox: true}); err != nil {
-		if k.welcome.Plain, _, _ = strings.Cut(err.Error(), ";"); strings.HasPrefix(err.Error(), "passthrough=on") {
+	k.supervisor, err = supervisor.Mount(supervisor.Options{Dir: Dir, Config: config, Log: log, Sandbox: true})
+	if err != nil {
+		k.welcome.Plain, _, _ = strings.Cut(err.Error(), ";") // the cause, without the advice
+		if errors.As(err, new(supervisor.NoPassthroughError)) {
 			k.welcome.Plain = "no FUSE passthrough (--cached does without it)"
 		}
 		if demanded {
@@ -125,40 +133,4 @@ func (k *keeper) build(o Options) error {
 		close(k.unmounted)
 	}()
 	return nil
-}
-
-// host welcomes members until the last has left, and returns its socket.
-func (k *keeper) host(listener int) (last int) {
-	_ = unix.SetNonblock(listener, true)
-	watched := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-	admit := func(socket int) {
-		_ = send(socket, k.welcome, k.place...) // if it is gone, poll will say so
-		k.welcome.First = false
-		watched = append(watched, unix.PollFd{Fd: int32(socket), Events: unix.POLLIN})
-	}
-	for admit(fdFirst); ; {
-		if _, err := unix.Poll(watched, -1); err != nil {
-			continue
-		}
-		if watched[0].Revents != 0 {
-			if socket, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC); err != nil {
-				time.Sleep(time.Millisecond) // out of descriptors, until a member leaves
-			} else if ours(socket) {
-				admit(socket)
-			} else {
-				unix.Close(socket)
-			}
-		}
-		for i := len(watched) - 1; i > 0; i-- {
-			socket := int(watched[i].Fd)
-			if watched[i].Revents == 0 {
-				continue
-			} else if len(watched) == 2 {
-				unix.Close(listener) // whoever is just coming starts a new sandbox
-				return socket
-			}
-			unix.Close(socket)
-			watched = slices.Delete(watched, i, i+1)
-		}
-	}
 }

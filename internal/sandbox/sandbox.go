@@ -11,11 +11,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/control"
+	"shmgc/internal/linux/packet"
 	"shmgc/internal/sandbox/job"
 )
 
@@ -56,7 +58,7 @@ type Member struct {
 	// Plain says why nothing is collected before the end. Only the first member is told.
 	Plain string
 
-	socket int
+	socket *packet.Conn
 	keeper int // its pid, if it is our child
 }
 
@@ -70,18 +72,18 @@ func Enter(o Options) (*Member, error) {
 
 // found starts a sandbox. Later members come through listener, unless it is -1.
 func found(o Options, listener int) (*Member, error) {
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	ours, theirs, err := packet.Pair()
 	if err != nil {
 		return nil, err
 	}
 	wishes, _ := json.Marshal(o) // strings and a bool
-	pid, err := spawn([]string{KeeperStage, string(wishes)}, false, ends[1], listener)
-	unix.Close(ends[1])
+	pid, err := spawn([]string{KeeperStage, string(wishes)}, false, theirs, listener)
+	unix.Close(theirs)
 	if err != nil {
-		unix.Close(ends[0])
+		ours.Close()
 		return nil, err
 	}
-	m, err := join(ends[0])
+	m, err := join(ours)
 	if err != nil {
 		_, _ = unix.Wait4(pid, nil, 0, nil)
 		return nil, err
@@ -93,7 +95,7 @@ func found(o Options, listener int) (*Member, error) {
 var errGone = errors.New("the sandbox ended before it was ready")
 
 // join takes over a connection to a keeper, and waits to be welcomed.
-func join(socket int) (*Member, error) {
+func join(socket *packet.Conn) (*Member, error) {
 	var w welcome
 	fds, err := receive(socket, &w)
 	if err == nil && w.Error != "" {
@@ -102,7 +104,7 @@ func join(socket int) (*Member, error) {
 		err = errors.New("the sandbox's namespaces did not arrive; raise the limit on open files")
 	}
 	if err != nil {
-		unix.Close(socket)
+		socket.Close()
 		return nil, err
 	}
 	m := &Member{Place: job.Place{User: fds[0], Mount: fds[1], IPC: fds[2], Root: fds[3]}, Options: w.Options, socket: socket}
@@ -117,13 +119,12 @@ const leaveTimeout = 60 * time.Second
 
 // Leave gives the place up. If that ends the sandbox, it waits for the end.
 func (m *Member) Leave() (s Summary) {
-	defer unix.Close(m.socket)
+	defer m.socket.Close()
 	for _, fd := range []int{m.Place.User, m.Place.Mount, m.Place.IPC, m.Place.Root} {
 		unix.Close(fd)
 	}
-	timeout := unix.NsecToTimeval(int64(leaveTimeout))
-	_ = unix.SetsockoptTimeval(m.socket, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &timeout)
-	_ = unix.Shutdown(m.socket, unix.SHUT_WR)
+	_ = m.socket.SetReadDeadline(time.Now().Add(leaveTimeout))
+	_ = m.socket.CloseWrite()
 	if _, err := receive(m.socket, &s); err == nil && s.Ending {
 		if _, err = receive(m.socket, new(Summary)); errors.Is(err, errGone) && m.keeper != 0 {
 			_, _ = unix.Wait4(m.keeper, nil, 0, nil)
@@ -132,31 +133,20 @@ func (m *Member) Leave() (s Summary) {
 	return s
 }
 
-func send(socket int, v any, fds ...int) error {
+func send(socket *packet.Conn, v any, fds ...int) error {
 	body, err := json.Marshal(v)
 	if err != nil {
 		return err
 	}
-	var rights []byte
-	if len(fds) > 0 {
-		rights = unix.UnixRights(fds...)
-	}
-	return unix.Sendmsg(socket, body, rights, nil, unix.MSG_NOSIGNAL)
+	return socket.Send(body, fds...)
 }
 
-func receive(socket int, v any) (fds []int, err error) {
-	body, rights := make([]byte, 16<<10), make([]byte, unix.CmsgSpace(4*4))
-	size, rightsSize, err := 0, 0, error(unix.EINTR)
-	for errors.Is(err, unix.EINTR) {
-		size, rightsSize, _, _, err = unix.Recvmsg(socket, body, rights, unix.MSG_CMSG_CLOEXEC)
-	}
-	if err == nil && size == 0 || errors.Is(err, unix.ECONNRESET) {
+func receive(socket *packet.Conn, v any) (fds []int, err error) {
+	body, fds, err := socket.Receive()
+	if errors.Is(err, io.EOF) {
 		return nil, errGone
 	} else if err != nil {
 		return nil, fmt.Errorf("hear from the sandbox: %w", err)
 	}
-	if parts, _ := unix.ParseSocketControlMessage(rights[:rightsSize]); len(parts) > 0 {
-		fds, _ = unix.ParseUnixRights(&parts[0])
-	}
-	return fds, json.Unmarshal(body[:size], v)
+	return fds, json.Unmarshal(body, v)
 }

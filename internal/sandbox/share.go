@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"shmgc/internal/linux/packet"
 )
 
 // LauncherJob names the job of which this process is a rank, or returns "".
@@ -66,7 +68,11 @@ func meet(o Options) (*Member, error) {
 		if err != nil {
 			return nil, fmt.Errorf("look for the job's other ranks: %w", err)
 		}
-		if m, err := join(other); !errors.Is(err, errGone) {
+		socket, err := packet.Open(other)
+		if err != nil {
+			return nil, err
+		}
+		if m, err := join(socket); !errors.Is(err, errGone) {
 			return m, err
 		}
 		time.Sleep(rand.N(pause))
@@ -108,7 +114,8 @@ func dial(prefix, except string) (int, error) {
 			}
 			unix.Close(fd)
 		}
-		if names = full; len(full) > 0 {
+		names = full
+		if len(full) > 0 {
 			time.Sleep(10 * time.Millisecond)
 		}
 	}

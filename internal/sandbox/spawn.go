@@ -28,7 +28,8 @@ func spawn(args []string, asUser bool, fds ...int) (pid int, err error) {
 	}
 	argv := append([]string{"shmgc"}, args...)
 	if uid := os.Geteuid(); uid == 0 && !asUser {
-		if pid, err = syscall.ForkExec("/proc/self/exe", argv, attr); !errors.Is(err, unix.EPERM) {
+		pid, err = syscall.ForkExec("/proc/self/exe", argv, attr)
+		if !errors.Is(err, unix.EPERM) {
 			return pid, explainSpawn(err, "the sysctls user.max_mnt_namespaces and user.max_ipc_namespaces")
 		}
 	}

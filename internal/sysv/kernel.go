@@ -44,16 +44,24 @@ func All() ([]Info, error) {
 	for index := 0; index <= highest && err == nil; index++ {
 		var i Info
 		var statErr error
-		if i.ID, statErr = unix.SysvShmCtl(index, shmStatAny, &i.SysvShmDesc); statErr == nil && i.Perm.Mode&shmDest == 0 {
+		i.ID, statErr = unix.SysvShmCtl(index, shmStatAny, &i.SysvShmDesc)
+		if statErr == nil && i.Perm.Mode&shmDest == 0 {
 			all = append(all, i)
 		}
 	}
 	return all, err
 }
 
-// Remove is IPC_RMID.
-func Remove(id int) error {
-	_, err := unix.SysvShmCtl(id, unix.IPC_RMID, nil)
+// RemoveIfUnchanged is IPC_RMID, unless the segment was used since it was described.
+func (i Info) RemoveIfUnchanged() error {
+	now, err := Stat(i.ID)
+	if err != nil {
+		return err
+	}
+	if now != i {
+		return errors.New("it was used meanwhile")
+	}
+	_, err = unix.SysvShmCtl(i.ID, unix.IPC_RMID, nil)
 	return err
 }
 

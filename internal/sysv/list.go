@@ -9,37 +9,47 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
-	"shmgc/internal/collector"
 	"shmgc/internal/control"
+	"shmgc/internal/control/report"
+	"shmgc/internal/holders"
+	"shmgc/internal/linux/proc"
 )
 
-// List fills page with the segments after cursor. A user sees their own, and
+// List returns a page of the segments after cursor. A user sees their own, and
 // those that ipcs would show them.
-func (t *Tracker) List(page *control.PageWriter, cursor uint64, tid uint32, viewer collector.Viewer) {
-	t.c.Refresh()
+func (t *Tracker) List(r holders.Request, cursor uint64) []byte {
+	if cursor == 0 && t.All {
+		r.Aside(t.Scan) // or else the listing is up to a second old
+	}
+	t.Holders.Refresh(r)
 	if cursor == 0 {
 		t.prune()
 	}
-	theirs, _ := t.namespaceOf(tid)
+	viewer := report.Viewer(r.Thread().UID)
+	theirs, _ := t.namespaceOf(r.Thread().ID)
+	var page control.PageWriter
 	for _, serial := range slices.Sorted(maps.Keys(t.bySerial)) {
 		s := t.bySerial[serial]
 		if s == nil || serial <= cursor || s.tid != 0 || s.ns != theirs && !viewer.Owns(s.info.Perm.Uid) {
 			continue
 		}
-		if t.c.Settle(s); s.State() == gc.Untracked {
-			continue
-		}
-		seen := s.sighting(s.info)
-		e := control.Entry{
-			Kind: seen.Kind, Name: control.NameOf(seen.Name), Type: "segment", Size: seen.Size, Allocated: seen.Allocated,
-			UID: seen.Owner, Modified: time.Unix(s.info.Ctime, 0).UTC(),
-			Key: fmt.Sprintf("0x%08x", seen.Key), Namespace: s.ns.inode,
-		}
-		if t.c.Describe(&e, s, seen.Facts, viewer); !page.Add(e, serial) {
-			return
+		t.Collector.Settle(&s.Object)
+		if s.Tracked() && !page.Add(t.describe(s, viewer), serial) {
+			return page.Bytes()
 		}
 	}
 	page.Finish(t.serial)
+	return page.Bytes()
+}
+
+func (t *Tracker) describe(s *segment, viewer report.Viewer) control.Entry {
+	i := s.info
+	e := control.Entry{
+		Kind: control.KindSysV, Name: control.NameOf(i.Name()), Type: "segment", Size: int64(i.Segsz), Allocated: int64(i.Segsz),
+		UID: i.Perm.Uid, Modified: time.Unix(i.Ctime, 0).UTC(), Key: fmt.Sprintf("0x%08x", i.Key()), Namespace: s.ns.inode,
+	}
+	report.Describe(&e, t.Collector.Policy(), &s.Object, gc.Facts{Key: i.Key()}, viewer)
+	return e
 }
 
 // Census counts the tracked segments by state.
@@ -47,17 +57,17 @@ func (t *Tracker) Census() (total control.ByState) {
 	t.prune()
 	for _, s := range t.bySerial {
 		if s.tid == 0 {
-			seen := s.sighting(s.info)
-			state, _ := t.c.Standing(s, seen.Facts)
-			total.Add(state, seen.Size)
+			state, _ := report.Standing(t.Collector.Policy(), &s.Object, gc.Facts{Key: s.info.Key()})
+			total.Add(state, int64(s.info.Segsz))
 		}
 	}
 	return total
 }
 
-// Pin pins or unpins a segment in the namespace of thread tid.
-func (t *Tracker) Pin(id int, on bool, tid, uid uint32) error {
-	ns, err := t.namespaceOf(tid)
+// Pin pins or unpins a segment in the namespace of the caller.
+func (t *Tracker) Pin(id int, on bool, caller proc.Thread) error {
+	uid := caller.UID
+	ns, err := t.namespaceOf(caller.ID)
 	if err != nil {
 		return err
 	}
@@ -66,12 +76,12 @@ func (t *Tracker) Pin(id int, on bool, tid, uid uint32) error {
 		if err != nil {
 			return err
 		}
-		if !collector.Viewer(uid).Admin() && !info.ownedBy(uid) {
+		if !report.Viewer(uid).Admin() && !info.ownedBy(uid) {
 			return unix.EPERM
 		}
 		s, err := t.record(ns, info, uid)
 		if err == nil {
-			t.c.Mark(s, gc.Pinned, on)
+			t.Collector.Pin(&s.Object, on)
 		}
 		return err
 	})

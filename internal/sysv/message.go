@@ -44,7 +44,8 @@ func decode(text string) (m message, err error) {
 			return 0
 		}
 		n, e := strconv.ParseUint(fields[0], 16, bits)
-		if fields = fields[1:]; e != nil {
+		fields = fields[1:]
+		if e != nil {
 			err = unix.EINVAL
 		}
 		return n

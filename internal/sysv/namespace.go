@@ -42,8 +42,8 @@ func (t *Tracker) namespace(inode uint64) *namespace {
 }
 
 // namespaceOf returns the namespace of a thread that is blocked in a request.
-func (t *Tracker) namespaceOf(tid uint32) (*namespace, error) {
-	path := proc.Path(int(tid), "ns/ipc")
+func (t *Tracker) namespaceOf(tid int) (*namespace, error) {
+	path := proc.Path(tid, "ns/ipc")
 	link, _ := os.Readlink(path)
 	inode, ok := parseNamespace(link)
 	if !ok {
@@ -56,7 +56,7 @@ func (t *Tracker) namespaceOf(tid uint32) (*namespace, error) {
 
 // within runs fn on a thread that is in ns.
 func (t *Tracker) within(ns *namespace, fn func() error) error {
-	if ns == t.own {
+	if ns == t.own || ns == t.entered {
 		return fn()
 	}
 	fd, err := ns.open()
@@ -78,7 +78,9 @@ func (t *Tracker) within(ns *namespace, fn func() error) error {
 	if err := unix.Setns(fd, unix.CLONE_NEWIPC); err != nil {
 		return err
 	}
+	t.entered = ns
 	defer func() {
+		t.entered = nil
 		if err := unix.Setns(t.ownFD, unix.CLONE_NEWIPC); err != nil {
 			panic(fmt.Errorf("return to the daemon's IPC namespace: %w", err))
 		}

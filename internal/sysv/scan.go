@@ -4,18 +4,18 @@ import (
 	"time"
 
 	"shmgc/gc"
-	"shmgc/internal/collector"
+	"shmgc/internal/holders"
 	"shmgc/internal/linux/proc"
 )
 
 // scanEvery is how often sysv=all looks, since nothing announces a segment.
 const scanEvery = time.Second
 
-func (t *Tracker) watchesAll(ns *namespace) bool { return ns == t.own && t.c.Config().SysV == "all" }
+func (t *Tracker) scans(ns *namespace) bool { return ns == t.own && t.All }
 
 // SpareExisting keeps for good the segments that sysv=all would take for new.
 func (t *Tracker) SpareExisting() error {
-	if !t.watchesAll(t.own) {
+	if !t.scans(t.own) {
 		return nil
 	}
 	all, err := All()
@@ -39,17 +39,17 @@ func (t *Tracker) Watch() {
 func (t *Tracker) Scan() {
 	all, _ := All() // the next round tries again
 	for _, info := range all {
-		t.c.Lock()
+		t.State.Lock()
 		s := t.own.segments[info.ID]
 		fresh := s == nil || !s.info.Same(info) || s.Flags&gc.Unclaimed != 0
 		attached := info.Atime != 0 && (fresh || s.Flags&gc.Foreign == 0 && (info.Lpid != s.adopted || info.Lpid == 0))
-		t.c.Unlock()
+		t.State.Unlock()
 		if fresh || attached {
 			t.adopt(info, fresh, attached)
 		}
 	}
-	t.c.Lock()
-	defer t.c.Unlock()
+	t.State.Lock()
+	defer t.State.Unlock()
 	if len(t.own.segments) > len(all) {
 		t.prune()
 	}
@@ -58,29 +58,20 @@ func (t *Tracker) Scan() {
 // adopt makes holders of the two processes that the kernel names: a segment's
 // creator, and the last to attach or detach it.
 func (t *Tracker) adopt(info Info, creator, attacher bool) {
-	var found [2]*collector.Found
+	var found [2]*holders.Holder
 	unknown := false
 	for i, pid := range [2]int32{info.Cpid, info.Lpid} {
 		if i == 0 && !creator || i == 1 && !attacher {
 			continue
 		}
+		h, err := t.Holders.Find(int(pid))
+		found[i] = h
 		// Pid 0 is a process outside the daemon's pid namespace.
-		if f, err := collector.Find(int(pid)); pid == 0 || err != nil && !proc.Vanished(err) {
-			unknown = true
-		} else if err == nil {
-			found[i] = &f
-		}
+		unknown = unknown || pid == 0 || err != nil && !proc.Vanished(err)
 	}
 
-	t.c.Lock()
-	defer t.c.Unlock()
-	var holders [2]*collector.Holder
-	for i, f := range found {
-		if f != nil {
-			holders[i] = t.c.Adopt(*f)
-			unknown = unknown || holders[i] == nil
-		}
-	}
+	t.State.Lock()
+	defer t.State.Unlock()
 	now, err := Stat(info.ID)
 	if err != nil || !now.Same(info) {
 		return
@@ -89,18 +80,18 @@ func (t *Tracker) adopt(info Info, creator, attacher bool) {
 	if err != nil || !creator && s.Flags&gc.Unclaimed != 0 {
 		return
 	}
-	for _, h := range holders {
+	for _, h := range found {
 		if h != nil {
-			t.c.Hold(s, h)
+			t.Collector.Hold(&s.Object, h)
 		}
 	}
 	if unknown {
-		t.c.Mark(s, gc.Unidentified, true)
+		t.Collector.Mark(&s.Object, gc.Unidentified)
 	}
-	if holders[0] != nil {
-		t.c.Attribute(s, holders[0].Value)
+	if found[0] != nil {
+		t.Collector.Attribute(&s.Object, found[0])
 	}
 	s.adopted = info.Lpid
-	s.save()
-	t.c.Mark(s, gc.Unclaimed, false)
+	t.save(s)
+	t.Collector.Unmark(&s.Object, gc.Unclaimed)
 }

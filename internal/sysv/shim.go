@@ -7,11 +7,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
-	"shmgc/internal/collector"
+	"shmgc/internal/control/report"
+	"shmgc/internal/holders"
+	"shmgc/internal/linux/proc"
 )
 
-// Receive acts on a message from the shim in thread tid. It may step aside.
-func (t *Tracker) Receive(text string, tid, uid uint32) error {
+// Receive acts on a message from the shim in the caller.
+func (t *Tracker) Receive(from holders.Request, text string) error {
+	tid, uid := from.Thread().ID, from.Thread().UID
 	m, err := decode(text)
 	if err != nil {
 		return err
@@ -20,8 +23,8 @@ func (t *Tracker) Receive(text string, tid, uid uint32) error {
 		t.drop(t.intents[tid])
 		return nil
 	}
-	t.c.Refresh()
-	caller := t.c.Identify(tid, uid, nil)
+	t.Holders.Refresh(from)
+	caller := t.Holders.Identify(from)
 	if len(t.bySerial)+len(t.namespaces) > t.pruneAt {
 		t.prune()
 	}
@@ -40,9 +43,10 @@ func (t *Tracker) Receive(text string, tid, uid uint32) error {
 type request struct {
 	*Tracker
 	message
-	ns       *namespace
-	tid, uid uint32
-	caller   *collector.Holder // nil if unidentified
+	ns     *namespace
+	tid    int
+	uid    uint32
+	caller *holders.Holder // nil if unidentified
 }
 
 // intend comes before shmget. A segment that has the key is reclaimed or held
@@ -61,7 +65,7 @@ func (r request) intend() error {
 		if r.flags&exclusive != exclusive && r.size <= info.Segsz {
 			_ = r.hold(info) // if it may not, its shmget or shmat will fail too
 		} else if s := r.known(r.ns, info); s != nil && r.flags&exclusive == exclusive {
-			r.c.Reclaim(s, r.tid, r.uid)
+			r.Collector.Reclaim(&s.Object, proc.Thread{ID: r.tid, UID: r.uid})
 		}
 	}
 	if r.caller == nil || r.key != unix.IPC_PRIVATE && r.flags&unix.IPC_CREAT == 0 {
@@ -70,10 +74,10 @@ func (r request) intend() error {
 	s := &segment{ns: r.ns, payer: r.uid, tid: r.tid, info: Info{ID: existing}}
 	s.info.Perm.Key, s.info.Perm.Cuid = int32(r.key), r.uid
 	// The kernel stamps segments from a clock that may lag by a tick.
-	s.info.Segsz, s.info.Cpid, s.info.Ctime = r.size, int32(r.caller.Value.PID), time.Now().Add(-50*time.Millisecond).Unix()
+	s.info.Segsz, s.info.Cpid, s.info.Ctime = r.size, int32(r.caller.PID), time.Now().Add(-50*time.Millisecond).Unix()
 	err := r.add(s, 0, r.caller)
 	if err == nil {
-		r.c.Hold(s, r.caller)
+		r.Collector.Hold(&s.Object, r.caller)
 	}
 	return err
 }
@@ -96,12 +100,12 @@ func (r request) use() error {
 // hold makes the caller a holder. That can only ever keep a segment, but even
 // so it is not for a user whom the segment's mode shuts out.
 func (r request) hold(info Info) error {
-	if !collector.Viewer(r.uid).Admin() && !info.ownedBy(r.uid) && info.Perm.Mode&0o066 == 0 {
+	if !report.Viewer(r.uid).Admin() && !info.ownedBy(r.uid) && info.Perm.Mode&0o066 == 0 {
 		return unix.EACCES
 	}
 	s, err := r.record(r.ns, info, r.uid)
 	if err == nil {
-		r.c.Hold(s, r.caller)
+		r.Collector.Hold(&s.Object, r.caller)
 	}
 	return err
 }
@@ -117,17 +121,17 @@ func (s *segment) made(info Info) bool {
 func (t *Tracker) claim(intent *segment, info Info) error {
 	s, err := t.record(intent.ns, info, intent.payer)
 	if err == nil {
-		t.c.Inherit(s, intent)
-		t.c.Mark(s, gc.Unclaimed, false)
+		t.Collector.CopyHolders(&s.Object, &intent.Object)
+		t.Collector.Unmark(&s.Object, gc.Unclaimed)
 	}
 	return err
 }
 
-// Died implements collector.Mourner. It finds what a process made if it was
-// killed between shmget and the report of it.
-func (t *Tracker) Died(w *collector.Who) {
+// claimForDead finds what a process made if it was killed between shmget and
+// the report of it.
+func (t *Tracker) claimForDead(dead *holders.Holder) {
 	for _, intent := range t.intents {
-		if int(intent.info.Cpid) != w.PID {
+		if int(intent.info.Cpid) != dead.PID {
 			continue
 		}
 		err := t.within(intent.ns, func() error {
@@ -140,7 +144,7 @@ func (t *Tracker) Died(w *collector.Who) {
 			return err
 		})
 		if err != nil && !errors.Is(err, errNoNamespace) {
-			t.c.Log.Warn("a segment of a killed process may be left", "pid", w.PID, "error", err)
+			t.Log.Warn("a segment of a killed process may be left", "pid", dead.PID, "error", err)
 		}
 		t.drop(intent)
 	}

@@ -2,55 +2,83 @@ package sysv
 
 import (
 	"errors"
+	"fmt"
 
-	"shmgc/internal/collector"
 	"shmgc/internal/state/journal"
 )
 
-func (s *segment) save() {
+func (t *Tracker) save(s *segment) {
 	i := s.info
-	s.t.c.Journal.Put(journal.Segment, s.serial, s.ns.inode, uint64(s.payer), uint64(s.tid), uint64(i.ID+1),
-		uint64(i.Key()), i.Segsz, uint64(i.Cpid), uint64(i.Ctime),
-		uint64(i.Perm.Cuid), uint64(i.Perm.Uid), uint64(i.Perm.Gid), uint64(i.Perm.Mode), uint64(s.adopted))
+	t.State.Journal.Append(&journal.Segment{
+		Serial: s.ID, Namespace: s.ns.inode, Payer: s.payer, Thread: uint32(s.tid), IDPlusOne: i.ID + 1,
+		Key: i.Key(), Size: i.Segsz, CreatorPID: i.Cpid, Changed: i.Ctime,
+		CreatorUID: i.Perm.Cuid, UID: i.Perm.Uid, GID: i.Perm.Gid, Mode: i.Perm.Mode, Adopted: s.adopted,
+	})
 }
 
-func (s *segment) saveGone() { s.t.c.Journal.Put(journal.SegmentGone, s.serial) }
-
-// Save implements collector.Source.
+// Save implements state.Part.
 func (t *Tracker) Save() {
 	for _, s := range t.bySerial {
-		s.save()
-		t.c.SaveThing(s)
+		t.save(s)
+		t.Collector.SaveObject(&s.Object)
 	}
 }
 
-// Thing implements collector.Source.
-func (t *Tracker) Thing(key uint64) collector.Thing {
-	if s := t.bySerial[key]; s != nil {
-		return s
+// Restore implements state.Part.
+func (t *Tracker) Restore(record journal.Record) error {
+	switch r := record.(type) {
+	case *journal.Segment:
+		return t.restoreSegment(r)
+	case *journal.SegmentGone:
+		t.drop(t.bySerial[r.Serial])
+		return nil
 	}
+	return errors.ErrUnsupported
+}
+
+func (t *Tracker) restoreSegment(r *journal.Segment) error {
+	i := Info{ID: r.IDPlusOne - 1}
+	i.Segsz, i.Cpid, i.Ctime = r.Size, r.CreatorPID, r.Changed
+	i.Perm.Key, i.Perm.Cuid, i.Perm.Uid, i.Perm.Gid, i.Perm.Mode = int32(r.Key), r.CreatorUID, r.UID, r.GID, r.Mode
+	if old := t.bySerial[r.Serial]; old != nil {
+		if old.info.ID != i.ID {
+			return journal.ErrInconsistent
+		}
+		old.info, old.adopted = i, r.Adopted
+		return nil
+	}
+	s := &segment{ns: t.namespace(r.Namespace), payer: r.Payer, tid: int(r.Thread), info: i, adopted: r.Adopted}
+	s.ID = r.Serial
+	if t.occupant(s) != nil {
+		return journal.ErrInconsistent
+	}
+	t.serial = max(t.serial, s.ID)
+	t.quota.Force(s.payer)
+	t.insert(s)
 	return nil
 }
 
-// Restore implements collector.Source.
-func (t *Tracker) Restore(r *journal.Record) error {
-	if r.Kind == journal.SegmentGone {
-		t.drop(t.bySerial[r.Uint()])
-		return nil
-	} else if r.Kind != journal.Segment {
-		return errors.ErrUnsupported
+// occupant returns the record that has the place of s in the tables.
+func (t *Tracker) occupant(s *segment) *segment {
+	if s.tid != 0 {
+		return t.intents[s.tid]
 	}
-	s := &segment{serial: r.Uint(), ns: t.namespace(r.Uint()), payer: uint32(r.Uint()), tid: uint32(r.Uint())}
-	i, p := &s.info, &s.info.Perm
-	i.ID, p.Key, i.Segsz, i.Cpid, i.Ctime = int(r.Uint())-1, int32(r.Uint()), r.Uint(), int32(r.Uint()), int64(r.Uint())
-	p.Cuid, p.Uid, p.Gid, p.Mode = uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint())
-	s.adopted = int32(r.Uint())
-	if old := t.bySerial[s.serial]; old != nil {
-		old.info, old.adopted = s.info, s.adopted
-		return nil
+	return s.ns.segments[s.info.ID]
+}
+
+// Check implements state.Part.
+func (t *Tracker) Check() error {
+	placed := len(t.intents)
+	for _, ns := range t.namespaces {
+		placed += len(ns.segments)
 	}
-	t.serial = max(t.serial, s.serial)
-	t.quota.Force(s.payer)
-	t.insert(s)
+	for serial, s := range t.bySerial {
+		if s.ID != serial || t.occupant(s) != s || t.namespaces[s.ns.inode] != s.ns {
+			return fmt.Errorf("segment %d is out of place", serial)
+		}
+	}
+	if taken := MaxSegments - t.quota.Free(); placed != len(t.bySerial) || taken != placed {
+		return fmt.Errorf("%d segments are in %d places and have taken %d units", len(t.bySerial), placed, taken)
+	}
 	return nil
 }

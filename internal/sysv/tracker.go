@@ -5,48 +5,62 @@
 // The shim's messages only say where to look. Every fact that decides anything
 // comes from the kernel, in the caller's own IPC namespace.
 //
-// All methods of Tracker run under the collector's lock unless they say otherwise.
+// All methods of Tracker run with the lock of package state held unless they say otherwise.
 package sysv
 
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
 	"shmgc/internal/base/quota"
 	"shmgc/internal/collector"
-	"shmgc/internal/control"
-	"shmgc/internal/linux/proc"
+	"shmgc/internal/holders"
+	"shmgc/internal/state"
+	"shmgc/internal/state/journal"
 )
 
 // MaxSegments bounds the tracked segments. Past a user's share of it, their
 // segments are left alone.
 const MaxSegments = 1 << 18
 
+// Config is what a Tracker is made of.
+type Config struct {
+	State     *state.State
+	Holders   *holders.Table
+	Collector *collector.Collector
+	Log       *slog.Logger
+	// All has the daemon's own namespace scanned, for sysv=all.
+	All bool
+}
+
 // Tracker implements collector.Source for segments.
 type Tracker struct {
-	c          *collector.Collector
+	Config
 	own        *namespace
 	ownFD      int
+	entered    *namespace // by the thread that has the lock, or nil
 	namespaces map[uint64]*namespace
-	bySerial   map[uint64]*segment
-	intents    map[uint32]*segment // by thread
-	quota      *quota.Quota
-	serial     uint64
-	pruneAt    int
+	// INVARIANT: each segment is under its ID, and is either in intents under its
+	// thread, or in its namespace's segments under the kernel's id.
+	bySerial map[uint64]*segment
+	intents  map[int]*segment
+	quota    *quota.Quota
+	serial   uint64
+	pruneAt  int
 }
 
 // segment is a tracked segment, or an intent: the record of a shmget that is
 // under way, held by its caller, which stands in for the segment that it may make.
+// Its ID is a serial number, since the kernel uses its own ids again.
 type segment struct {
-	collector.Item
-	t      *Tracker
-	serial uint64
-	ns     *namespace
-	payer  uint32
-	tid    uint32 // of an intent; otherwise 0
+	collector.Object
+	ns    *namespace
+	payer uint32
+	tid   int // of an intent; otherwise 0
 	// info is the segment as last seen. For an intent it is what the segment
 	// would be like, with ID the one that had its key already, or -1.
 	info Info
@@ -54,44 +68,48 @@ type segment struct {
 	adopted int32
 }
 
-// New returns a Tracker without segments.
-func New(c *collector.Collector) (*Tracker, error) {
+// New returns a Tracker without segments, and adds it to the state and the collector.
+func New(config Config) (*Tracker, error) {
 	t := &Tracker{
-		c: c, namespaces: map[uint64]*namespace{}, bySerial: map[uint64]*segment{},
-		intents: map[uint32]*segment{}, quota: quota.New(MaxSegments),
+		Config: config, namespaces: map[uint64]*namespace{}, bySerial: map[uint64]*segment{},
+		intents: map[int]*segment{}, quota: quota.New(MaxSegments),
 	}
 	var st unix.Stat_t
 	var err error
-	if t.ownFD, err = unix.Open("/proc/self/ns/ipc", unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+	t.ownFD, err = unix.Open("/proc/self/ns/ipc", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
 		err = unix.Fstat(t.ownFD, &st)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open the IPC namespace: %w", err)
 	}
 	t.own = t.namespace(st.Ino)
+	t.State.Add(t)
+	t.Collector.SetSource(collector.Segments, t)
+	t.Holders.BeforeDeath(t.claimForDead)
 	return t, nil
 }
 
 // Close frees a Tracker that is not used any more.
 func (t *Tracker) Close() { unix.Close(t.ownFD) }
 
-func (s *segment) Ref() (source, key uint64) { return collector.SourceSegments, s.serial }
-
 // add starts to track s on its payer's behalf.
-func (t *Tracker) add(s *segment, flags gc.Flags, maker *collector.Holder) error {
+func (t *Tracker) add(s *segment, flags gc.Flags, maker *holders.Holder) error {
 	if !t.quota.Take(s.payer) {
 		return unix.ENOSPC
 	}
 	t.serial++
-	s.serial = t.serial
+	s.ID = t.serial
 	t.insert(s)
-	s.save()
-	t.c.Track(s, flags, maker)
+	t.save(s)
+	t.Collector.Track(&s.Object, flags, maker)
 	return nil
 }
 
 func (t *Tracker) insert(s *segment) {
-	s.t, t.bySerial[s.serial], t.namespaces[s.ns.inode] = t, s, s.ns
+	s.Source = collector.Segments
+	t.bySerial[s.ID] = s
+	t.namespaces[s.ns.inode] = s.ns
 	if s.tid != 0 {
 		t.intents[s.tid] = s
 		s.ns.intents++
@@ -101,11 +119,11 @@ func (t *Tracker) insert(s *segment) {
 }
 
 func (t *Tracker) drop(s *segment) {
-	if s == nil || t.bySerial[s.serial] != s {
+	if s == nil || t.bySerial[s.ID] != s {
 		return
 	}
-	t.c.Drop(s)
-	delete(t.bySerial, s.serial)
+	t.Collector.Drop(&s.Object)
+	delete(t.bySerial, s.ID)
 	if s.tid != 0 {
 		delete(t.intents, s.tid)
 		s.ns.intents--
@@ -113,7 +131,7 @@ func (t *Tracker) drop(s *segment) {
 		delete(s.ns.segments, s.info.ID)
 	}
 	t.quota.Give(s.payer, 1)
-	s.saveGone()
+	t.State.Journal.Append(&journal.SegmentGone{Serial: s.ID})
 }
 
 // known returns the record of a segment, or nil. It drops that of an earlier
@@ -126,7 +144,7 @@ func (t *Tracker) known(ns *namespace, info Info) *segment {
 	}
 	if s.info.Ctime != info.Ctime {
 		s.info.Ctime, s.info.Perm = info.Ctime, info.Perm
-		s.save()
+		t.save(s)
 	}
 	return s
 }
@@ -139,47 +157,6 @@ func (t *Tracker) record(ns *namespace, info Info, payer uint32) (*segment, erro
 	}
 	s := &segment{ns: ns, info: info, payer: payer}
 	return s, t.add(s, gc.Unclaimed, nil)
-}
-
-// Examine implements collector.Thing. This is the only place where the daemon
-// removes a segment.
-func (s *segment) Examine(judge func(collector.Sighting) bool) (removed bool) {
-	if s.tid != 0 { // an intent whose holder was never recorded
-		s.t.drop(s)
-		return false
-	}
-	err := s.t.within(s.ns, func() error {
-		info, err := Stat(s.info.ID)
-		if err != nil || s.t.known(s.ns, info) != s {
-			return err
-		}
-		seen := s.sighting(info)
-		// An attach between two checks starts the grace anew.
-		touched := s.State() == gc.Orphan && (info.Lpid != s.info.Lpid || info.Atime != s.info.Atime)
-		unseen := s.t.watchesAll(s.ns) && info.Lpid != s.adopted && info.Lpid != 0 && proc.Alive(int(info.Lpid))
-		if s.info, seen.Use = info, gc.Unused; info.Nattch > 0 || touched || unseen {
-			seen.Use = gc.InUse
-		}
-		if judge(seen) {
-			err = Remove(info.ID)
-			removed = err == nil
-		}
-		return err
-	})
-	if errors.Is(err, errNoNamespace) {
-		s.t.dropUnreachable()
-	}
-	if removed || errors.Is(err, unix.EIDRM) {
-		s.t.drop(s)
-	}
-	return removed
-}
-
-func (s *segment) sighting(info Info) collector.Sighting {
-	return collector.Sighting{
-		Facts: gc.Facts{Key: info.Key()}, Kind: control.KindSysV, Name: info.Name(),
-		Size: int64(info.Segsz), Allocated: int64(info.Segsz), Owner: info.Perm.Uid,
-	}
 }
 
 // dropUnreachable forgets the namespaces that locate did not find. Their

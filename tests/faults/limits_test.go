@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
-	"shmgc/internal/collector"
 	"shmgc/internal/control"
+	"shmgc/internal/history"
 	. "shmgc/tests/harness"
 )
 
@@ -106,12 +106,12 @@ func TestNewestNamesAreRememberedAndOldEventsCounted(t *testing.T) {
 		}
 		e.KillWorker()
 		e.Equal("a name that is too old", unix.Unlink(Path(fmt.Sprint(extra-1))), unix.ENOENT)
-		for i := range collector.MaxEvents + 7 {
+		for i := range history.MaxEvents + 7 {
 			e.Must(unix.Unlink(Path(fmt.Sprint(extra + i))))
 		}
-		e.Equal("events kept and lost", []any{len(e.Events(control.EventForgive)), e.Events(control.EventLost)[0].Lost}, []int{collector.MaxEvents, 7})
+		e.Equal("events kept and lost", []any{len(e.Events(control.EventForgive)), e.Events(control.EventLost)[0].Lost}, []int{history.MaxEvents, 7})
 		e.AwaitText(e.Log, "events left out of the log")
-		if lines := strings.Count(e.Log(), "\n"); lines > collector.MaxEvents/4 {
+		if lines := strings.Count(e.Log(), "\n"); lines > history.MaxEvents/4 {
 			e.Fatalf("the log has %d lines", lines)
 		}
 	})

@@ -136,6 +136,7 @@ func TestSIGKILLLeavesNothing(t *testing.T) {
 		a.Do("shmat", a.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600))
 		if uid == 0 && HasPassthrough() {
 			a.Do("become", Bob) // which cancels the kernel's parent-death signal
+			e.Await("the witness is there", func() bool { return strings.Contains(e.Sh("cat /proc/[0-9]*/comm || true"), "(witness)") })
 		}
 		a.Kill()
 		e.Dead(a.PID)

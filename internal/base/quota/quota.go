@@ -32,7 +32,11 @@ func (q *Quota) Force(uid uint32) {
 // Give returns n units of uid's.
 func (q *Quota) Give(uid uint32, n int) {
 	q.free += n
-	if q.used[uid] -= n; q.used[uid] == 0 {
+	q.used[uid] -= n
+	if q.used[uid] == 0 {
 		delete(q.used, uid)
 	}
 }
+
+// Free returns how many units nobody has taken.
+func (q *Quota) Free() int { return q.free }

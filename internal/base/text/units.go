@@ -31,7 +31,8 @@ func Size(bytes int64) string {
 // Age returns a duration in its largest fitting unit, such as "45s" or "3d".
 func Age(d time.Duration) string {
 	const day = 24 * time.Hour
-	switch d = max(d, 0); {
+	d = max(d, 0)
+	switch {
 	case d < 100*time.Second:
 		return fmt.Sprintf("%ds", d/time.Second)
 	case d < 100*time.Minute:

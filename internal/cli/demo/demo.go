@@ -65,7 +65,8 @@ func Show(w io.Writer, t view.Terminal) error {
 	leaked, failedAt := false, 0
 	for n := 1; n <= rounds; n++ {
 		for i, side := range sides {
-			if last[i] = (round{}); side.Decode(&last[i]) != nil {
+			last[i] = (round{})
+			if side.Decode(&last[i]) != nil {
 				return errors.New("the demo could not run; shmgc doctor says what this host lacks")
 			}
 		}

@@ -13,7 +13,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/control"
-	"shmgc/internal/files/store"
+	"shmgc/internal/files/lease"
 )
 
 // beneath makes the kernel refuse any path that follows a symlink, crosses a
@@ -108,7 +108,7 @@ func (s *Sweep) look(fd int, dir, name string) file {
 		Size: st.Size, Allocated: st.Blocks * 512, UID: st.Uid, Modified: lastUse(&st),
 	}}, st.Ino, uint64(st.Nlink), kind == unix.S_IFDIR} //nolint:unconvert // 32 bits on arm64
 	if !f.directory && f.nlink == 1 && !s.spared(f.Finding, gc.Facts{Paths: []string{full}}) {
-		s.judge(f, fd, name, func() error { return unlinkExactly(fd, name, f.ino) })
+		s.judge(f, fd, name, func(leased *lease.File) error { return leased.Unlink(fd, name) })
 	}
 	return f
 }
@@ -136,11 +136,11 @@ func (s *Sweep) judgeLinked(root int, names []file) {
 	if uint64(len(names)) != f.nlink {
 		f.settle(control.StateKept, "has another name outside this directory")
 	} else if !s.spared(f.Finding, facts) {
-		s.judge(f, root, facts.Paths[0], func() error {
+		s.judge(f, root, facts.Paths[0], func(leased *lease.File) error {
 			for _, name := range facts.Paths {
 				dir, err := openBeneath(root, path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
 				if err == nil {
-					err = unlinkExactly(dir, path.Base(name), f.ino)
+					err = leased.Unlink(dir, path.Base(name))
 					unix.Close(dir)
 				}
 				if err != nil {
@@ -153,7 +153,7 @@ func (s *Sweep) judgeLinked(root int, names []file) {
 }
 
 // judge asks the kernel about f, and removes it while the answer still holds.
-func (s *Sweep) judge(f file, dir int, name string, remove func() error) {
+func (s *Sweep) judge(f file, dir int, name string, remove func(*lease.File) error) {
 	fd, err := openBeneath(dir, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	switch {
 	case errors.Is(err, unix.EXDEV):
@@ -166,8 +166,9 @@ func (s *Sweep) judge(f file, dir int, name string, remove func() error) {
 		f.settle(control.StateKept, "cannot be opened to see whether it is in use: "+err.Error())
 		return
 	}
-	defer unix.Close(fd)
-	switch use := store.Lease(fd); {
+	leased := lease.New(fd)
+	defer leased.Close()
+	switch use := leased.Take(); {
 	case use == gc.InUse:
 		f.settle(control.StateHeld, "is open or mapped")
 	case use != gc.Unused:
@@ -175,21 +176,11 @@ func (s *Sweep) judge(f file, dir int, name string, remove func() error) {
 	case s.Delete && !f.unchanged(fd):
 		f.settle(control.StateHeld, "was used during the sweep")
 	default:
-		s.doomed(f.Finding, remove)
+		s.doomed(f.Finding, func() error { return remove(leased) })
 	}
 }
 
 func (f file) unchanged(fd int) bool {
 	var st unix.Stat_t
-	return unix.Fstat(fd, &st) == nil && st.Ino == f.ino && lastUse(&st).Equal(f.Modified) && store.Leased(fd)
-}
-
-func unlinkExactly(dir int, name string, ino uint64) error {
-	var st unix.Stat_t
-	if err := store.Stat(dir, name, &st); err != nil {
-		return err
-	} else if st.Ino != ino {
-		return errors.New("it was replaced during the sweep")
-	}
-	return unix.Unlinkat(dir, name, 0)
+	return unix.Fstat(fd, &st) == nil && st.Ino == f.ino && lastUse(&st).Equal(f.Modified)
 }

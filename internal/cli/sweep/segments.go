@@ -1,7 +1,6 @@
 package sweep
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -59,14 +58,7 @@ func (s *Sweep) judgeSegment(f *Finding, info sysv.Info) {
 	case uid != 0 && uid != info.Perm.Uid && uid != info.Perm.Cuid:
 		f.settle(control.StateKept, "is another user's")
 	default:
-		s.doomed(f, func() error {
-			if now, err := sysv.Stat(info.ID); err != nil {
-				return err
-			} else if now != info {
-				return errors.New("it was used during the sweep")
-			}
-			return sysv.Remove(info.ID)
-		})
+		s.doomed(f, info.RemoveIfUnchanged)
 	}
 }
 

@@ -55,7 +55,8 @@ func (s *Sweep) spared(f *Finding, facts gc.Facts) bool {
 
 // doomed settles f as garbage, and removes it if that was asked for.
 func (s *Sweep) doomed(f *Finding, remove func() error) {
-	if f.settle(control.StateOrphan, "would be removed"); !s.Delete {
+	f.settle(control.StateOrphan, "would be removed")
+	if !s.Delete {
 		return
 	}
 	if err := remove(); err != nil {

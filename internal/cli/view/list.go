@@ -33,7 +33,8 @@ func (t Terminal) List(w io.Writer, entries []control.Entry, now time.Time) {
 	}
 	names, owners, longest := make([]string, len(entries)), len("OWNER"), len("NAME")
 	for i, e := range entries {
-		if names[i] = text.Escape(e.Exact()); e.Type == "directory" {
+		names[i] = text.Escape(e.Exact())
+		if e.Type == "directory" {
 			names[i] += "/"
 		}
 		owners = max(owners, cells(userName(e.UID)))

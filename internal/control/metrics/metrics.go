@@ -12,14 +12,20 @@ import (
 	"golang.org/x/net/netutil"
 
 	"shmgc/internal/control"
-	"shmgc/internal/linux/fusedev"
 )
 
 // maxConnections keeps scrapers from using up the daemon's descriptors.
 const maxConnections = 32
 
+// Latency says how long requests took.
+type Latency struct {
+	Count uint64
+	Total time.Duration
+	Below map[float64]uint64 // how many took less than so many seconds
+}
+
 // Serve serves /metrics until the listener fails. read is called for each scrape.
-func Serve(listener net.Listener, read func() (control.Status, fusedev.Stats)) error {
+func Serve(listener net.Listener, read func() (control.Status, Latency)) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(source(read))
 	mux := http.NewServeMux()
@@ -29,13 +35,13 @@ func Serve(listener net.Listener, read func() (control.Status, fusedev.Stats)) e
 	return server.Serve(netutil.LimitListener(listener, maxConnections))
 }
 
-type source func() (control.Status, fusedev.Stats)
+type source func() (control.Status, Latency)
 
 // Describe announces nothing, which spares a census at start.
 func (source) Describe(chan<- *prometheus.Desc) {}
 
 func (read source) Collect(out chan<- prometheus.Metric) {
-	s, stats := read()
+	s, latency := read()
 	sender := func(kind prometheus.ValueType) func(name, help string, value int64, labels ...string) {
 		return func(name, help string, value int64, labels ...string) {
 			var names, values []string
@@ -74,15 +80,9 @@ func (read source) Collect(out chan<- prometheus.Metric) {
 		counter("requests_total", "FUSE requests that this worker has handled.", int64(n), "request", name)
 	}
 
-	buckets, count := map[float64]uint64{}, uint64(0)
-	for i, n := range stats.Latency {
-		if count += n; i < len(stats.Latency)-1 {
-			buckets[fusedev.Bound(i).Seconds()] = count
-		}
-	}
 	out <- prometheus.MustNewConstHistogram(
 		prometheus.NewDesc("shmgc_request_duration_seconds", "Time that this worker took to handle a FUSE request.", nil, nil),
-		count, stats.Total.Seconds(), buckets)
+		latency.Count, latency.Total.Seconds(), latency.Below)
 }
 
 func bit(b bool) int64 {

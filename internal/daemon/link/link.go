@@ -6,16 +6,11 @@
 package link
 
 import (
-	"cmp"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
-	"io"
-	"os"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"shmgc/internal/linux/packet"
 )
 
 // Stage is the first argument of a worker. With CheckArg after it, the program
@@ -49,6 +44,8 @@ const (
 	KindPing   Kind = 'P' // to the worker, which sends it back
 	KindQuit   Kind = 'Q' // to the worker: exit once idle. To the supervisor: unmount
 	KindTotals Kind = 'T' // to the worker, which answers with its control.Totals
+
+	KindNoPassthrough Kind = 'N' // to the supervisor, before a KindError: the cause is that the kernel refuses passthrough
 )
 
 // Hello tells a worker what it serves.
@@ -86,57 +83,23 @@ func (m Message) Node() uint64 {
 }
 
 // Socket is one end. Any goroutine may send, and one may receive.
-//
-// It waits in Go's poller. A wait in a system call would have the runtime's
-// monitor thread wake some sixty times after each ping.
-type Socket struct {
-	file *os.File
-	raw  syscall.RawConn
-}
+type Socket struct{ conn *packet.Conn }
 
 // Open takes over the descriptor of one end.
-func Open(fd int) (s Socket, err error) {
-	if _, err = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE); err == nil {
-		err = unix.SetNonblock(fd, true)
-	}
-	if err == nil {
-		s.file = os.NewFile(uintptr(fd), "link")
-		s.raw, err = s.file.SyscallConn()
-	}
-	return s, err
+func Open(fd int) (Socket, error) {
+	conn, err := packet.Open(fd)
+	return Socket{conn}, err
 }
 
 // Pair returns two connected ends, the second for the worker to Open.
 func Pair() (ours Socket, theirs int, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	if err == nil {
-		ours, err = Open(fds[0])
-	}
-	return ours, fds[1], err
-}
-
-// retry makes a call until it neither would block nor is interrupted.
-//
-// A peer that dies with unread messages causes one ECONNRESET, ahead of what it
-// sent before.
-func retry(await func(func(uintptr) bool) error, call func(fd int) error) (err error) {
-	closed := await(func(fd uintptr) bool {
-		for err = unix.EINTR; errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNRESET); {
-			err = call(int(fd))
-		}
-		return !errors.Is(err, unix.EAGAIN)
-	})
-	return cmp.Or(closed, err)
+	conn, theirs, err := packet.Pair()
+	return Socket{conn}, theirs, err
 }
 
 // Send sends a message, with descriptors if any are given.
 func (s Socket) Send(kind Kind, body []byte, fds ...int) error {
-	var rights []byte
-	if len(fds) > 0 {
-		rights = unix.UnixRights(fds...)
-	}
-	message := append([]byte{byte(kind)}, body...)
-	return retry(s.raw.Write, func(fd int) error { return unix.Sendmsg(fd, message, rights, nil, unix.MSG_NOSIGNAL) })
+	return s.conn.Send(append([]byte{byte(kind)}, body...), fds...)
 }
 
 // SendJSON sends a message whose body is v.
@@ -160,28 +123,16 @@ func (s Socket) SendKeep(node uint64, fd int) error {
 // Receive waits for a message. It returns io.EOF once the other end is closed
 // and all that it sent has been received.
 func (s Socket) Receive() (Message, error) {
-	var buf []byte
-	control, controlSize := make([]byte, unix.CmsgSpace(4)), 0
-	err := retry(s.raw.Read, func(fd int) error {
-		size, _, _, _, err := unix.Recvmsg(fd, nil, nil, unix.MSG_PEEK|unix.MSG_TRUNC)
-		if err != nil || size == 0 {
-			return cmp.Or(err, io.EOF)
-		}
-		buf = make([]byte, size)
-		_, controlSize, _, _, err = unix.Recvmsg(fd, buf, control, unix.MSG_CMSG_CLOEXEC)
-		return err
-	})
+	message, fds, err := s.conn.Receive()
 	if err != nil {
 		return Message{}, err
 	}
-	m := Message{Kind: Kind(buf[0]), Body: buf[1:], FD: -1}
-	if parts, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(parts) > 0 {
-		if fds, _ := unix.ParseUnixRights(&parts[0]); len(fds) > 0 {
-			m.FD = fds[0]
-		}
+	m := Message{Kind: Kind(message[0]), Body: message[1:], FD: -1}
+	if len(fds) > 0 {
+		m.FD = fds[0]
 	}
 	return m, nil
 }
 
 // Close closes this end.
-func (s Socket) Close() { s.file.Close() }
+func (s Socket) Close() { s.conn.Close() }

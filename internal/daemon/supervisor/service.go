@@ -112,7 +112,8 @@ func Background(args []string) error {
 	}
 	if err == nil && log == nil {
 		var drain func()
-		if log, drain, err = openSyslog(); err == nil {
+		log, drain, err = openSyslog()
+		if err == nil {
 			defer drain()
 		}
 	}

@@ -33,12 +33,13 @@ type worker struct {
 	messages chan link.Message // closed when its socket is
 	exited   chan struct{}     // closed once it can be reaped, which is left to await
 
-	ready     link.Ready // zero until it serves
-	complaint string
-	hung      bool
-	upgradeTo int // the program that is to replace it, or -1
-	reaped    bool
-	status    unix.WaitStatus
+	ready         link.Ready // zero until it serves
+	complaint     string     // why it could not start
+	noPassthrough bool       // that is why
+	hung          bool
+	upgradeTo     int // the program that is to replace it, or -1
+	reaped        bool
+	status        unix.WaitStatus
 
 	mu     sync.Mutex // keeps quit from a closed socket
 	socket link.Socket
@@ -66,14 +67,21 @@ func (s *Supervisor) start() error {
 		w.kill()
 	}
 	for m := range w.messages {
-		if s.receive(w, m); w.ready.Version != "" {
+		s.receive(w, m)
+		if w.ready.Version != "" {
 			return nil
 		}
 	}
 	timeout.Stop()
 	s.await(w)
+	if w.noPassthrough {
+		return NoPassthroughError{errors.New(w.end())}
+	}
 	return errors.New(w.end())
 }
+
+// NoPassthroughError says that a mount failed because it demanded passthrough.
+type NoPassthroughError struct{ error }
 
 func (s *Supervisor) spawn(w *worker) error {
 	ours, theirs, err := link.Pair()
@@ -132,6 +140,8 @@ func (s *Supervisor) receive(w *worker, m link.Message) {
 		_ = json.Unmarshal(m.Body, &w.ready) // if unreadable, it never counts as ready
 	case link.KindError:
 		w.complaint = string(m.Body)
+	case link.KindNoPassthrough:
+		w.noPassthrough = true
 	case link.KindQuit:
 		s.Stop()
 	case link.KindKeep:
@@ -153,7 +163,8 @@ func (s *Supervisor) await(w *worker) (exited bool) {
 	for messages := w.messages; !w.reaped; {
 		select {
 		case m, ok := <-messages:
-			if s.receive(w, m); !ok {
+			s.receive(w, m)
+			if !ok {
 				messages = nil
 			}
 		case <-w.exited:

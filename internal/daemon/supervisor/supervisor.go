@@ -90,13 +90,16 @@ func (s *Supervisor) mount(o Options) error {
 	}
 	place := mounts.Place{Path: o.Dir}
 	var err error
-	if s.config = o.Config; !o.Sandbox {
-		if place, err = prepare(o.Dir, s.log.Warn); err != nil {
+	s.config = o.Config
+	if !o.Sandbox {
+		place, err = prepare(o.Dir, s.log.Warn)
+		if err != nil {
 			return err
 		}
 		s.config = inheritFlags(o.Config, place)
 	}
-	if s.files[link.FDFuse], err = OpenDevice(); err != nil {
+	s.files[link.FDFuse], err = OpenDevice()
+	if err != nil {
 		return err
 	}
 	if o.Sandbox {
@@ -116,7 +119,8 @@ func (s *Supervisor) mount(o Options) error {
 	}
 	defer unix.Close(mount)
 	s.hello = link.Hello{Dir: place.Path, Options: s.config.String(), Covered: s.store.Covered, Mounted: time.Now(), Ephemeral: o.Sandbox}
-	if s.hello.Device, err = mounts.Device(mount); err != nil {
+	s.hello.Device, err = mounts.Device(mount)
+	if err != nil {
 		return err
 	}
 	if err := s.start(); err != nil {
@@ -138,15 +142,18 @@ func (s *Supervisor) mount(o Options) error {
 }
 
 func (s *Supervisor) openFiles() (err error) {
-	if s.files[link.FDStore], err = unix.FcntlInt(uintptr(s.store.Root), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+	s.files[link.FDStore], err = unix.FcntlInt(uintptr(s.store.Root), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
 		return err
 	}
 	for fd, name := range map[int]string{link.FDSlots: "shmgc-requests", link.FDJournalA: "shmgc-state", link.FDJournalB: "shmgc-state"} {
-		if s.files[fd], err = unix.MemfdCreate(name, unix.MFD_CLOEXEC); err != nil {
+		s.files[fd], err = unix.MemfdCreate(name, unix.MFD_CLOEXEC)
+		if err != nil {
 			return fmt.Errorf("make a memory file: %w", err)
 		}
 	}
-	if s.program, err = os.Executable(); err == nil {
+	s.program, err = os.Executable()
+	if err == nil {
 		s.files[link.FDProgram], err = unix.Open("/proc/self/exe", unix.O_PATH|unix.O_CLOEXEC, 0)
 	}
 	if err != nil || s.config.Metrics == "" {

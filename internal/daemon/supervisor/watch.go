@@ -39,7 +39,8 @@ func (s *Supervisor) Run() error {
 			s.log.Info("unmounted", "dir", s.hello.Dir)
 			return nil
 		}
-		if failures++; !w.failed() {
+		failures++
+		if !w.failed() {
 			failures = 0
 		}
 		if failures >= maxFailures {
@@ -67,13 +68,15 @@ func (s *Supervisor) watch(w *worker) {
 				return
 			}
 			var totals control.Totals
-			if s.receive(w, m); m.Kind == link.KindPing {
+			s.receive(w, m)
+			if m.Kind == link.KindPing {
 				missed = 0
 			} else if m.Kind == link.KindTotals && json.Unmarshal(m.Body, &totals) == nil && len(s.totals) == 0 {
 				s.totals <- totals
 			}
 		case <-ticker.C:
-			if missed++; missed > maxMissedPings {
+			missed++
+			if missed > maxMissedPings {
 				w.hung = true
 				w.kill()
 				return

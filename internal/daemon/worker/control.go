@@ -8,46 +8,42 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/base/version"
-	"shmgc/internal/collector"
 	"shmgc/internal/control"
 	"shmgc/internal/control/metrics"
+	"shmgc/internal/control/report"
 	"shmgc/internal/daemon/link"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
 )
 
 // control answers the messages that are not about one file or directory.
-func (w *worker) control(caller fuse.Caller, attr string, value []byte) ([]byte, error) {
+func (w *worker) control(r *fusedev.Request, attr string, value []byte) ([]byte, error) {
 	if value != nil {
-		return nil, w.set(caller, attr, string(value))
+		return nil, w.set(r.Thread(), attr, string(value))
 	}
-	viewer := collector.Viewer(caller.Uid)
-	var page control.PageWriter
+	viewer := report.Viewer(r.Thread().UID)
 	if message, ok := strings.CutPrefix(attr, control.AttrShim); ok {
-		if w.collector.Config().SysV == "off" {
+		if w.config.SysV == "off" {
 			return nil, unix.ENOPROTOOPT
 		}
-		return nil, w.segments.Receive(message, caller.Pid, caller.Uid)
-	} else if cursor, ok := control.Cursor(attr, control.AttrEvents); ok {
-		w.collector.Events(&page, cursor, viewer)
-		return page.Bytes(), nil
-	} else if cursor, ok := control.Cursor(attr, control.AttrSegments); ok {
-		if cursor == 0 && w.scanning {
-			w.conn.Aside(w.segments.Scan) // or else the listing is up to a second old
-		}
-		w.segments.List(&page, cursor, caller.Pid, viewer)
-		return page.Bytes(), nil
+		return nil, w.segments.Receive(r, message)
+	}
+	if cursor, ok := control.Cursor(attr, control.AttrEvents); ok {
+		return report.Events(w.history, cursor, viewer), nil
+	}
+	if cursor, ok := control.Cursor(attr, control.AttrSegments); ok {
+		return w.segments.List(r, cursor), nil
 	}
 	switch attr {
 	case control.AttrVersion:
 		return []byte(version.Version), nil
 	case control.AttrStatus:
+		w.holders.Refresh(r)
 		var status control.Status
-		if w.collector.Refresh(); !w.conn.Aside(func() { status, _ = w.status(viewer) }) {
+		if !r.Aside(func() { status, _ = w.status(viewer) }) {
 			return nil, unix.EAGAIN
 		}
 		return json.Marshal(status)
@@ -55,28 +51,28 @@ func (w *worker) control(caller fuse.Caller, attr string, value []byte) ([]byte,
 	return nil, unix.EOPNOTSUPP
 }
 
-func (w *worker) set(caller fuse.Caller, attr, value string) error {
+func (w *worker) set(caller proc.Thread, attr, value string) error {
 	switch attr {
 	case control.AttrPinSegment:
 		id, on, ok := control.ParsePinSegment(value)
 		if !ok {
 			return unix.EINVAL
-		} else if w.collector.Config().SysV == "off" {
+		} else if w.config.SysV == "off" {
 			return unix.ENOPROTOOPT
 		}
-		return w.segments.Pin(id, on, caller.Pid, caller.Uid)
+		return w.segments.Pin(id, on, caller)
 	case control.AttrOptions:
 		// A sandbox's job has no capabilities, and no neighbours to harm.
-		if !collector.Viewer(caller.Uid).Admin() || !w.hello.Ephemeral && !proc.MayMount(int(caller.Pid)) {
+		if !report.Viewer(caller.UID).Admin() || !w.hello.Ephemeral && !proc.MayMount(caller.ID) {
 			return unix.EPERM
 		}
-		config, err := w.collector.Config().Change(value)
+		config, err := w.config.Change(value)
 		if err != nil {
 			return unix.EINVAL
 		} else if len(config.String()) > control.MaxReply/8 {
 			return unix.E2BIG // a status must still fit in one reply
 		}
-		w.collector.SetConfig(config)
+		w.configure(config)
 		w.conn.SetSpin(config.Spin)
 		w.log.Info("options changed", "options", config.String())
 		return nil
@@ -85,12 +81,12 @@ func (w *worker) set(caller fuse.Caller, attr, value string) error {
 }
 
 // status is called without the lock, since it looks at every file.
-func (w *worker) status(viewer collector.Viewer) (control.Status, fusedev.Stats) {
+func (w *worker) status(viewer report.Viewer) (control.Status, metrics.Latency) {
 	w.census.Lock()
 	defer w.census.Unlock()
-	w.collector.Lock()
+	w.state.Lock()
 	w.collector.Spare() // settles what has just lost its holders
-	w.collector.Unlock()
+	w.state.Unlock()
 
 	space := w.store.Space()
 	s := control.Status{
@@ -107,20 +103,22 @@ func (w *worker) status(viewer collector.Viewer) (control.Status, fusedev.Stats)
 		s.Free = space.Free
 	}
 
-	w.collector.Lock()
-	defer w.collector.Unlock()
+	w.state.Lock()
+	defer w.state.Unlock()
 	stats := w.conn.Stats()
 	s.Segments, s.Requests = w.segments.Census(), stats.Requests()
-	w.collector.Report(&s, viewer)
-	return s, stats
+	s.Options, s.DryRun, s.Holders = w.config.String(), w.config.DryRun, w.holders.Len()
+	s.Totals, s.Leakers, s.Warnings = report.Totals(w.history), report.Leakers(w.history, viewer), w.history.Warnings()
+	count, below := stats.Latency()
+	return s, metrics.Latency{Count: count, Total: stats.Total, Below: below}
 }
 
 func (w *worker) serveMetrics() {
 	listener, err := net.FileListener(os.NewFile(link.FDMetrics, "metrics"))
 	if err == nil {
-		err = metrics.Serve(listener, func() (control.Status, fusedev.Stats) { return w.status(0) })
+		err = metrics.Serve(listener, func() (control.Status, metrics.Latency) { return w.status(0) })
 	}
-	w.collector.Lock()
-	defer w.collector.Unlock()
-	w.collector.Warn("metrics are not served: " + err.Error())
+	w.state.Lock()
+	defer w.state.Unlock()
+	w.history.Warn("metrics are not served: " + err.Error())
 }

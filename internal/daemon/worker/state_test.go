@@ -2,41 +2,49 @@ package worker
 
 import (
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 	"log/slog"
 	"os"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/collector"
-	"shmgc/internal/control"
+	"shmgc/fs"
 	"shmgc/internal/files/store"
+	"shmgc/internal/history"
 	"shmgc/internal/state/journal"
 	"shmgc/mountopts"
 )
 
-// restored returns a worker that has read log and is not started, so that it touches nothing.
-func restored(t testing.TB, log []byte) (w *worker, err error) {
+// restored returns parts that have read log and are not started, so that they touch nothing.
+func restored(t testing.TB, log []byte) (p *parts, err error) {
 	var fds [2]int
 	for i := range fds {
 		if fds[i], err = unix.MemfdCreate("state", unix.MFD_CLOEXEC); err != nil {
 			t.Fatal(err)
 		}
 	}
-	w = &worker{log: slog.New(slog.DiscardHandler), store: store.New(-1)}
 	j, err := journal.Open(fds)
 	if err == nil {
-		err = w.assemble(mountopts.Default(), j)
+		p, err = assemble(mountopts.Default(), j, slog.New(slog.DiscardHandler), fs.Config{Store: store.New(-1)})
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		w.discard()
+		p.discard()
 		j.Close()
 	})
-	return w, w.collector.Restore(log, false)
+	return p, p.state.Restore(log, false)
+}
+
+// rewritten returns the journal that p writes afresh.
+func rewritten(p *parts) []byte {
+	p.state.Rewrite()
+	saved, _ := p.state.Journal.Saved()
+	return slices.Clone(saved)
 }
 
 // format-1.state was saved by a real mount. Every later release must read it whole.
@@ -49,29 +57,44 @@ func format1(t testing.TB) []byte {
 }
 
 func TestFormat1IsReadWhole(t *testing.T) {
-	w, err := restored(t, format1(t))
+	p, err := restored(t, format1(t))
 	if err != nil {
 		t.Fatal(err)
 	}
 	// What it saves afresh must be as good.
-	w.collector.Begin()
-	saved, _ := w.collector.Journal.Saved()
-	again, err := restored(t, saved)
+	again, err := restored(t, rewritten(p))
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, w := range []*worker{w, again} {
-		var s control.Status
-		w.collector.Report(&s, 0)
-		_, forgiven := w.collector.Recall(collector.KeyOf(store.RootID, "unlinked"))
-		if s.Holders != 1 || s.Totals.CollectedFiles != (control.Usage{Count: 1, Bytes: 4096}) || s.Totals.Forgiven != 1 ||
-			len(w.collector.Config().Keep) != 1 || w.segments.Thing(2) == nil || !forgiven {
-			t.Errorf("got %+v, forgiven %v", s, forgiven)
+	for _, p := range []*parts{p, again} {
+		totals := p.history.Totals()
+		_, forgiven := p.history.Recall(history.KeyOf(store.RootID, "unlinked"))
+		if p.holders.Len() != 1 || totals.CollectedFiles != (history.Usage{Count: 1, Bytes: 4096}) || totals.Forgiven != 1 ||
+			len(p.config.Keep) != 1 || p.segments.Object(2) == nil || !forgiven {
+			t.Errorf("got %+v, forgiven %v", totals, forgiven)
 		}
 	}
 }
 
-// The checksums are put right, so that the damage reaches the code behind them.
+// holdsIn returns the objects and holds that a journal records, in a fixed order.
+func holdsIn(t *testing.T, log []byte) (all []string) {
+	err := journal.Replay(log, false, func(record journal.Record) error {
+		switch record.(type) {
+		case *journal.Object, *journal.Hold:
+			all = append(all, fmt.Sprintf("%+v", record))
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatalf("what was saved again is unreadable: %v", err)
+	}
+	slices.Sort(all)
+	return all
+}
+
+// Whatever is accepted must be a sound state, and must lose no hold and no flag
+// on its way to the next worker. The checksums are put right, so that the damage
+// reaches the code behind them.
 func FuzzRestore(f *testing.F) {
 	f.Add(format1(f))
 	f.Fuzz(func(t *testing.T, log []byte) {
@@ -81,14 +104,20 @@ func FuzzRestore(f *testing.F) {
 			binary.LittleEndian.PutUint32(rest[4:], crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli)))
 			rest = rest[8+len(body):]
 		}
-		w, err := restored(t, log)
+		p, err := restored(t, log)
 		if err != nil {
 			return
 		}
-		w.collector.Begin()
-		saved, _ := w.collector.Journal.Saved()
-		if err := journal.Replay(saved, false, func(*journal.Record) error { return nil }); err != nil {
-			t.Errorf("what was saved again is unreadable: %v", err)
+		if err := p.state.Check(); err != nil {
+			t.Fatal(err)
+		}
+		saved := rewritten(p)
+		next, err := restored(t, saved)
+		if err != nil {
+			t.Fatalf("the next worker cannot read it: %v", err)
+		}
+		if before, after := holdsIn(t, saved), holdsIn(t, rewritten(next)); !slices.Equal(before, after) {
+			t.Errorf("%v became %v", before, after)
 		}
 	})
 }

@@ -69,6 +69,15 @@ func (s *Store) Later(job func()) {
 	}
 }
 
+// Free runs what may be the last close of a file: Later if it is large, else at once.
+func (s *Store) Free(large bool, closeIt func()) {
+	if large {
+		s.Later(closeIt)
+	} else {
+		closeIt()
+	}
+}
+
 // Freeing reports whether any job given to Later has not finished.
 func (s *Store) Freeing() bool { return s.closer.pending.Load() > 0 }
 

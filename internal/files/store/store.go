@@ -101,6 +101,9 @@ func (s *Store) Identify(dir int, name string, st *unix.Stat_t) (id uint64, err 
 	return 0, unix.ESTALE
 }
 
+// IsID reports whether Identify could have returned id.
+func IsID(id uint64) bool { return uint32(id) != 0 }
+
 // Same reports whether st, just read by a name that led to id, is still that inode.
 func Same(id uint64, st *unix.Stat_t) bool { return uint32(id) == uint32(st.Ino) }
 

@@ -2,8 +2,8 @@
 // filesystem, in a way that a successor can resume.
 //
 // One goroutine reads a request, handles it under the daemon's lock, replies
-// and reads the next. A handler that has to wait calls Aside, which passes the
-// reading on to a new goroutine.
+// and reads the next. A handler that has to wait calls Request.Aside, which
+// passes the reading on to a new goroutine.
 //
 // Requests are read straight into a memory file that the supervisor holds. A
 // worker killed at any instant thus leaves each request either unread in the
@@ -23,6 +23,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/checked"
 	"shmgc/internal/base/quota"
 )
 
@@ -42,24 +43,21 @@ type Conn struct {
 	init   *slot
 	left   []*slot // by earlier workers
 	lock   sync.Locker
-	fs     fuse.RawFileSystem
-	server *fuse.ProtocolServer
+	fresh  handlers // of the requests that this worker reads
 	done   chan error
 	poller poller
 
 	// Guarded by lock.
-	current *turn
-	aside   *quota.Quota
-	stats   Stats
-	names   [2]string // see nameAfter
+	entering *Request // whose handler was called last
+	aside    *quota.Quota
+	stats    Stats
+	names    [2]string // see nameAfter
 }
 
-// turn is a goroutine's work on one request after another.
-type turn struct {
-	slot     *slot
-	reading  bool // it is the one that reads the device
-	replayed bool
-	in, out  [1][]byte
+// handlers is a filesystem, and go-fuse's decoder for it.
+type handlers struct {
+	fs     fuse.RawFileSystem
+	server *fuse.ProtocolServer
 }
 
 // Open completes the connection's INIT, or recalls how an earlier worker did.
@@ -76,14 +74,14 @@ func Open(dev, slotFile int, passthrough bool) (*Conn, error) {
 		}
 	}
 	// The reply may be a repeat, which the kernel ignores.
-	reply := c.negotiate(fuse.NewDefaultRawFileSystem(), passthrough)
+	_, reply := c.negotiate(fuse.NewDefaultRawFileSystem(), passthrough)
 	if _, err := unix.Write(dev, reply); err != nil && !errors.Is(err, unix.ENOENT) {
 		return nil, fmt.Errorf("answer the kernel's INIT: %w", err)
 	}
 	return c, nil
 }
 
-func (c *Conn) negotiate(fs fuse.RawFileSystem, passthrough bool) (reply []byte) {
+func (c *Conn) negotiate(fs fuse.RawFileSystem, passthrough bool) (h handlers, reply []byte) {
 	opts := &fuse.MountOptions{
 		MaxWrite: maxWrite,
 		// RELEASE is a background request. Held back, it could arrive after the
@@ -99,20 +97,21 @@ func (c *Conn) negotiate(fs fuse.RawFileSystem, passthrough bool) (reply []byte)
 	if !passthrough {
 		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
 	}
-	c.fs, c.server = fs, fuse.NewProtocolServer(fs, opts)
+	h = handlers{fs, fuse.NewProtocolServer(fs, opts)}
 	reply = make([]byte, 512)
-	n, _ := c.server.HandleRequest([][]byte{c.init.request()}, [][]byte{reply})
-	return reply[:n]
+	n, _ := h.server.HandleRequest([][]byte{c.init.request()}, [][]byte{reply})
+	return h, reply[:n]
 }
 
-// Serve answers what earlier workers left and then starts to read. Handlers
-// run with lock held.
-func (c *Conn) Serve(fs fuse.RawFileSystem, lock sync.Locker) {
+// Serve has replayer answer the requests that earlier workers left, and then
+// starts to read requests for fs. Handlers run with lock held.
+func (c *Conn) Serve(fs, replayer fuse.RawFileSystem, lock sync.Locker) {
 	c.lock = lock
-	c.negotiate(fs, true)
+	c.fresh, _ = c.negotiate(fs, true)
+	replays, _ := c.negotiate(replayer, true)
 	for _, s := range c.left {
 		if c.unanswered(s) {
-			c.replay(s)
+			c.replay(s, replays)
 		} else {
 			s.clear()
 			c.slots.put(s)
@@ -141,8 +140,9 @@ func (c *Conn) unanswered(s *slot) bool {
 }
 
 // replay handles a request until it is answered or steps aside.
-func (c *Conn) replay(s *slot) {
-	if s.mem[0]++; s.mem[0] > maxDeaths {
+func (c *Conn) replay(s *slot, with handlers) {
+	s.mem[deathsOffset]++
+	if s.mem[deathsOffset] > maxDeaths {
 		_ = c.fail(header(s.request()).Unique, unix.EIO) // a FORGET takes no reply
 		s.clear()
 		c.slots.put(s)
@@ -153,7 +153,7 @@ func (c *Conn) replay(s *slot) {
 	go func() {
 		c.lock.Lock()
 		close(locked)
-		c.handle(&turn{slot: s, replayed: true})
+		c.handle(&Request{conn: c, slot: s, replayed: true}, with)
 		c.slots.put(s)
 	}()
 	<-locked
@@ -161,10 +161,10 @@ func (c *Conn) replay(s *slot) {
 
 func (c *Conn) readRequests() {
 	s, err := c.slots.get()
-	for t := (&turn{slot: s, reading: true}); err == nil && t.reading; {
+	for r := (&Request{conn: c, slot: s, reading: true}); err == nil && r.reading; {
 		if err = c.read(s.buffer()); err == nil {
 			c.lock.Lock()
-			c.handle(t)
+			c.handle(r, c.fresh)
 		}
 	}
 	if err == nil {
@@ -176,44 +176,20 @@ func (c *Conn) readRequests() {
 	}
 }
 
-// handle answers the request in t's slot. It is entered with the lock held.
-func (c *Conn) handle(t *turn) {
-	c.current = t
-	request, start := t.slot.request(), now()
-	n := c.dispatch(t, request)
-	c.stats.count(header(request).Opcode, now()-start)
-	c.current = nil
+// handle answers a request. It is entered with the lock held.
+func (c *Conn) handle(r *Request, with handlers) {
+	c.entering = r
+	start := now()
+	size := c.dispatch(r, with)
+	c.stats.count(r.Header().Opcode, now()-start)
+	r.crashAt(checked.BeforeCommit)
 	c.lock.Unlock() // commits, so the caller never sees what a successor would not know
-	if n > 0 {
-		_ = c.write(t.slot.reply[:n]) // fails only if nobody waits for it any more
+	r.crashAt(checked.BeforeReply)
+	if size > 0 {
+		_ = c.write(r.slot.reply[:size]) // fails only if nobody waits for it any more
 	}
-	t.slot.clear()
+	r.slot.clear()
 }
-
-// Aside runs fn without the lock while other requests are served, so whatever
-// the handler learnt before may be stale after. It refuses, and returns false,
-// if too many of this user's requests wait already.
-func (c *Conn) Aside(fn func()) bool {
-	t := c.current
-	uid := header(t.slot.request()).Uid
-	if !c.aside.Take(uid) {
-		return false
-	}
-	if t.reading {
-		t.reading = false
-		go c.readRequests()
-	}
-	c.lock.Unlock()
-	fn()
-	c.lock.Lock()
-	c.current = t
-	c.aside.Give(uid, 1)
-	return true
-}
-
-// Replayed reports whether an earlier worker may have carried out the current
-// request, wholly or in part.
-func (c *Conn) Replayed() bool { return c.current != nil && c.current.replayed }
 
 func header(request []byte) *fuse.InHeader { return view[fuse.InHeader](request) }
 

@@ -25,37 +25,39 @@ const (
 //
 // go-fuse allocates a request and a channel each time. So the requests in the
 // life of a segment are decoded here, in place, and it gets the rest.
-func (c *Conn) dispatch(t *turn, request []byte) int {
-	h, reply := header(request), t.slot.reply
+func (c *Conn) dispatch(r *Request, with handlers) int {
+	fs, request := with.fs, r.slot.request()
+	h, reply := header(request), r.slot.reply
 	body, size, status := reply[outHeaderSize:], 0, fuse.OK
 	switch h.Opcode {
 	case opLookup:
-		status = c.fs.Lookup(nil, h, nameAfter(c, request, h), blank[fuse.EntryOut](body, &size))
+		status = fs.Lookup(nil, h, nameAfter(c, request, h), blank[fuse.EntryOut](body, &size))
 	case opCreate:
 		in := view[fuse.CreateIn](request)
-		status = c.fs.Create(nil, in, nameAfter(c, request, in), blank[fuse.CreateOut](body, &size))
+		status = fs.Create(nil, in, nameAfter(c, request, in), blank[fuse.CreateOut](body, &size))
 	case opOpen:
-		status = c.fs.Open(nil, view[fuse.OpenIn](request), blank[fuse.OpenOut](body, &size))
+		status = fs.Open(nil, view[fuse.OpenIn](request), blank[fuse.OpenOut](body, &size))
 	case opGetattr:
-		status = c.fs.GetAttr(nil, view[fuse.GetAttrIn](request), blank[fuse.AttrOut](body, &size))
+		status = fs.GetAttr(nil, view[fuse.GetAttrIn](request), blank[fuse.AttrOut](body, &size))
 	case opSetattr:
-		status = c.fs.SetAttr(nil, view[fuse.SetAttrIn](request), blank[fuse.AttrOut](body, &size))
+		status = fs.SetAttr(nil, view[fuse.SetAttrIn](request), blank[fuse.AttrOut](body, &size))
 	case opGetxattr:
-		size, status = c.getXAttr(request, body)
+		size, status = c.getXAttr(fs, request, body)
 	case opUnlink:
-		status = c.fs.Unlink(nil, h, nameAfter(c, request, h))
+		status = fs.Unlink(nil, h, nameAfter(c, request, h))
 	case opRelease:
-		c.fs.Release(nil, view[fuse.ReleaseIn](request))
+		fs.Release(nil, view[fuse.ReleaseIn](request))
 	case opForget:
-		c.fs.Forget(h.NodeId, view[fuse.ForgetIn](request).Nlookup)
+		fs.Forget(h.NodeId, view[fuse.ForgetIn](request).Nlookup)
 		return 0
 	case opInterrupt:
 		// No request waits for another program, so none needs interrupting.
 		// ENOSYS makes the kernel stop asking.
 		status = fuse.ENOSYS
 	default:
-		t.in[0], t.out[0] = request, reply
-		if size, status = c.server.HandleRequest(t.in[:], t.out[:]); status.Ok() {
+		r.in[0], r.out[0] = request, reply
+		size, status = with.server.HandleRequest(r.in[:], r.out[:])
+		if status.Ok() {
 			return size
 		}
 	}
@@ -67,9 +69,9 @@ func (c *Conn) dispatch(t *turn, request []byte) int {
 }
 
 // getXAttr answers with the value, or if the caller has no buffer with its size.
-func (c *Conn) getXAttr(request, body []byte) (size int, status fuse.Status) {
+func (c *Conn) getXAttr(fs fuse.RawFileSystem, request, body []byte) (size int, status fuse.Status) {
 	in := view[fuse.GetXAttrIn](request)
-	n, status := c.fs.GetXAttr(nil, &in.InHeader, nameAfter(c, request, in), body[:min(int(in.Size), len(body))])
+	n, status := fs.GetXAttr(nil, &in.InHeader, nameAfter(c, request, in), body[:min(int(in.Size), len(body))])
 	if in.Size > 0 || status != fuse.OK && status != fuse.ERANGE {
 		return int(n), status
 	}

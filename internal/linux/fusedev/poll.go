@@ -88,9 +88,10 @@ func orNil(errno unix.Errno) error {
 
 // Drain steps aside until the requests that are queued, and those that their
 // replies cause, have been handled. Under constant load it gives up after a while.
-func (c *Conn) Drain() {
+func (r *Request) Drain() {
+	c := r.conn
 	before, deadline := c.poller.emptied.Load(), now()+250*time.Millisecond
-	c.Aside(func() {
+	r.Aside(func() {
 		pause := unix.NsecToTimespec(int64(20 * time.Microsecond)) // time.Sleep would round up to a millisecond
 		for c.poller.emptied.Load() == before && now() < deadline {
 			_ = unix.Nanosleep(&pause, nil)

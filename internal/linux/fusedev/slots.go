@@ -15,6 +15,7 @@ import (
 const (
 	maxWrite      = 128 << 10
 	slotSize      = maxWrite + 64<<10
+	deathsOffset  = 0
 	requestOffset = 8
 	bufferSize    = maxWrite + 4096
 	warmSlots     = 4

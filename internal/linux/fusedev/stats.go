@@ -9,19 +9,28 @@ import (
 // Stats counts the requests that this worker has handled.
 type Stats struct {
 	byOpcode [64]uint64
-	// Latency[i] counts those whose handler took less than Bound(i) and no less
-	// than Bound(i-1). The last bucket has no bound.
-	Latency [12]uint64
+	// latency[i] counts those whose handler took less than 4^i µs, and no less
+	// than a quarter of that. The last bucket has no bound.
+	latency [12]uint64
 	Total   time.Duration
 }
 
-// Bound returns the upper bound of a latency bucket: 1 µs, 4 µs, 16 µs and so on.
-func Bound(bucket int) time.Duration { return time.Microsecond << (2 * bucket) }
+// Latency returns how many requests there were, and how many took less than so many seconds.
+func (s Stats) Latency() (count uint64, below map[float64]uint64) {
+	below = map[float64]uint64{}
+	for i, n := range s.latency {
+		count += n
+		if i < len(s.latency)-1 {
+			below[(time.Microsecond << (2 * i)).Seconds()] = count
+		}
+	}
+	return count, below
+}
 
 func (s *Stats) count(opcode uint32, took time.Duration) {
 	s.byOpcode[min(int(opcode), len(s.byOpcode)-1)]++
 	bucket := (bits.Len64(uint64(took/time.Microsecond)) + 1) / 2
-	s.Latency[min(bucket, len(s.Latency)-1)]++
+	s.latency[min(bucket, len(s.latency)-1)]++
 	s.Total += took
 }
 

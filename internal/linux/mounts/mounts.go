@@ -44,7 +44,8 @@ func At(dir string) (p Place, err error) {
 	if err != nil {
 		return p, err
 	}
-	if p.Path, err = os.Readlink(proc.FDPath(fd)); err != nil {
+	p.Path, err = os.Readlink(proc.FDPath(fd))
+	if err != nil {
 		return p, err
 	}
 	p.Device, p.Top = unix.Mkdev(st.Dev_major, st.Dev_minor), st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0

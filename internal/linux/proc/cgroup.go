@@ -67,7 +67,8 @@ func (h Hierarchy) Open(path string) (fd int, err error) {
 		if !ok || path == "" || strings.HasPrefix(rest, "../") {
 			continue // outside this mount, or outside the daemon's cgroup namespace
 		}
-		if fd, err = unix.Open(m.Mountpoint+"/"+rest, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+		fd, err = unix.Open(m.Mountpoint+"/"+rest, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err != nil {
 			continue
 		}
 		var st unix.Stat_t
@@ -92,7 +93,8 @@ func (h Hierarchy) OpenEvents(path string) (id uint64, fd int, err error) {
 	if err := unix.Fstat(dir, &st); err != nil {
 		return 0, -1, err
 	}
-	if fd, err = unix.Openat(dir, "cgroup.events", unix.O_RDONLY|unix.O_CLOEXEC, 0); errors.Is(err, unix.ENOENT) && path == "/" {
+	fd, err = unix.Openat(dir, "cgroup.events", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOENT) && path == "/" {
 		return st.Ino, -1, nil
 	}
 	return st.Ino, fd, err

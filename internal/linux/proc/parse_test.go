@@ -1,8 +1,10 @@
 package proc
 
 import (
+	"bytes"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -24,19 +26,37 @@ func FuzzStatName(f *testing.F) {
 	})
 }
 
+// A name may look like a field, and a read may end in the middle of one.
+func FuzzStatus(f *testing.F) {
+	f.Add("a\nTgid:\t1\nUid:\t0\t0", uint32(77), uint32(1001), 40)
+	f.Fuzz(func(t *testing.T, name string, pid, uid uint32, length int) {
+		name = strings.ReplaceAll(name, "\n", `\n`) // as the kernel does
+		whole := fmt.Sprintf("Name:\t%s\nTgid:\t%d\nPid:\t5\nUid:\t3\t%d\t4\t4\n", name, pid, uid)
+		for _, text := range []string{whole, whole[:min(max(length, 0), len(whole))]} {
+			gotPID, gotUID, err := parseStatus([]byte(text))
+			if (err == nil) != (text == whole) || err == nil && (gotPID != int(pid) || gotUID != uid) {
+				t.Errorf("%q: got %d and %d (%v)", text, gotPID, gotUID, err)
+			}
+		}
+	})
+}
+
+// What is accepted must be in the text, in the field where proc(5) has it.
 func FuzzText(f *testing.F) {
 	for _, name := range []string{"stat", "status", "cgroup", "syscall"} {
 		text, _ := os.ReadFile("/proc/self/" + name)
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if s, err := parseStat(text); err == nil && s.Parent < 0 {
-			t.Errorf("stat: %+v", s)
+		if s, err := parseStat(text); err == nil {
+			fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
+			parent, _ := strconv.Atoi(fields[1])
+			start, _ := strconv.ParseUint(fields[19], 10, 64)
+			if s.Parent != parent || s.Start != start {
+				t.Errorf("stat: %+v", s)
+			}
 		}
-		if pid, _, err := parseStatus(text); err == nil && pid < 0 {
-			t.Errorf("status: pid %d", pid)
-		}
-		if c := parseCgroups(string(text)); c.Unified != "" && c.Unified[0] != '/' {
+		if c := parseCgroups(string(text)); c.Unified != "" && (c.Unified[0] != '/' || !bytes.Contains(text, []byte("::"+c.Unified))) {
 			t.Errorf("cgroup: %+v", c)
 		}
 		if call, err := parseCall(1, text); err != nil && call != (Call{}) {

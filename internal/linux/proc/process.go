@@ -19,23 +19,33 @@ type Process struct {
 	Cgroups Cgroups
 }
 
+// Thread is a thread that has made a request, as the kernel names it.
+type Thread struct {
+	ID  int // 0 if it is outside this pid namespace
+	UID uint32
+}
+
 // Caller returns the process of a thread that is blocked in a request to the
 // daemon. Such a thread cannot go away, and its process cannot complete an
 // exec, so this never waits.
-func Caller(tid int, uid uint32) (Process, error) {
-	p := Process{PID: tid, UID: uid}
+func Caller(thread Thread) (Process, error) {
+	tid := thread.ID
+	p := Process{PID: tid, UID: thread.UID}
 	var err error
 	// Only a process's first thread has a pidfd of this kind. Kernels disagree
 	// on the error for the others.
-	if p.FD, err = unix.PidfdOpen(tid, 0); errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) {
-		if p.PID, _, err = readStatus(tid); err == nil {
+	p.FD, err = unix.PidfdOpen(tid, 0)
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) {
+		p.PID, _, err = readStatus(tid)
+		if err == nil {
 			p.FD, err = unix.PidfdOpen(p.PID, 0)
 		}
 	}
 	if err != nil {
 		return Process{}, err
 	}
-	if p.Stat, err = ReadStat(p.PID); err == nil {
+	p.Stat, err = ReadStat(p.PID)
+	if err == nil {
 		p.Cgroups, err = ReadCgroups(tid)
 	}
 	if err != nil {
@@ -51,14 +61,16 @@ var errHidden = errors.New("the process lives, but /proc does not show it")
 // error for which Vanished holds. It may wait; see ReadStat.
 func Find(pid int) (p Process, err error) {
 	p.PID = pid
-	if p.FD, err = unix.PidfdOpen(pid, 0); errors.Is(err, unix.EINVAL) {
+	p.FD, err = unix.PidfdOpen(pid, 0)
+	if errors.Is(err, unix.EINVAL) {
 		err = unix.ESRCH // the pid is a thread's by now
 	}
 	if err != nil {
 		return Process{}, err
 	}
 	// A process that still lives after the read is the one that was read.
-	if p.Stat, err = ReadStat(pid); Exited(p.FD) {
+	p.Stat, err = ReadStat(pid)
+	if Exited(p.FD) {
 		err = unix.ESRCH
 	} else if Vanished(err) {
 		err = errHidden // only the pidfd may say that it is dead
@@ -151,7 +163,8 @@ func program(exe string) string { return strings.TrimSuffix(exe, " (deleted)") }
 
 // WaitStatus returns how a dead process ended, where the kernel tells.
 func WaitStatus(pidfd, pid int, start uint64) (status int, ok bool) {
-	if status, ok = reapedStatus(pidfd); ok {
+	status, ok = reapedStatus(pidfd)
+	if ok {
 		return status, true
 	}
 	// Signal 0 reaches a zombie, so the pid has not passed to a process in exec.

@@ -70,7 +70,8 @@ func numbered(dir string) ([]int, error) {
 // Link reads one of a process's links, such as "exe" or "ns/ipc". Those of a
 // process whose first thread has exited are found through another thread.
 func Link(pid int, name string) (target string, tid int, err error) {
-	if target, err = os.Readlink(Path(pid, name)); !errors.Is(err, unix.ENOENT) {
+	target, err = os.Readlink(Path(pid, name))
+	if !errors.Is(err, unix.ENOENT) {
 		return target, pid, err
 	}
 	tids, _ := Threads(pid)

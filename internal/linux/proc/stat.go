@@ -50,7 +50,8 @@ func parseStat(text []byte) (s Stat, err error) {
 	}
 	n := 2 // fields are numbered as in proc(5)
 	for field := range bytes.FieldsSeq(text[closing+1:]) {
-		switch n++; n {
+		n++
+		switch n {
 		case 3:
 			s.Zombie = field[0] == 'Z' || field[0] == 'X'
 		case 4:

@@ -166,7 +166,8 @@ func (c *Call) Resolve() (path string, err error) {
 			return "", unix.EFAULT
 		}
 		before, _, ended := bytes.Cut(chunk[:n], []byte{0})
-		if buf, addr = append(buf, before...), addr+uint64(n); ended {
+		buf, addr = append(buf, before...), addr+uint64(n)
+		if ended {
 			return string(buf), nil
 		}
 	}

@@ -130,7 +130,8 @@ func (p *plan) restoreInherited(fds []int, ignored uint64) {
 //go:norace
 //go:nocheckptr
 func (p *plan) forkAndExec() (pid uintptr, errno syscall.Errno) {
-	if pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0); pid != 0 || errno != 0 {
+	pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
+	if pid != 0 || errno != 0 {
 		return pid, errno
 	}
 	i := 0

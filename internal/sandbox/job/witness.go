@@ -50,7 +50,8 @@ func startWitness(command int) *witness {
 		size += len(arg) + 1
 	}
 	w.argv = unsafe.Slice(unsafe.StringData(os.Args[0]), size)
-	if w.pid, err = proc.Fork(w.forkAndWatch); err != nil {
+	w.pid, err = proc.Fork(w.forkAndWatch)
+	if err != nil {
 		unix.Close(ends[0])
 	} else {
 		w.socket = ends[0]
@@ -83,7 +84,8 @@ func (w *witness) stop() {
 //go:norace
 //go:nocheckptr
 func (w *witness) forkAndWatch() (pid uintptr, errno syscall.Errno) {
-	if pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0); pid != 0 || errno != 0 {
+	pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
+	if pid != 0 || errno != 0 {
 		return pid, errno
 	}
 	socket, command := uintptr(w.watched[0].Fd), uintptr(w.watched[1].Fd)

@@ -31,7 +31,7 @@ type Journal struct {
 	epoch   uint64
 	end     int // of the records appended, header included
 	limit   int // the end at which a Rewrite is due
-	record  []byte
+	writer  codec
 	muted   bool
 }
 
@@ -105,7 +105,7 @@ func (j *Journal) Resume() {
 // Epoch changes with each Rewrite, after which earlier records cannot be referred to.
 func (j *Journal) Epoch() uint64 { return j.epoch }
 
-func (j *Journal) append(record []byte) {
+func (j *Journal) write(record []byte) {
 	if need := j.end + len(record); need > len(j.current.mem) {
 		// A worker that cannot record a holder must not go on. Its successor
 		// resumes from the last commit.
@@ -137,7 +137,7 @@ func (j *Journal) Rewrite(save func()) {
 	}
 	j.current, j.end, j.muted = next, headerSize, false
 	j.epoch = max(j.epoch+1, 1)
-	j.Put(Format, Version)
+	j.Append(&format{Version})
 	save()
 	j.limit = max(minSize, 2*j.end)
 	j.Commit()

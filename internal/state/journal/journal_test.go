@@ -32,7 +32,7 @@ func TestShortLivedWorkersStillRewrite(t *testing.T) {
 			j.Resume()
 		}
 		for range 100 {
-			if j.Put(Issued, 1); j.Commit() {
+			if j.Append(&Issued{1}); j.Commit() {
 				j.Rewrite(func() {})
 			}
 		}

@@ -1,0 +1,6 @@
+//go:build checked
+
+package checked
+
+// Enabled is true in a build with the tag "checked".
+const Enabled = true

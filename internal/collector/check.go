@@ -1,0 +1,104 @@
+package collector
+
+import (
+	"errors"
+
+	"shmgc/gc"
+	"shmgc/internal/history"
+	"shmgc/internal/holders"
+	"shmgc/internal/state"
+)
+
+// SourceID says where an object comes from. The numbers are saved.
+type SourceID uint8
+
+// The sources.
+const (
+	Files SourceID = iota
+	Segments
+	sourceCount
+)
+
+// Source is where objects come from.
+type Source interface {
+	// Object returns the object with this id, or nil.
+	Object(id uint64) *Object
+	// Inspect asks the kernel about an object. It returns ErrGone if that has ceased to exist.
+	Inspect(id uint64) (Inspection, error)
+	// Forget drops an object that was removed, or found gone.
+	Forget(id uint64)
+}
+
+// ErrGone says that somebody else has removed an object.
+var ErrGone = errors.New("it is gone")
+
+// Inspection is what the kernel says of an object. As far as the kernel allows,
+// that stays true until Close.
+type Inspection struct {
+	Facts   gc.Facts
+	Subject history.Subject
+	// Lasting are flags that the object is to have from now on.
+	Lasting gc.Flags
+	// Remove removes the object, or fails if it has come into use. It is set if Facts.Use is gc.Unused.
+	Remove func() error
+	// Close ends the inspection. It may be nil.
+	Close func()
+}
+
+// SetSource says where the objects of one kind come from.
+func (c *Collector) SetSource(id SourceID, source Source) { c.sources[id] = source }
+
+// check applies the rule to o, and reports whether it was removed. With
+// inTheWay, the process by wants its name or its space. This is the only place
+// where the daemon removes anything of its own accord.
+func (c *Collector) check(o *Object, inTheWay bool, by *holders.Holder) (removed bool) {
+	source := c.sources[o.Source]
+	seen, err := source.Inspect(o.ID)
+	if errors.Is(err, ErrGone) {
+		source.Forget(o.ID)
+		return false
+	}
+	if err != nil {
+		c.tryLater(o)
+		return false
+	}
+	if seen.Close != nil {
+		defer seen.Close()
+	}
+	c.Mark(o, seen.Lasting)
+
+	verdict := c.machine.Judge(&o.Object, seen.Facts, state.Now(), inTheWay)
+	event := history.Event{Type: history.Collect, Subject: seen.Subject, Maker: o.Maker, Last: o.Last, By: by}
+	if inTheWay {
+		event.Type = history.Reclaim
+	}
+	switch verdict {
+	case gc.Leave:
+		return false
+	case gc.Report:
+		event.DryRun = true
+		c.saveFacts(o)
+		c.history.Add(event)
+		return false
+	}
+
+	if err := seen.Remove(); err != nil {
+		c.tryLater(o)
+		return false
+	}
+	source.Forget(o.ID)
+	c.history.Add(event)
+	return true
+}
+
+// tryLater has o checked again after a pause, since the kernel gave no answer.
+func (c *Collector) tryLater(o *Object) {
+	c.machine.Judge(&o.Object, gc.Facts{Use: gc.Unconfirmed}, state.Now(), false)
+}
+
+// Settle checks o if the last word on it may be out of date.
+func (c *Collector) Settle(o *Object) {
+	if s := o.State(); s == gc.Unchecked || s == gc.Busy {
+		c.check(o, false, nil)
+	}
+}

@@ -1,0 +1,86 @@
+package collector
+
+import (
+	"shmgc/gc"
+	"shmgc/internal/holders"
+	"shmgc/internal/state"
+	"shmgc/internal/state/journal"
+)
+
+// Object is the collector's record of a file or a segment. Its source embeds it
+// in a record of its own, and sets Source and ID.
+type Object struct {
+	gc.Object[*Object, *holders.Holder]
+	Maker  *holders.Holder // nil if unknown
+	ID     uint64          // within its source, and the same for every worker
+	Source SourceID
+}
+
+// Tracked reports whether o has been given to Track, and not to Drop since.
+func (o *Object) Tracked() bool { return o.State() != gc.Untracked }
+
+// Unheld reports whether o might be only waiting out its grace.
+func (o *Object) Unheld() bool {
+	s := o.State()
+	return s == gc.Unchecked || s == gc.Busy || s == gc.Orphan
+}
+
+// Track starts to track o. Unless a Hold follows, it is due for a check.
+func (c *Collector) Track(o *Object, flags gc.Flags, maker *holders.Holder) {
+	o.Value, o.Flags, o.Maker = o, flags, maker
+	c.machine.Add(&o.Object, state.Now())
+	c.saveFacts(o)
+}
+
+// Attribute names the maker of o, if it has none.
+func (c *Collector) Attribute(o *Object, maker *holders.Holder) {
+	if o.Maker == nil {
+		o.Maker = maker
+		c.saveFacts(o)
+	}
+}
+
+// Drop ends the tracking of o.
+func (c *Collector) Drop(o *Object) {
+	if !o.Tracked() {
+		return
+	}
+	for _, held := range o.Holders() {
+		c.holds.Give(held.Value.UID, 1)
+	}
+	c.machine.Drop(&o.Object)
+	c.state.Journal.Append(&journal.ObjectGone{Ref: o.ref()})
+}
+
+// Mark sets flags of o.
+func (c *Collector) Mark(o *Object, flags gc.Flags) { c.setFlags(o, o.Flags|flags) }
+
+// Unmark clears flags of o.
+func (c *Collector) Unmark(o *Object, flags gc.Flags) { c.setFlags(o, o.Flags&^flags) }
+
+// Pin exempts o from collection, or ends that.
+func (c *Collector) Pin(o *Object, pinned bool) {
+	if pinned {
+		c.Mark(o, gc.Pinned)
+	} else {
+		c.Unmark(o, gc.Pinned)
+	}
+}
+
+func (c *Collector) setFlags(o *Object, flags gc.Flags) {
+	if flags != o.Flags && o.Tracked() {
+		o.Flags = flags
+		c.Changed(o)
+		c.saveFacts(o)
+	}
+}
+
+// Changed has o looked at again, because it was closed or renamed.
+func (c *Collector) Changed(o *Object) {
+	if o.State() != gc.Held {
+		c.machine.Changed(&o.Object, state.Now())
+	}
+}
+
+// Reconsider has all that is kept looked at again, because a directory changed.
+func (c *Collector) Reconsider() { c.machine.Reconsider(state.Now()) }

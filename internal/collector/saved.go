@@ -1,0 +1,76 @@
+package collector
+
+import (
+	"errors"
+
+	"shmgc/gc"
+	"shmgc/internal/holders"
+	"shmgc/internal/state/journal"
+)
+
+func (o *Object) ref() journal.Ref { return journal.Ref{Source: uint64(o.Source), Key: o.ID} }
+
+// saveFacts saves all but the holders of o.
+func (c *Collector) saveFacts(o *Object) {
+	ref := c.holders.Ref
+	c.state.Journal.Append(&journal.Object{Ref: o.ref(), Flags: uint16(o.Flags), Maker: ref(o.Maker), Last: ref(o.Last)})
+}
+
+func (c *Collector) saveHold(o *Object, h *holders.Holder) {
+	c.state.Journal.Append(&journal.Hold{Ref: o.ref(), Holder: c.holders.Ref(h)})
+}
+
+// SaveObject saves all that the collector knows of o. A source's Save calls it
+// after its own record of o.
+func (c *Collector) SaveObject(o *Object) {
+	if !o.Tracked() {
+		return
+	}
+	c.saveFacts(o)
+	for _, held := range o.Holders() {
+		c.saveHold(o, held.Value)
+	}
+}
+
+// Save implements state.Part. The sources have their objects saved.
+func (c *Collector) Save() {}
+
+// Restore implements state.Part.
+func (c *Collector) Restore(record journal.Record) error {
+	switch r := record.(type) {
+	case *journal.Object:
+		o := c.object(r.Ref)
+		if o == nil {
+			return journal.ErrInconsistent
+		}
+		o.Value, o.Flags = o, gc.Flags(r.Flags)
+		o.Maker, o.Last = c.holders.Described(r.Maker), c.holders.Described(r.Last)
+		if o.State() != gc.Held {
+			c.machine.Add(&o.Object, 0)
+		}
+	case *journal.ObjectGone:
+		o := c.object(r.Ref)
+		if o == nil {
+			return journal.ErrInconsistent
+		}
+		c.Drop(o)
+	case *journal.Hold:
+		o, h := c.object(r.Ref), c.holders.Living(r.Holder)
+		if o == nil || h == nil {
+			return journal.ErrInconsistent
+		}
+		if c.machine.Hold(&o.Object, c.holdingsOf(h)) {
+			c.holds.Force(h.UID)
+		}
+	default:
+		return errors.ErrUnsupported
+	}
+	return nil
+}
+
+func (c *Collector) object(ref journal.Ref) *Object {
+	if ref.Source >= uint64(sourceCount) {
+		return nil
+	}
+	return c.sources[ref.Source].Object(ref.Key)
+}

@@ -1,0 +1,127 @@
+// Package report puts what the daemon knows into the messages of package
+// control, and leaves out what the user who asks may not see.
+//
+// Everything here runs with the lock of package state held.
+package report
+
+import (
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/base/text"
+	"shmgc/internal/collector"
+	"shmgc/internal/control"
+	"shmgc/internal/history"
+	"shmgc/internal/holders"
+	"shmgc/mountopts"
+)
+
+// Viewer is a user who asks about objects.
+type Viewer uint32
+
+var daemonUID = Viewer(unix.Geteuid())
+
+// Admin reports whether v is root, or the user whose daemon this is.
+func (v Viewer) Admin() bool { return v == 0 || v == daemonUID }
+
+// Owns reports whether v may pin, and see the holders of, what owner owns.
+func (v Viewer) Owns(owner uint32) bool { return v.Admin() || uint32(v) == owner }
+
+func process(h *holders.Holder) *control.Process {
+	if h == nil {
+		return nil
+	}
+	return &control.Process{PID: h.PID, UID: h.UID, Comm: text.Valid(h.Comm), Cgroup: text.Valid(h.Cgroup), Ended: h.Ending()}
+}
+
+// Standing returns o's state for people, and why it is still there. A nil o is
+// something that was never tracked. facts.Use is not looked at.
+func Standing(policy *gc.Policy, o *collector.Object, facts gc.Facts) (state, reason string) {
+	if o == nil {
+		o = &collector.Object{}
+	}
+	if !o.Tracked() && facts.Flags&gc.Special == 0 {
+		facts.Flags |= gc.Foreign
+	}
+	if reason := policy.Keeps(o.Flags, facts); reason != "" {
+		return control.StateKept, reason
+	}
+	switch {
+	case o.State() == gc.Held:
+		return control.StateHeld, "a holder is alive"
+	case o.State() != gc.Orphan:
+		return control.StateHeld, "holders are dead, but the kernel has not confirmed it unused"
+	case policy.DryRun:
+		return control.StateOrphan, "would be collected (dry_run)"
+	case policy.Grace == mountopts.Never:
+		return control.StateOrphan, "stays until it is in the way (grace=never)"
+	}
+	return control.StateOrphan, fmt.Sprintf("waiting out its grace of %v", policy.Grace)
+}
+
+// Describe completes an entry whose owner is set already. o may be nil.
+func Describe(e *control.Entry, policy *gc.Policy, o *collector.Object, facts gc.Facts, viewer Viewer) {
+	e.State, e.Reason = Standing(policy, o, facts)
+	e.Holders = []control.Process{}
+	if o == nil || !viewer.Owns(e.UID) {
+		return
+	}
+	e.Maker, e.Holding = process(o.Maker), len(o.Holders())
+	for _, held := range o.Holders()[:min(e.Holding, control.MaxHoldersShown)] {
+		p := process(held.Value)
+		if !held.Value.IsCgroup() {
+			p.Cgroup = "" // too long to repeat for each
+		}
+		e.Holders = append(e.Holders, *p)
+	}
+}
+
+// Events returns a page of the viewer's events after cursor.
+func Events(past *history.History, cursor uint64, viewer Viewer) []byte {
+	var page control.PageWriter
+	dropped, newest := past.Span()
+	if cursor < dropped {
+		page.Add(control.Event{Seq: dropped, Time: time.Now(), Type: control.EventLost, Lost: dropped - cursor}, dropped)
+	}
+	for e := range past.After(cursor) {
+		if viewer.Owns(e.Owner) && !page.Add(event(e), e.Seq) {
+			return page.Bytes()
+		}
+	}
+	page.Finish(newest)
+	return page.Bytes()
+}
+
+func event(e history.Event) control.Event {
+	return control.Event{
+		Seq: e.Seq, Time: time.Unix(0, e.At), Type: e.Type, Kind: e.Kind, Name: control.NameOf(e.Name),
+		Size: e.Size, Allocated: e.Allocated, UID: e.Owner, DryRun: e.DryRun,
+		Maker: process(e.Maker), LastHolder: process(e.Last), By: process(e.By),
+	}
+}
+
+// Totals returns the sums of the events so far.
+func Totals(past *history.History) control.Totals {
+	t := past.Totals()
+	return control.Totals{
+		CollectedFiles: control.Usage(t.CollectedFiles), CollectedSegments: control.Usage(t.CollectedSegments),
+		Reclaimed: control.Usage(t.Reclaimed), WouldCollect: control.Usage(t.WouldCollect),
+		Forgiven: t.Forgiven, UnlinkedWhileHeld: t.UnlinkedWhileHeld,
+	}
+}
+
+const topLeakers = 10
+
+// Leakers returns the viewer's programs that have leaked most.
+func Leakers(past *history.History, viewer Viewer) []control.Leaker {
+	top := []control.Leaker{}
+	for _, l := range past.Leakers() {
+		if viewer.Owns(l.UID) && len(top) < topLeakers {
+			top = append(top, control.Leaker{Comm: l.Comm, UID: l.UID, Usage: control.Usage(l.Usage)})
+		}
+	}
+	return top
+}

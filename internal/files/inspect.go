@@ -1,0 +1,122 @@
+package files
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/collector"
+	"shmgc/internal/files/lease"
+)
+
+// Object implements collector.Source.
+func (t *Table) Object(id uint64) *collector.Object {
+	if n := t.nodes[id]; n != nil {
+		return &n.Object
+	}
+	return nil
+}
+
+// Inspect implements collector.Source.
+func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
+	n := t.nodes[id]
+	if n.Handles > 0 || n.Wanted || n.Unlinked {
+		seen.Facts = t.facts(n.Names)
+		seen.Facts.Use = gc.InUse
+		return seen, nil
+	}
+	t.config.Engine.LetGo(n)
+	fd, err := t.Open(n, unix.O_RDONLY)
+	if errors.Is(err, unix.ESTALE) {
+		return seen, collector.ErrGone
+	}
+	if err != nil {
+		return seen, err
+	}
+	file := lease.New(fd)
+	n.Saw(&file.Stat)
+	if file.Stat.Nlink == 0 {
+		t.config.Store.Free(n.Large, file.Close)
+		return seen, collector.ErrGone
+	}
+
+	// No request marks the last munmap, so having no handles proves nothing.
+	use := t.takeLease(file)
+	names, err := t.presentNames(n, file)
+	if err != nil {
+		file.Close()
+		return seen, err
+	}
+	if len(names) != int(file.Stat.Nlink) {
+		seen.Lasting = gc.Moved
+	}
+	seen.Facts = t.facts(names)
+	seen.Facts.Use, seen.Facts.Bytes = use, file.Stat.Blocks*512
+	seen.Subject = subject("", &file.Stat)
+	if len(names) > 0 {
+		seen.Subject.Name = seen.Facts.Paths[0]
+	}
+	seen.Remove = func() error { return t.remove(n, names, file) }
+	seen.Close = func() { t.config.Store.Free(n.Large && len(n.Names) == 0, file.Close) }
+	return seen, nil
+}
+
+func (t *Table) takeLease(file *lease.File) gc.Use {
+	use := file.Take()
+	if use == gc.Unconfirmed { // in a user namespace only the owner gets one
+		_ = t.config.Store.As(file.Stat.Uid, file.Stat.Gid, func() error {
+			use = file.Take()
+			return nil
+		})
+	}
+	return use
+}
+
+// presentNames returns those of n's names that still lead to it in the store.
+func (t *Table) presentNames(n *Node, file *lease.File) (present []Name, err error) {
+	for _, name := range n.Names {
+		err := t.inDir(name, file.IsAt)
+		if err == nil {
+			present = append(present, name)
+		} else if !isGone(err) && !errors.Is(err, lease.ErrReplaced) {
+			return nil, err
+		}
+	}
+	return present, nil
+}
+
+// inDir calls fn with a descriptor of a name's directory.
+func (t *Table) inDir(name Name, fn func(dir int, base string) error) error {
+	dir, err := t.Borrow(name.Dir.ID)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return fn(dir.FD, name.Base)
+}
+
+// remove unlinks the names of a file whose lease was granted.
+func (t *Table) remove(n *Node, names []Name, file *lease.File) error {
+	for _, name := range names {
+		if err := t.inDir(name, file.Unlink); err != nil {
+			return err
+		}
+		t.Remember(n, name, file.Stat.Uid, file.Stat.Size)
+		t.DropName(name)
+		if name.Dir != t.Root {
+			t.config.Engine.Stale(name.Dir)
+		}
+	}
+	return nil
+}
+
+// Forget implements collector.Source.
+func (t *Table) Forget(id uint64) {
+	n := t.nodes[id]
+	for _, name := range n.Names { // which were removed behind the mount
+		t.Remember(n, name, n.Owner, 0)
+	}
+	t.Drop(n)
+	t.config.Engine.Stale(n)
+}

@@ -1,0 +1,135 @@
+package files
+
+import (
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/collector"
+	"shmgc/internal/control"
+	"shmgc/internal/control/report"
+	"shmgc/internal/files/store"
+)
+
+// List returns a page of shmgc ls for a directory that the viewer may read.
+func (t *Table) List(dirID, cursor uint64, viewer report.Viewer) ([]byte, error) {
+	var st unix.Stat_t
+	dir, err := t.Stat(dirID, &st)
+	if err != nil {
+		return nil, err
+	}
+	// Sizes and owners take the right to search too.
+	readableButNotSearchable := st.Mode&0o044>>2&^st.Mode != 0
+	if readableButNotSearchable && !viewer.Owns(st.Uid) {
+		return nil, unix.EACCES
+	}
+	fd, err := t.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	entries, err := (&store.Stream{FD: fd}).Read(cursor, 8192)
+	var page control.PageWriter
+	for _, d := range entries {
+		entry, ok := t.describe(Name{dir, d.Name}, fd, viewer)
+		if !ok {
+			page.Skip(d.Off)
+		} else if !page.Add(entry, d.Off) {
+			break
+		}
+	}
+	if len(entries) == 0 {
+		page.Finish(cursor)
+	}
+	return page.Bytes(), err
+}
+
+func (t *Table) describe(name Name, dir int, viewer report.Viewer) (e control.Entry, ok bool) {
+	if n := t.names[name]; n != nil {
+		t.config.Collector.Settle(&n.Object)
+	}
+	var st unix.Stat_t
+	if isDot(name.Base) || store.Stat(dir, name.Base, &st) != nil {
+		return e, false
+	}
+	e = control.Entry{
+		Kind: control.KindFile, Name: control.NameOf(name.Base), Type: typeNames[st.Mode&unix.S_IFMT],
+		Size: st.Size, Allocated: st.Blocks * 512, UID: st.Uid,
+		Modified: control.TimeOf(st.Mtim.Unix()),
+	}
+	o, facts := t.objectAt(name, &st)
+	report.Describe(&e, t.config.Collector.Policy(), o, facts, viewer)
+	return e, true
+}
+
+func isDot(base string) bool { return base == "." || base == ".." }
+
+var typeNames = map[uint32]string{
+	unix.S_IFREG: "regular", unix.S_IFDIR: "directory", unix.S_IFLNK: "symlink", unix.S_IFSOCK: "socket",
+	unix.S_IFIFO: "fifo", unix.S_IFCHR: "device", unix.S_IFBLK: "device",
+}
+
+// objectAt returns what is tracked of the inode st, found under name, or nil.
+func (t *Table) objectAt(name Name, st *unix.Stat_t) (*collector.Object, gc.Facts) {
+	n := t.names[name]
+	if n == nil || !store.Same(n.ID, st) {
+		return nil, gc.Facts{Flags: flagsOfType(st.Mode)}
+	}
+	facts := t.facts(n.Names)
+	if n.IsRegular() && len(n.Names) < int(st.Nlink) {
+		facts.Flags |= gc.Moved
+	}
+	return &n.Object, facts
+}
+
+// census counts the regular files by state.
+type census struct {
+	table   *Table
+	total   control.ByState
+	counted map[uint64]bool // the inode numbers of those that have several names
+}
+
+// maxCensusDepth bounds the descriptors that a census holds.
+const maxCensusDepth = 64
+
+// Census counts the regular files by state. It is called without the lock, and
+// takes it for one file at a time.
+func (t *Table) Census() control.ByState {
+	c := &census{table: t, counted: map[uint64]bool{}}
+	c.walk(t.config.Store.Root, ".", t.Root, 0)
+	return c.total
+}
+
+// walk counts what is below base in parent. dir is its node, or nil.
+func (c *census) walk(parent int, base string, dir *Node, depth int) {
+	fd, err := unix.Openat(parent, base, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	for d := range (&store.Stream{FD: fd}).All() {
+		var st unix.Stat_t
+		if isDot(d.Name) || store.Stat(fd, d.Name, &st) != nil {
+			continue
+		}
+		name, kind := Name{dir, d.Name}, st.Mode&unix.S_IFMT
+		if kind == unix.S_IFREG && !c.counted[st.Ino] {
+			c.count(name, &st)
+		} else if kind == unix.S_IFDIR && depth < maxCensusDepth {
+			var below *Node
+			c.table.config.State.Do(func() { below = c.table.names[name] })
+			c.walk(fd, d.Name, below, depth+1)
+		}
+	}
+}
+
+func (c *census) count(name Name, st *unix.Stat_t) {
+	t := c.table
+	t.config.State.Lock()
+	defer t.config.State.Unlock()
+	o, facts := t.objectAt(name, st)
+	state, _ := report.Standing(t.config.Collector.Policy(), o, facts)
+	c.total.Add(state, st.Blocks*512)
+	if st.Nlink > 1 {
+		c.counted[st.Ino] = true
+	}
+}

@@ -1,0 +1,199 @@
+package files
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/files/store"
+	"shmgc/internal/history"
+	"shmgc/internal/holders"
+	"shmgc/internal/linux/proc"
+)
+
+// Resolve finds a name in the store, and brings the table up to date with it.
+func (t *Table) Resolve(dirID uint64, base string, st *unix.Stat_t) (Name, *Node, error) {
+	dir, err := t.Borrow(dirID)
+	if err != nil {
+		return Name{}, nil, err
+	}
+	defer dir.Close()
+	name := dir.Name(base)
+	if n := t.names[name]; n != nil {
+		err := store.Stat(dir.FD, base, st)
+		if err == nil && store.Same(n.ID, st) {
+			return name, n, nil
+		}
+		if err != nil && !errors.Is(err, unix.ENOENT) {
+			return name, nil, err
+		}
+		t.LostName(n, name)
+	}
+	id, err := t.config.Store.Identify(dir.FD, base, st)
+	if err != nil {
+		return name, nil, err
+	}
+	n := t.nodes[id]
+	switch {
+	case n == nil:
+		n = t.addForeign(id, st)
+	case n.IsDir():
+		t.dropNames(n)
+		t.config.Collector.Reconsider()
+	default:
+		t.config.Collector.Mark(&n.Object, gc.Moved)
+	}
+	t.GainedName(n, name)
+	return name, n, nil
+}
+
+// Expected returns the node of a name if the store agrees with the table, and
+// otherwise ESTALE. A client's rights were checked against that node, and no other.
+func (t *Table) Expected(dir Inode, base string, st *unix.Stat_t) (*Node, error) {
+	if err := store.Stat(dir.FD, base, st); err != nil {
+		return nil, err
+	}
+	if n := t.names[dir.Name(base)]; n != nil && store.Same(n.ID, st) {
+		return n, nil
+	}
+	return nil, unix.ESTALE
+}
+
+// Made records an inode that a client has just made. name.Base is empty for O_TMPFILE.
+func (t *Table) Made(id uint64, st *unix.Stat_t, name Name, flags gc.Flags, maker *holders.Holder) *Node {
+	c := t.config.Collector
+	isNew := t.nodes[id] == nil
+	n := t.Ensure(id, st.Mode)
+	n.NoXattrs = n.NoXattrs || isNew
+	if !n.Collectable() {
+		c.Drop(&n.Object)
+		c.Track(&n.Object, flags|flagsOfType(st.Mode), maker)
+	}
+	if n.IsRegular() {
+		c.Hold(&n.Object, maker)
+	}
+	if name.Base == "" {
+		t.setUnlinked(n, true)
+	} else {
+		t.GainedName(n, name)
+	}
+	return n
+}
+
+// GainedName records that n has this name now.
+func (t *Table) GainedName(n *Node, name Name) {
+	t.addName(n, name)
+	t.config.History.Revive(name.Key())
+	t.setUnlinked(n, false)
+}
+
+// Renamed is GainedName for a node that has left another name. n may be nil.
+func (t *Table) Renamed(n *Node, to Name) {
+	if n == nil {
+		return
+	}
+	t.GainedName(n, to)
+	if n.IsDir() {
+		t.config.Collector.Reconsider() // what is below may have left a pin or a keep=
+	} else {
+		t.config.Collector.Changed(&n.Object)
+	}
+}
+
+// LostName records that a name of n was removed behind the mount.
+func (t *Table) LostName(n *Node, name Name) {
+	if !n.IsDir() {
+		t.Remember(n, name, n.Owner, 0)
+	}
+	t.DropName(name)
+	t.config.Collector.Changed(&n.Object)
+}
+
+// Remember has later unlinks of a name of n forgiven.
+func (t *Table) Remember(n *Node, name Name, owner uint32, size int64) {
+	t.config.History.Remember(name.Key(), history.Removed{Owner: owner, Size: size, Maker: n.Maker, Last: n.Last})
+}
+
+// IsLastName reports whether the inode st has no other name than the one it was found by.
+func IsLastName(st *unix.Stat_t) bool { return st.Nlink <= 1 || st.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// Unnamed records that a caller took a name from n, which was like st before.
+func (t *Table) Unnamed(n *Node, name Name, st *unix.Stat_t, caller proc.Thread) {
+	if !IsLastName(st) {
+		t.DropName(name)
+		t.config.Collector.Changed(&n.Object)
+		return
+	}
+	if by, other := t.otherHolder(n, caller); other != nil {
+		path, _ := t.Path(name)
+		t.config.History.Add(history.Event{Type: history.UnlinkHeld, Subject: subject(path, st), Maker: n.Maker, Last: other, By: by})
+	}
+	t.DropName(name)
+	t.LostLastName(n)
+}
+
+// otherHolder returns a process that holds n, and is neither the caller nor of its family.
+func (t *Table) otherHolder(n *Node, thread proc.Thread) (caller, other *holders.Holder) {
+	all := n.Holders()
+	if !n.IsRegular() || len(all) == 0 || len(all) == 1 && all[0].Value.PID == thread.ID {
+		return nil, nil
+	}
+	caller = t.config.Holders.Caller(thread)
+	own := append(slices.Collect(caller.Company()), caller)
+	for _, held := range all {
+		if !held.Value.IsCgroup() && !slices.Contains(own, held.Value) {
+			return caller, held.Value
+		}
+	}
+	return caller, nil
+}
+
+// LostLastName records that n has no name any more, so that there is nothing to collect.
+func (t *Table) LostLastName(n *Node) {
+	t.config.Collector.Drop(&n.Object)
+	t.setUnlinked(n, true)
+}
+
+func (t *Table) setUnlinked(n *Node, unlinked bool) {
+	if n.Unlinked != unlinked {
+		n.Unlinked = unlinked
+		t.saveNode(n)
+	}
+}
+
+// Path returns a name's path below the mount, and the flags that its directories
+// pass down: Pinned, or Moved if the way to the root is not known.
+func (t *Table) Path(name Name) (string, gc.Flags) {
+	flags := t.Root.Flags & gc.Pinned
+	if name.Dir == t.Root {
+		return name.Base, flags
+	}
+	parts := []string{name.Base}
+	for dir := name.Dir; dir != t.Root; dir = dir.Names[0].Dir {
+		flags |= dir.Flags & gc.Pinned
+		if len(dir.Names) == 0 || len(parts) > maxDepth {
+			flags |= gc.Moved
+			break
+		}
+		parts = append(parts, dir.Names[0].Base)
+	}
+	slices.Reverse(parts)
+	return strings.Join(parts, "/"), flags
+}
+
+// facts returns what the rule needs to know of a file's names.
+func (t *Table) facts(names []Name) (facts gc.Facts) {
+	for _, name := range names {
+		path, flags := t.Path(name)
+		facts.Paths = append(facts.Paths, path)
+		facts.Flags |= flags
+	}
+	return facts
+}
+
+func subject(path string, st *unix.Stat_t) history.Subject {
+	return history.Subject{Kind: history.File, Name: path, Size: st.Size, Allocated: st.Blocks * 512, Owner: st.Uid}
+}

@@ -1,0 +1,152 @@
+// Package history is what a daemon can tell of its past: the recent events, the
+// sums over all of them, the warnings, and the names that were removed lately.
+//
+// Everything here runs with the lock of package state held.
+package history
+
+import (
+	"fmt"
+	"iter"
+	"log/slog"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"shmgc/gc"
+	"shmgc/internal/holders"
+	"shmgc/internal/state"
+	"shmgc/internal/state/journal"
+)
+
+const (
+	// MaxEvents is how many of the newest events are kept.
+	MaxEvents = 8192
+	maxPath   = 1024 // of an event's name; a longer one loses its start
+)
+
+// Types of event. They are saved, and shown as they are.
+const (
+	Collect    = "collect"
+	Reclaim    = "reclaim"
+	Forgive    = "forgive"
+	UnlinkHeld = "unlink_held"
+)
+
+// Kinds of object. They are saved, and shown as they are.
+const (
+	File = "file"
+	SysV = "sysv"
+)
+
+// Subject describes the file or segment that an event is about.
+type Subject struct {
+	Kind, Name      string
+	Size, Allocated int64
+	Owner           uint32
+}
+
+// Event is one thing that the daemon did or saw.
+type Event struct {
+	Seq  uint64 // Add sets this and At
+	At   int64  // nanoseconds since 1970
+	Type string
+	Subject
+	DryRun bool
+	// Maker made the subject, Last held it last, and By asked. Each may be nil.
+	Maker, Last, By *holders.Holder
+}
+
+// History is the past of one tmpfs.
+type History struct {
+	state   *state.State
+	holders *holders.Table
+	log     *slog.Logger
+
+	// INVARIANT: ring has at most MaxEvents, the oldest at head, and the newest has seq.
+	ring []Event
+	head int
+	seq  uint64
+
+	totals Totals
+	// INVARIANT: leakers has at most maxLeakers.
+	leakers  map[program]Usage
+	warnings []string
+
+	tolerant bool
+	removed  gc.Memory[NameKey, Removed]
+
+	logLimit *rate.Limiter
+	unlogged int // events since the last note that some were left out
+}
+
+// New returns an empty History, and adds it to the state.
+func New(s *state.State, table *holders.Table, log *slog.Logger) *History {
+	h := &History{
+		state: s, holders: table, log: log, leakers: map[program]Usage{},
+		logLimit: rate.NewLimiter(logRate, logBurst),
+	}
+	s.Add(h)
+	return h
+}
+
+// Add records an event that happens now.
+func (h *History) Add(e Event) {
+	e.Seq, e.At = h.seq+1, time.Now().UnixNano()
+	if len(e.Name) > maxPath {
+		e.Name = "..." + e.Name[len(e.Name)-maxPath:]
+	}
+	h.push(e)
+	h.saveEvent(e)
+	h.logEvent(e)
+}
+
+func (h *History) push(e Event) {
+	h.seq = e.Seq
+	if len(h.ring) < MaxEvents {
+		h.ring = append(h.ring, e)
+	} else {
+		h.ring[h.head] = e
+		h.head = (h.head + 1) % MaxEvents
+	}
+	h.count(e)
+}
+
+// Span returns the number of the newest event, and of the newest that is no longer kept.
+func (h *History) Span() (dropped, newest uint64) { return h.seq - uint64(len(h.ring)), h.seq }
+
+// After yields the events that follow seq, as far as they are kept.
+func (h *History) After(seq uint64) iter.Seq[Event] {
+	return func(yield func(Event) bool) {
+		kept := len(h.ring)
+		wanted := int(min(h.seq-min(seq, h.seq), uint64(kept)))
+		for i := kept - wanted; i < kept; i++ {
+			if !yield(h.ring[(h.head+i)%kept]) {
+				return
+			}
+		}
+	}
+}
+
+// Warn logs a lasting problem, and has shmgc status show it from now on.
+func (h *History) Warn(text string) {
+	if !slices.Contains(h.warnings, text) {
+		h.warnings = append(h.warnings, text)
+		h.log.Warn(text)
+		h.state.Journal.Append(&journal.Warning{Text: text})
+	}
+}
+
+// Warnings returns what Warn was given.
+func (h *History) Warnings() []string { return append([]string{}, h.warnings...) }
+
+// Check implements state.Part.
+func (h *History) Check() error {
+	if len(h.ring) > MaxEvents || len(h.leakers) > maxLeakers {
+		return fmt.Errorf("%d events and %d leakers are kept", len(h.ring), len(h.leakers))
+	}
+	if kept := len(h.ring); kept > 0 && h.ring[(h.head+kept-1)%kept].Seq != h.seq {
+		return fmt.Errorf("the newest event is not number %d", h.seq)
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package history
+
+import (
+	"encoding/json"
+	"errors"
+	"time"
+
+	"shmgc/internal/state/journal"
+)
+
+// sums is the contents of a journal.Totals.
+type sums struct {
+	Totals  Totals
+	Leakers []Leaker
+}
+
+func (h *History) saveEvent(e Event) {
+	ref := h.holders.Ref
+	h.state.Journal.Append(&journal.Event{
+		Seq: e.Seq, At: e.At, Type: e.Type, Kind: e.Kind, Name: e.Name,
+		Size: e.Size, Allocated: e.Allocated, Owner: e.Owner, DryRun: e.DryRun,
+		Maker: ref(e.Maker), Last: ref(e.Last), By: ref(e.By),
+	})
+}
+
+func (h *History) saveRemoved(key NameKey, r Removed, at time.Duration) {
+	ref := h.holders.Ref
+	h.state.Journal.Append(&journal.Removed{
+		Name: key, At: int64(at), Owner: r.Owner, Size: r.Size, Maker: ref(r.Maker), Last: ref(r.Last),
+	})
+}
+
+// Save implements state.Part.
+func (h *History) Save() {
+	for _, text := range h.warnings {
+		h.state.Journal.Append(&journal.Warning{Text: text})
+	}
+	for r := range h.removed.All() {
+		h.saveRemoved(r.Name, r.Value, r.At)
+	}
+	for e := range h.After(0) {
+		h.saveEvent(e)
+	}
+	if len(h.ring) > 0 || len(h.leakers) > 0 || h.totals != (Totals{}) {
+		text, _ := json.Marshal(sums{h.totals, h.Leakers()}) // numbers and strings only
+		h.state.Journal.Append(&journal.Totals{JSON: string(text)})
+	}
+}
+
+// Restore implements state.Part.
+func (h *History) Restore(record journal.Record) error {
+	holder := h.holders.Described
+	switch r := record.(type) {
+	case *journal.Warning:
+		h.warnings = append(h.warnings, r.Text)
+	case *journal.Removed:
+		removed := Removed{Owner: r.Owner, Size: r.Size, Maker: holder(r.Maker), Last: holder(r.Last)}
+		h.removed.Remember(r.Name, removed, time.Duration(r.At))
+	case *journal.Revived:
+		h.removed.Forget(r.Name)
+	case *journal.Event:
+		if r.Seq <= h.seq || len(h.ring) > 0 && r.Seq != h.seq+1 {
+			return journal.ErrInconsistent
+		}
+		h.push(Event{
+			Seq: r.Seq, At: r.At, Type: r.Type, DryRun: r.DryRun,
+			Subject: Subject{Kind: r.Kind, Name: r.Name, Size: r.Size, Allocated: r.Allocated, Owner: r.Owner},
+			Maker:   holder(r.Maker), Last: holder(r.Last), By: holder(r.By),
+		})
+	case *journal.Totals:
+		var s sums
+		err := json.Unmarshal([]byte(r.JSON), &s)
+		h.totals = s.Totals
+		clear(h.leakers)
+		for _, l := range s.Leakers[:min(len(s.Leakers), maxLeakers)] {
+			h.leakers[program{l.Comm, l.UID}] = l.Usage
+		}
+		return err
+	default:
+		return errors.ErrUnsupported
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package holders
+
+import (
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/linux/proc"
+)
+
+// Request is a client's call that is being served. A function that takes one
+// may step aside, so whatever its caller learnt before may be stale after.
+type Request interface {
+	// Thread returns the caller, who is blocked until the request is answered.
+	Thread() proc.Thread
+	// Aside runs fn without the lock, or refuses and returns false.
+	Aside(fn func()) bool
+}
+
+// Caller returns the process of a thread that is blocked in a request, or nil
+// if it cannot be identified. Its Company may be out of date.
+func (t *Table) Caller(thread proc.Thread) *Holder {
+	h, _ := t.caller(thread)
+	return h
+}
+
+// Known is Caller for a process that was identified before, and otherwise nil.
+func (t *Table) Known(thread proc.Thread) *Holder {
+	// After this, a known pid is still the process it was: a death is queued
+	// before the pid can be used again.
+	t.Reap()
+	if h := t.byPID[thread.ID]; h != nil {
+		return h
+	}
+	return t.threads.get(thread.ID)
+}
+
+func (t *Table) caller(thread proc.Thread) (h *Holder, isNew bool) {
+	if thread.ID == 0 { // outside the daemon's pid namespace
+		return nil, false
+	}
+	if known := t.Known(thread); known != nil {
+		return known, false
+	}
+	p, err := proc.Caller(thread)
+	if err != nil {
+		return nil, false
+	}
+	h = t.adopt(p, thread.UID)
+	if h != nil && p.PID != thread.ID {
+		t.threads.set(thread.ID, h)
+	}
+	return h, true
+}
+
+// Identify is Caller, with the Company brought up to date.
+func (t *Table) Identify(r Request) *Holder {
+	h, isNew := t.caller(r.Thread())
+	if h == nil {
+		return nil
+	}
+	if t.Mode == "opener" {
+		h.life.resolved = true
+		return h
+	}
+	// Nothing announces an exec or a move to another cgroup. A shell's child
+	// that has exec'd must not make the shell a holder, so look again.
+	if h.life.stat.Forked && !isNew {
+		if stat, err := proc.ReadStat(h.PID); err == nil && !stat.Forked {
+			h.update(stat)
+		}
+	}
+	if !h.life.resolved {
+		t.findFamily(r, h)
+	}
+	if t.Mode == "cgroup" && h.Alive() {
+		groups, err := proc.ReadCgroups(r.Thread().ID)
+		if err != nil || !t.joinCgroup(h, groups.Unified) {
+			h.life.resolved = false
+		}
+	}
+	return h
+}
+
+func (t *Table) findFamily(r Request, h *Holder) {
+	var family []proc.Process
+	var err error
+	pid, stat := h.PID, h.life.stat
+	if stat.Forked && !r.Aside(func() { family, err = proc.Family(pid, stat) }) {
+		return
+	}
+	t.adoptFamily(h, family, err == nil)
+}
+
+// adoptFamily takes over the pidfds of h's family, which may be incomplete.
+func (t *Table) adoptFamily(h *Holder, family []proc.Process, complete bool) {
+	if !h.Alive() || t.Mode == "opener" {
+		for _, p := range family {
+			unix.Close(p.FD)
+		}
+		family, complete = nil, true
+	}
+	var forkers []*Holder
+	for _, p := range family {
+		if forker := t.adopt(p, h.UID); forker != nil {
+			forkers = append(forkers, forker)
+		} else {
+			complete = false
+		}
+	}
+	if h.Alive() {
+		h.life.family, h.life.resolved = forkers, complete
+	}
+}
+
+// Find is Identify for a process that is not blocked in a request. It may wait,
+// so it is called without the lock. If the process is dead, the error says so to
+// proc.Vanished.
+func (t *Table) Find(pid int) (*Holder, error) {
+	p, err := proc.Open(pid)
+	if err != nil {
+		return nil, err
+	}
+	family, familyErr := proc.Family(pid, p.Stat)
+
+	t.State.Lock()
+	defer t.State.Unlock()
+	t.Reap()
+	h := t.adopt(p, p.UID)
+	t.adoptFamily(h, family, familyErr == nil)
+	if h == nil {
+		return nil, unix.EMFILE
+	}
+	if t.Mode == "cgroup" && !t.joinCgroup(h, p.Cgroups.Unified) {
+		h.life.resolved = false
+	}
+	return h, nil
+}
+
+// Refresh takes in the deaths that the kernel has queued, so that whatever is
+// decided next holds from the moment a holder was reaped. Just after a handover
+// it steps aside until all holders are watched again, and says so.
+func (t *Table) Refresh(r Request) (steppedAside bool) {
+	if done := t.recovering; done != nil {
+		steppedAside = r.Aside(func() { <-done })
+	}
+	t.Reap()
+	return steppedAside
+}

@@ -1,0 +1,172 @@
+// Package state is a worker's one lock, and the transaction that goes with it.
+//
+// All that a worker knows is divided among parts: the process table, the names,
+// the collector and so on. A part is used only with the lock held, and appends
+// each change to the journal. Unlock commits, so a successor sees what was done
+// under one holding of the lock either whole or not at all.
+//
+// Nothing waits for another process while it has the lock, and background work
+// calls Yield after each object.
+package state
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/base/checked"
+	"shmgc/internal/state/journal"
+)
+
+// Part is a piece of what a worker knows.
+type Part interface {
+	// Save appends the records from which Restore rebuilds the part as it is now.
+	Save()
+	// Restore applies a record, or returns errors.ErrUnsupported for another part's.
+	Restore(r journal.Record) error
+	// Check verifies the invariants that the part's struct states.
+	Check() error
+}
+
+// State is the lock, the journal and the parts.
+type State struct {
+	Journal *journal.Journal
+
+	mu      sync.Mutex
+	waiting atomic.Int32 // goroutines that found mu locked
+
+	// Guarded by mu.
+	parts        []Part
+	beforeUnlock []func()
+	nextCheck    time.Duration
+}
+
+// New returns a State without parts.
+func New(j *journal.Journal) *State { return &State{Journal: j} }
+
+// Add adds a part. Its records may refer to those of the parts added before it.
+func (s *State) Add(p Part) { s.parts = append(s.parts, p) }
+
+// BeforeUnlock has fn called at the end of every transaction.
+func (s *State) BeforeUnlock(fn func()) { s.beforeUnlock = append(s.beforeUnlock, fn) }
+
+// handOff is how long a goroutine spins for the lock. That is about one
+// object's check, and less than it costs to fall asleep and be woken.
+const handOff = 60 * time.Microsecond
+
+func spinUntil(done func() bool) bool {
+	for end := Now() + handOff; !done(); {
+		if Now() > end {
+			return false
+		}
+	}
+	return true
+}
+
+// Lock takes the lock.
+func (s *State) Lock() {
+	if s.mu.TryLock() {
+		return
+	}
+	s.waiting.Add(1)
+	if !spinUntil(s.mu.TryLock) {
+		s.mu.Lock()
+	}
+	s.waiting.Add(-1)
+}
+
+// Unlock commits and unlocks.
+func (s *State) Unlock() {
+	if checked.Enabled {
+		s.assertInvariants()
+	}
+	rewriteDue := s.Journal.Commit()
+	if rewriteDue {
+		s.Rewrite()
+	}
+	for _, fn := range s.beforeUnlock {
+		fn()
+	}
+	s.mu.Unlock()
+}
+
+// Do runs fn with the lock.
+func (s *State) Do(fn func()) {
+	s.Lock()
+	defer s.Unlock()
+	fn()
+}
+
+// Yield lets waiting requests go first. It is for long work in the background.
+func (s *State) Yield() {
+	served := func() bool { return s.waiting.Load() == 0 }
+	s.Unlock()
+	if !served() && !spinUntil(served) {
+		for i := 0; i < 100 && !served(); i++ {
+			runtime.Gosched()
+		}
+	}
+	s.Lock()
+}
+
+// Rewrite starts a new journal from the parts as they are.
+func (s *State) Rewrite() {
+	s.Journal.Rewrite(func() {
+		for _, p := range s.parts {
+			p.Save()
+		}
+	})
+}
+
+// Restore replays an earlier worker's records, or only those that every version
+// shares. After an error a holder may be missing, so the parts must not be started.
+func (s *State) Restore(log []byte, frozenOnly bool) error {
+	return journal.Replay(log, frozenOnly, func(r journal.Record) error {
+		for _, p := range s.parts {
+			if err := p.Restore(r); !errors.Is(err, errors.ErrUnsupported) {
+				return err
+			}
+		}
+		return errors.ErrUnsupported
+	})
+}
+
+// Check verifies the invariants of every part.
+func (s *State) Check() error {
+	for _, p := range s.parts {
+		if err := p.Check(); err != nil {
+			return fmt.Errorf("an invariant of %T is broken: %w", p, err)
+		}
+	}
+	return nil
+}
+
+// assertInvariants checks after every transaction, unless the state is so large
+// that doing so would take most of the time.
+func (s *State) assertInvariants() {
+	start := Now()
+	if start < s.nextCheck {
+		return
+	}
+	if err := s.Check(); err != nil {
+		panic(err)
+	}
+	if took := Now() - start; took > time.Millisecond {
+		s.nextCheck = Now() + 4*took
+	}
+}
+
+// clockBase makes Now read CLOCK_MONOTONIC at the price of Go's own clock.
+var clockBase = func() time.Time {
+	var ts unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts) // cannot fail for this clock
+	return time.Now().Add(-time.Duration(ts.Nano()))
+}()
+
+// Now reads a clock that all workers share, so that its readings can be saved.
+func Now() time.Duration { return time.Since(clockBase) }

@@ -1,0 +1,59 @@
+package sysv
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/collector"
+	"shmgc/internal/history"
+	"shmgc/internal/linux/proc"
+)
+
+// Object implements collector.Source.
+func (t *Tracker) Object(id uint64) *collector.Object {
+	if s := t.bySerial[id]; s != nil {
+		return &s.Object
+	}
+	return nil
+}
+
+// Forget implements collector.Source.
+func (t *Tracker) Forget(id uint64) { t.drop(t.bySerial[id]) }
+
+// Inspect implements collector.Source.
+func (t *Tracker) Inspect(id uint64) (seen collector.Inspection, err error) {
+	s := t.bySerial[id]
+	if s.tid != 0 { // an intent whose holder was never recorded
+		return seen, collector.ErrGone
+	}
+	var info Info
+	err = t.within(s.ns, func() (err error) {
+		info, err = Stat(s.info.ID)
+		return err
+	})
+	if errors.Is(err, errNoNamespace) {
+		t.dropUnreachable()
+	}
+	if errors.Is(err, unix.EIDRM) || err == nil && t.known(s.ns, info) != s {
+		return seen, collector.ErrGone
+	}
+	if err != nil {
+		return seen, err
+	}
+
+	// An attach between two checks starts the grace anew.
+	touched := s.State() == gc.Orphan && (info.Lpid != s.info.Lpid || info.Atime != s.info.Atime)
+	unscannedUser := t.scans(s.ns) && info.Lpid != s.adopted && info.Lpid != 0 && proc.Alive(int(info.Lpid))
+	s.info = info
+	seen.Facts = gc.Facts{Key: info.Key(), Use: gc.Unused}
+	if info.Nattch > 0 || touched || unscannedUser {
+		seen.Facts.Use = gc.InUse
+	}
+	seen.Subject = history.Subject{
+		Kind: history.SysV, Name: info.Name(), Size: int64(info.Segsz), Allocated: int64(info.Segsz), Owner: info.Perm.Uid,
+	}
+	seen.Remove = func() error { return t.within(s.ns, info.RemoveIfUnchanged) }
+	return seen, nil
+}

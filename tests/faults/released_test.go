@@ -1,0 +1,81 @@
+//go:build released
+
+package faults_test
+
+import (
+	"encoding/json"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/control"
+	. "shmgc/tests/harness"
+)
+
+// The last release, which make test-released builds.
+const (
+	releasedShmgc = Bin + "/released/shmgc"
+	releasedShim  = Bin + "/released/libshmgc.so"
+)
+
+// mountReleased mounts with the last release, and returns a function that upgrades the mount.
+func mountReleased(e *Env, options string) (upgrade func()) {
+	if e.Way == Cached {
+		options += ",passthrough=off"
+	}
+	install(e, releasedShmgc)
+	e.Run("./installed", "mount", "-o", options+",log="+LogFile)
+	supervisor := e.Status().SupervisorPID
+	return func() {
+		install(e, Bin+"/test/shmgc-checked")
+		e.Must(unix.Kill(supervisor, unix.SIGHUP))
+		e.AwaitText(e.Log, "msg=upgraded")
+	}
+}
+
+func TestReleasedMountIsUpgradedWhole(t *testing.T) {
+	EachPath(t, func(e *Env) {
+		upgrade := mountReleased(e, Quick)
+		owner := e.Actor()
+		unlinked := owner.Do("shm_open", "unlinked", Exclusive, 0o600)
+		owner.Do("write", unlinked, 5000)
+		owner.Do("shm_unlink", "unlinked")
+		check := remembered(e)
+		upgrade()
+		check()
+		e.Equal("size of an open file without a name", owner.Do("size", unlinked), 5000)
+		e.Equal("warnings", e.Status().Warnings, []string{})
+
+		// The old supervisor replaces the new worker too.
+		stop := load(e)
+		for range 5 {
+			e.KillWorker()
+		}
+		stop()
+		e.Kept("pinned", "by-option")
+	})
+}
+
+func TestReleasedCommandsAndShimWork(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Mount(Quick)
+		a := e.ActorOf(0, "LD_PRELOAD="+releasedShim)
+		a.Make("pinned", 4096)
+		a.Make("by-option", 4096)
+		pinned, leaked := Segment(a.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)), Segment(a.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600))
+		e.Run(releasedShmgc, "pin", Path("pinned"), pinned)
+		e.Run(releasedShmgc, "mount", "-o", "remount,keep=by-*")
+		a.Kill()
+		e.Collected(leaked)
+		e.Kept("pinned", "by-option", pinned)
+
+		var entries []control.Entry
+		e.Must(json.Unmarshal([]byte(e.Run(releasedShmgc, "ls", "--json")), &entries))
+		e.Equal("entries", len(entries), 3)
+		e.Contains(e.Run(releasedShmgc, "ls"), "keep=by-*", pinned)
+		e.Contains(e.Run(releasedShmgc, "events"), "collect", leaked)
+		e.Contains(e.Run(releasedShmgc, "status"), "2 files and 1 segment")
+		e.Run(releasedShmgc, "unpin", Path("pinned"), pinned)
+		e.Collected("pinned", pinned)
+	})
+}
