@@ -130,7 +130,7 @@ func (f *filesystem) strangerChowns(r *fusedev.Request) bool {
 	if _, err := f.table.Stat(h.NodeId, &st); err != nil || h.Uid == 0 || h.Uid == st.Uid || withoutSetID(&st, h.Gid) == st.Mode {
 		return false
 	}
-	_, chown := f.call(r, "", func(c proc.Call) bool { return c.Op == proc.OpChown })
+	_, chown := f.call(r, func(c proc.Call) bool { return c.Op == proc.OpChown })
 	return chown
 }
 
@@ -150,6 +150,7 @@ func (f *filesystem) truncate(r *fusedev.Request, in *fuse.SetAttrIn, size int64
 	// A new file that is still empty and fits needs no new descriptor, nor any waiting.
 	if n, fd := f.anchors.newest, f.anchors.newestFD; n != nil && n.ID == in.NodeId && unix.Fstat(fd, &st) == nil &&
 		st.Size == 0 && st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 && f.hasRoom(f.Store.Space(), size, 0) {
+		f.noteSize(r, n, &st, size)
 		return files.Inode{Node: n, FD: fd}, unix.Ftruncate(fd, size)
 	}
 	i, err := f.table.OpenRegular(in.NodeId, unix.O_WRONLY)
@@ -157,6 +158,7 @@ func (f *filesystem) truncate(r *fusedev.Request, in *fuse.SetAttrIn, size int64
 		return i, err
 	}
 	_ = unix.Fstat(i.FD, &st) // cannot fail on an open file
+	f.noteSize(r, i.Node, &st, size)
 	if in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
 		err = dropSetID(i.FD, in.Caller.Gid)
 	}
@@ -172,6 +174,13 @@ func (f *filesystem) truncate(r *fusedev.Request, in *fuse.SetAttrIn, size int64
 		i.Close()
 	}
 	return i, err
+}
+
+// noteSize comes before a request that sets the size of n, which is like st.
+func (f *filesystem) noteSize(r *fusedev.Request, n *files.Node, st *unix.Stat_t, size int64) {
+	if st.Size == 0 && size > 0 {
+		f.table.Sizing(n, r.Thread())
+	}
 }
 
 // withoutSetID returns a file's mode after a write by an unprivileged member of gid.

@@ -2,7 +2,6 @@ package fs
 
 import (
 	"errors"
-	"path"
 
 	"golang.org/x/sys/unix"
 
@@ -10,9 +9,10 @@ import (
 	"shmgc/internal/linux/proc"
 )
 
-// call returns the caller's system call, if it matches and base, unless empty,
-// is the last part of its path.
-func (f *filesystem) call(r *fusedev.Request, base string, matches func(proc.Call) bool) (call proc.Call, ok bool) {
+// A request does not say which system call it is part of, so that is read from /proc.
+
+// call returns the caller's system call, if it matches.
+func (f *filesystem) call(r *fusedev.Request, matches func(proc.Call) bool) (call proc.Call, ok bool) {
 	tid := r.Thread().ID
 	if tid == 0 {
 		return call, false
@@ -25,19 +25,17 @@ func (f *filesystem) call(r *fusedev.Request, base string, matches func(proc.Cal
 		}
 		call, err = f.calls.Peek(tid)
 	}
-	if err == nil && !matches(call) || err != nil && !errors.Is(err, proc.ErrRunning) {
-		return call, false
+	if errors.Is(err, proc.ErrRunning) {
+		r.Aside(func() { call, err = proc.AwaitCall(tid) })
 	}
-	r.Aside(func() {
-		if err != nil {
-			call, err = proc.AwaitCall(tid)
-		}
-		ok = err == nil && matches(call)
-		if ok && base != "" {
-			// Without the path, go on only where a mistake removes nothing.
-			full, err := call.Resolve()
-			ok = err == nil && matches(call) && path.Base(full) == base || err != nil && call.Op == proc.OpUnlink
-		}
-	})
-	return call, ok
+	return call, err == nil && matches(call)
+}
+
+// callWithPaths is call, and reads the paths too. They are empty if they cannot be read.
+func (f *filesystem) callWithPaths(r *fusedev.Request, matches func(proc.Call) bool) (call proc.Call, ok bool) {
+	call, ok = f.call(r, matches)
+	if ok {
+		r.Aside(func() { call = call.WithPaths() })
+	}
+	return call, ok && matches(call)
 }

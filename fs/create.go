@@ -35,7 +35,7 @@ func (f *filesystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.Cre
 
 // create has newFile make and open a regular file, without a name if name is empty.
 func (f *filesystem) create(r *fusedev.Request, in *fuse.CreateIn, name string, out *fuse.CreateOut, newFile func(dir int) (fd int, err error)) error {
-	maker := f.Holders.Identify(r)
+	maker := f.identifyMaker(r)
 	f.makeRoom(r, 1, 1)
 	dir, err := f.table.Borrow(in.NodeId)
 	if err != nil {
@@ -56,7 +56,7 @@ func (f *filesystem) create(r *fusedev.Request, in *fuse.CreateIn, name string, 
 		unix.Close(fd)
 		return err
 	}
-	n := f.table.Made(id, &st, dir.Name(name), creationFlags(in), maker)
+	n := f.table.Made(id, &st, dir.Name(name), f.table.CreationFlags(dir.Node, in.Flags), maker)
 	if err := f.addHandle(n, fd, &in.InHeader, &out.OpenOut); err != nil {
 		if name == "" || unix.Unlinkat(dir.FD, name, 0) == nil {
 			f.table.Drop(n)
@@ -67,12 +67,11 @@ func (f *filesystem) create(r *fusedev.Request, in *fuse.CreateIn, name string, 
 	return nil
 }
 
-// creationFlags returns what the way a file is opened says about it.
-func creationFlags(in *fuse.CreateIn) gc.Flags {
-	if in.Flags&unix.O_ACCMODE == unix.O_WRONLY {
-		return gc.Plain
-	}
-	return 0
+// identifyMaker returns the caller, who is making a regular file, or nil.
+func (f *filesystem) identifyMaker(r *fusedev.Request) *holders.Holder {
+	maker := f.Holders.Identify(r)
+	f.Holders.Trace(r, maker)
+	return maker
 }
 
 // Mknod is sent for mkfifo, for binding a unix socket, and for mknod.
@@ -101,7 +100,7 @@ func (f *filesystem) make(r *fusedev.Request, name string, fileType uint32, out 
 	h := r.Header()
 	var maker *holders.Holder
 	if fileType == unix.S_IFREG {
-		maker = f.Holders.Identify(r)
+		maker = f.identifyMaker(r)
 	}
 	f.makeRoom(r, 0, 1)
 	dir, err := f.table.Borrow(h.NodeId)
@@ -115,7 +114,7 @@ func (f *filesystem) make(r *fusedev.Request, name string, fileType uint32, out 
 	var st unix.Stat_t
 	id, err := f.identifyMade(dir, name, fileType, h.Uid, &st)
 	if err == nil {
-		f.entry(f.table.Made(id, &st, dir.Name(name), 0, maker), &st, out)
+		f.entry(f.table.Made(id, &st, dir.Name(name), gc.Data, maker), &st, out)
 	}
 	return f.status(h, err)
 }

@@ -28,6 +28,9 @@ func (f *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Sta
 	}
 	var st unix.Stat_t
 	_ = unix.Fstat(i.FD, &st) // cannot fail on an open file
+	if span.Mode == 0 {
+		f.noteSize(r, i.Node, &st, span.Offset+span.Length)
+	}
 	f.makeRoom(r, span.Length-min(st.Blocks*512, max(st.Size-span.Offset, 0)), 0)
 	err = f.allocate(r, i.FD, span)
 	if errors.Is(err, unix.ENOSPC) && !f.Collector.Idle() {

@@ -1,6 +1,8 @@
 package fs
 
 import (
+	"path"
+
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
@@ -18,7 +20,9 @@ func (f *filesystem) showGhost(r *fusedev.Request, name files.Name, out *fuse.En
 	if _, ok := f.History.Recall(name.Key()); !ok {
 		return false
 	}
-	if _, ok := f.call(r, name.Base, func(c proc.Call) bool { return c.Op == proc.OpUnlink }); !ok {
+	// Without the path a mistake removes nothing, so go on.
+	call, ok := f.callWithPaths(r, func(c proc.Call) bool { return c.Op == proc.OpUnlink })
+	if !ok || call.Path != "" && path.Base(call.Path) != name.Base {
 		return false
 	}
 	// That stepped aside, but an unlink holds the directory's lock.

@@ -5,13 +5,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/files"
+	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
 )
 
 // Link is sent for link, and for linkat of a file made with O_TMPFILE.
 func (f *filesystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
 	h := &in.InHeader
-	f.makeRoom(f.Conn.Request(h), 0, 1) // tmpfs counts each link as an inode
+	f.makeRoom(f.Conn.Request(h), 0, 1, in.Oldnodeid) // tmpfs counts each link as an inode
 	dir, err := f.table.Borrow(h.NodeId)
 	if err != nil {
 		return f.status(h, err)
@@ -27,14 +28,13 @@ func (f *filesystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *
 	}
 	var st unix.Stat_t
 	_ = unix.Fstat(old.FD, &st) // cannot fail on an open file
-	f.linked(old.Node, dir.Name(name), &st, out)
+	f.linked(h, old.Node, dir.Name(name), &st, out)
 	return fuse.OK
 }
 
 // linked records a new name of n, and tells the kernel of it.
-func (f *filesystem) linked(n *files.Node, name files.Name, st *unix.Stat_t, out *fuse.EntryOut) {
-	f.table.GainedName(n, name)
+func (f *filesystem) linked(h *fuse.InHeader, n *files.Node, name files.Name, st *unix.Stat_t, out *fuse.EntryOut) {
+	f.table.Linked(n, name, st, fusedev.ThreadOf(h))
 	f.linger(n)
-	f.Collector.Changed(&n.Object)
 	f.entry(n, st, out)
 }

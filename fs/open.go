@@ -6,6 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"shmgc/gc"
 	"shmgc/internal/files"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/state/journal"
@@ -16,29 +17,38 @@ import (
 // removed the file already, and then the answer is ESTALE.
 func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	h := &in.InHeader
-	n, err := f.hold(f.Conn.Request(h))
+	r := f.Conn.Request(h)
+	if f.reclaimSemaphore(r, in) {
+		return fuse.ENOENT
+	}
+	n, err := f.hold(r, in)
 	if err == nil {
 		err = f.addHandle(n, -1, h, out)
 	}
 	return f.status(h, err)
 }
 
-// hold makes the caller a holder of the node that the request names.
-func (f *filesystem) hold(r *fusedev.Request) (*files.Node, error) {
-	id := r.Header().NodeId
-	n, err := f.table.Node(id)
+// hold makes the caller a holder of the node that it opens.
+func (f *filesystem) hold(r *fusedev.Request, in *fuse.OpenIn) (*files.Node, error) {
+	n, err := f.table.Node(in.NodeId)
 	if err != nil || !n.Tracked() {
 		return n, err
 	}
-	caller := f.Holders.Known(r.Thread())
-	if !caller.Resolved() || !f.Collector.Holds(&n.Object, caller) {
+	caller := f.Holders.Unchanged(r.Thread())
+	if !f.Collector.Holds(&n.Object, caller) {
 		caller = f.Holders.Identify(r)
 	}
-	n, err = f.table.Node(id)
+	// Whoever writes a plain file again, as cp does, has made what is in it.
+	role := gc.Opener
+	if n.Flags&gc.Data != 0 && in.Flags&unix.O_ACCMODE != unix.O_RDONLY {
+		role = gc.Maker
+		f.Holders.Trace(r, caller)
+	}
+	n, err = f.table.Node(in.NodeId)
 	if err != nil {
 		return nil, err
 	}
-	f.Collector.Hold(&n.Object, caller)
+	f.Collector.Hold(&n.Object, caller, role)
 	n.Wanted = false
 	return n, nil
 }

@@ -38,6 +38,7 @@ func (f *filesystem) rename(r *fusedev.Request, in *fuse.RenameIn, oldName, newN
 	if err != nil {
 		return err
 	}
+	f.table.Renaming(source, &st, r.Thread())
 	target, err := f.table.Expected(newDir, newName, &st)
 	switch {
 	case err != nil && !errors.Is(err, unix.ENOENT):

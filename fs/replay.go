@@ -7,6 +7,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"shmgc/gc"
 	"shmgc/internal/files"
 	"shmgc/internal/files/store"
 	"shmgc/internal/holders"
@@ -44,7 +45,7 @@ func (p replayer) made(r *fusedev.Request, base string, fileType uint32, in *fus
 	}
 	var maker *holders.Holder
 	if fileType == unix.S_IFREG {
-		maker = p.Holders.Identify(r)
+		maker = p.identifyMaker(r)
 	}
 	dir, err := p.table.Borrow(h.NodeId)
 	if err != nil {
@@ -56,9 +57,9 @@ func (p replayer) made(r *fusedev.Request, base string, fileType uint32, in *fus
 		return nil
 	}
 	if in == nil {
-		return p.table.Made(id, st, dir.Name(base), 0, maker)
+		return p.table.Made(id, st, dir.Name(base), gc.Data, maker)
 	}
-	return p.table.Made(id, st, dir.Name(base), creationFlags(in), maker)
+	return p.table.Made(id, st, dir.Name(base), p.table.CreationFlags(dir.Node, in.Flags), maker)
 }
 
 // remake answers a request that makes an inode, if that is made already.
@@ -132,7 +133,7 @@ func (p replayer) Link(cancel <-chan struct{}, in *fuse.LinkIn, base string, out
 	}
 	n, err := p.table.Node(in.Oldnodeid)
 	if err == nil {
-		p.linked(n, name, &st, out)
+		p.linked(&in.InHeader, n, name, &st, out)
 	}
 	return p.status(&in.InHeader, err)
 }

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
@@ -53,7 +54,8 @@ func (f *filesystem) hasRoom(space store.Space, bytes, inodes int64) bool {
 }
 
 // makeRoom reclaims orphans until the store has this much free, or none is left.
-func (f *filesystem) makeRoom(r *fusedev.Request, bytes, inodes int64) {
+// It spares the nodes that the request needs.
+func (f *filesystem) makeRoom(r *fusedev.Request, bytes, inodes int64, needed ...uint64) {
 	space := f.Store.Space()
 	if f.hasRoom(space, bytes, inodes) || bytes > space.Size && space.Size > 0 {
 		return
@@ -67,7 +69,7 @@ func (f *filesystem) makeRoom(r *fusedev.Request, bytes, inodes int64) {
 		}
 		progress = false
 		for _, o := range f.Collector.Candidates(1024) {
-			if o.Source != collector.Files || space.Fits(bytes, inodes) {
+			if o.Source != collector.Files || slices.Contains(needed, o.ID) || space.Fits(bytes, inodes) {
 				continue
 			}
 			var st unix.Stat_t

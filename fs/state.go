@@ -72,6 +72,7 @@ type Inherited struct {
 	Kept      map[uint64]int // the descriptors that the supervisor kept, by node
 	NextID    int32          // a backing id higher than any given before
 	StateLost bool           // only the frozen records could be read, if any
+	Format    int            // of the journal
 }
 
 // Resume tidies up after the last worker, which may have died at any point.
@@ -98,6 +99,9 @@ func (f *filesystem) Resume(from Inherited) {
 	if from.StateLost {
 		f.table.StartOver()
 		return
+	}
+	if from.Format == 1 {
+		f.table.GuessKinds()
 	}
 	for n := range f.anchors.byNode {
 		if n.Handles == 0 && !n.Unlinked {

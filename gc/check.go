@@ -35,7 +35,8 @@ func (m *Machine[T, H]) belongsIn(q *queue[T, H], s State) bool {
 
 // Check verifies the invariant that Holder states.
 func (h *Holder[T, H]) Check() error {
-	for o, index := range h.objects {
+	for o, hold := range h.objects {
+		index := hold.index
 		if o.state != Held || o.queue != nil || int(index) >= len(o.holders) || o.holders[index] != h {
 			return fmt.Errorf("an object in state %d does not list one of its holders", o.state)
 		}

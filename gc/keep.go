@@ -23,6 +23,17 @@ const (
 	Unclaimed          // a segment that its creator did not opt in
 	Reported           // a dry run has reported it; set and cleared by the Machine
 
+	Data      // a plain file, and no segment
+	Mappable  // a plain file that turns into a segment if its maker sizes it
+	Semaphore // a segment that sem_open made
+	OptedIn   // a SysV segment that was made under the shim
+
+	// The Machine sets these when a process ends.
+
+	MakerExited // a Maker's or an Heir's hold on a plain file ended with an exit
+	LeftCleanly // at some time, its last process succeeded or ended in an unknown way
+	Crashed     // its last process was killed, and none has held it since
+
 	// forGood keep an object whatever the policy is and whatever its names are.
 	forGood = Foreign | Unidentified | Special | Unclaimed
 )
@@ -54,11 +65,20 @@ type Policy struct {
 	KeepPlain   bool
 	DefaultKeep bool
 	DryRun      bool
+	// CrashedOnly keeps all that was not left by a crash. It includes KeepPlain.
+	CrashedOnly bool
 }
 
-// defaultKeep names what is meant to outlive its maker: bwa's indexes,
-// Podman's lock table and iceoryx2's services.
-var defaultKeep = []string{"bwactl", "bwaidx-*", "libpod_*lock*", "iox2_*"}
+// defaultKeep names what is meant to outlive its maker and its login.
+var defaultKeep = []string{
+	"bwactl", "bwaidx-*", // bwa's indexes
+	"libpod_*lock*",                     // Podman's lock table
+	"iox2_*",                            // iceoryx2's services
+	".ecryptfs-*", "ecryptfs-*-Private", // a new user's passphrase, and a count of sessions
+	"lldpad.state",                                     // passes from the initramfs to the system
+	"sr_main", "sr_mod", "sr_ext", "sr_*.*", "srsub_*", // sysrepo's state, datastores and subscriptions
+	"slsDetectorPackage_*", // the configuration of a detector
+}
 
 // Keeps returns why an object is exempt from collection, or "" if it is not.
 func (p *Policy) Keeps(flags Flags, f Facts) string {
@@ -78,6 +98,14 @@ func (p *Policy) Keeps(flags Flags, f Facts) string {
 		return "renamed or linked outside the mount"
 	case flags&Plain != 0 && p.KeepPlain:
 		return "created write-only (keep_plain)"
+	case flags&Plain != 0 && p.CrashedOnly:
+		return "created write-only (collect=crashed)"
+	case flags&MakerExited != 0 && p.KeepPlain:
+		return "its maker exited (keep_plain)"
+	case flags&MakerExited != 0 && p.CrashedOnly:
+		return "its maker exited (collect=crashed)"
+	case flags&(LeftCleanly|Data|OptedIn) == LeftCleanly && p.CrashedOnly:
+		return "not left by a crash (collect=crashed)"
 	case f.Key != 0 && slices.Contains(p.KeepKeys, f.Key):
 		return fmt.Sprintf("keep=sysv:0x%08x", f.Key)
 	}

@@ -9,7 +9,10 @@
 //  3. both have been true for the grace, and
 //  4. it is not kept (see Policy.Keeps).
 //
-// The caller reports who holds what (Hold) and who died (Died). It asks Next
+// When the maker of a plain file exits, its hold passes to the process that
+// started it: kind.go says which files are plain, and end.go how holds pass.
+//
+// The caller reports who holds what (Hold) and who died (Ended). It asks Next
 // which object to look at, asks the kernel about that object, and hands the
 // answer to Judge, the only place that ever says Remove.
 //
@@ -47,6 +50,7 @@ const (
 type Object[T, H any] struct {
 	Value T
 	Last  H // the holder that died last
+	Heir  H // the holder to which a hold passed last
 	Flags Flags
 
 	state   State
@@ -68,9 +72,18 @@ func (o *Object[T, H]) Holders() []*Holder[T, H] { return o.holders }
 // Holder is anything that can hold objects and die: a process or a cgroup.
 type Holder[T, H any] struct {
 	Value H
+	Group bool // it is a cgroup
 	// INVARIANT: each object is Held, and has this holder at that index of its holders.
-	objects map[*Object[T, H]]int32
+	objects map[*Object[T, H]]hold
 }
+
+type hold struct {
+	index int32
+	role  Role
+}
+
+// Role returns why h holds o.
+func (h *Holder[T, H]) Role(o *Object[T, H]) Role { return h.objects[o].role }
 
 // Holds reports whether h holds o.
 func (h *Holder[T, H]) Holds(o *Object[T, H]) bool {
@@ -110,26 +123,38 @@ func (m *Machine[T, H]) Add(o *Object[T, H], now Time) {
 }
 
 // Hold makes h a holder of o until h dies, and reports whether that is news.
-func (m *Machine[T, H]) Hold(o *Object[T, H], h *Holder[T, H]) bool {
-	if o.state == Untracked || h.Holds(o) {
+func (m *Machine[T, H]) Hold(o *Object[T, H], h *Holder[T, H]) bool { return m.HoldAs(o, h, Opener) }
+
+// HoldAs is Hold with a role. An Opener can become a Maker or an Heir, and those stay what they are.
+func (m *Machine[T, H]) HoldAs(o *Object[T, H], h *Holder[T, H], role Role) bool {
+	old, holds := h.objects[o]
+	if o.state == Untracked || holds && (old.role != Opener || role == Opener) {
 		return false
 	}
-	if h.objects == nil {
-		h.objects = map[*Object[T, H]]int32{}
+	if holds {
+		h.objects[o] = hold{old.index, role}
+		return true
 	}
-	h.objects[o] = int32(len(o.holders))
+	if h.objects == nil {
+		h.objects = map[*Object[T, H]]hold{}
+	}
+	h.objects[o] = hold{int32(len(o.holders)), role}
 	o.holders = append(o.holders, h)
 	o.Flags &^= Reported
+	if !h.Group {
+		o.Flags &^= Crashed
+	}
 	m.move(o, Held, nil, 0)
 	return true
 }
 
-// Died ends all of h's holds.
+// Died ends all of h's holds, and passes none on.
 func (m *Machine[T, H]) Died(h *Holder[T, H], now Time) {
-	for o, i := range h.objects {
+	for o, ended := range h.objects {
 		last := len(o.holders) - 1
-		o.holders[i] = o.holders[last]
-		o.holders[i].objects[o] = i
+		moved := o.holders[last]
+		moved.objects[o] = hold{ended.index, moved.objects[o].role}
+		o.holders[ended.index] = moved
 		o.holders[last] = nil
 		o.holders = o.holders[:last]
 		if last == 0 {

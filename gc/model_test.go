@@ -25,6 +25,12 @@ type thing struct {
 	name      string
 	freeSince Time // no holder has lived and nobody has used it since
 	removed   bool
+
+	plain       bool
+	passing     []*Holder[*thing, int] // those of its holders that made or inherited it
+	makerExited bool
+	leftCleanly bool
+	heirUnknown bool
 }
 
 type world struct {
@@ -36,7 +42,9 @@ type world struct {
 }
 
 func (w *world) garbage(x *thing) bool {
-	return len(x.holders) == 0 && !x.inUse && !x.pinned && (x.name != "keep" || len(w.policy.Keep) == 0)
+	kept := x.pinned || x.name == "keep" && len(w.policy.Keep) > 0 || x.heirUnknown ||
+		x.makerExited && (w.policy.KeepPlain || w.policy.CrashedOnly) || x.leftCleanly && !x.plain && w.policy.CrashedOnly
+	return len(x.holders) == 0 && !x.inUse && !kept
 }
 
 func (w *world) judge(t *rapid.T, x *thing, inTheWay bool) {
@@ -75,24 +83,49 @@ func (w *world) pick(t *rapid.T) *thing {
 	return present[rapid.IntRange(0, len(present)-1).Draw(t, "thing")]
 }
 
-func (w *world) hold(t *rapid.T, x *thing) {
+func (w *world) hold(t *rapid.T, x *thing, role Role) {
 	i := rapid.IntRange(0, len(w.holders)).Draw(t, "holder")
 	if i == len(w.holders) {
 		w.holders = append(w.holders, &Holder[*thing, int]{Value: i})
 	}
-	if w.m.Hold(&x.object, w.holders[i]) {
-		x.holders = append(x.holders, w.holders[i])
+	w.m.HoldAs(&x.object, w.holders[i], role)
+	x.add(w.holders[i], role != Opener)
+}
+
+func (x *thing) add(h *Holder[*thing, int], passing bool) {
+	if !slices.Contains(x.holders, h) {
+		x.holders = append(x.holders, h)
+	}
+	if passing {
+		x.passing = append(x.passing, h)
 	}
 }
 
-func (w *world) die(i int) {
+func (w *world) die(t *rapid.T, i int) {
 	h := w.holders[i]
 	w.holders = slices.Delete(w.holders, i, i+1)
-	w.m.Died(h, w.now)
+	d := Death[*thing, int]{End: rapid.SampledFrom([]End{Unknown, Succeeded, Failed, Killed}).Draw(t, "end")}
+	switch heir := rapid.IntRange(-2, len(w.holders)-1).Draw(t, "heir"); heir {
+	case -2:
+		d.HeirUnknown = true
+	case -1:
+	default:
+		d.Heir = w.holders[heir]
+	}
+	w.m.Ended(h, d, w.now)
 	for _, x := range w.things {
-		if i := slices.Index(x.holders, h); i >= 0 {
-			x.holders, x.freeSince = slices.Delete(x.holders, i, i+1), w.now
+		i := slices.Index(x.holders, h)
+		if i < 0 {
+			continue
 		}
+		x.holders, x.freeSince = slices.Delete(x.holders, i, i+1), w.now
+		if x.plain && d.End != Killed && slices.Contains(x.passing, h) {
+			x.makerExited, x.heirUnknown = true, x.heirUnknown || d.HeirUnknown
+			if d.Heir != nil {
+				x.add(d.Heir, true)
+			}
+		}
+		x.leftCleanly = x.leftCleanly || len(x.holders) == 0 && (d.End == Unknown || d.End == Succeeded)
 	}
 }
 
@@ -101,13 +134,18 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		"create": func(t *rapid.T) {
 			x := &thing{name: rapid.SampledFrom([]string{"a", "b", "keep"}).Draw(t, "name")}
 			x.object.Value, w.things = x, append(w.things, x)
+			x.plain, x.object.Flags = rapid.Bool().Draw(t, "plain"), Creation{Read: true, Write: true, InRoot: true}.Flags()
+			if !x.plain {
+				x.object.Flags = x.object.Flags.Sized()
+			}
 			w.m.Add(&x.object, w.now)
-			w.hold(t, x)
+			w.hold(t, x, Maker)
 		},
-		"open": func(t *rapid.T) { w.hold(t, w.pick(t)) },
+		"open":  func(t *rapid.T) { w.hold(t, w.pick(t), Opener) },
+		"write": func(t *rapid.T) { w.hold(t, w.pick(t), Maker) },
 		"die": func(t *rapid.T) {
 			if len(w.holders) > 0 {
-				w.die(rapid.IntRange(0, len(w.holders)-1).Draw(t, "holder"))
+				w.die(t, rapid.IntRange(0, len(w.holders)-1).Draw(t, "holder"))
 			}
 		},
 		// A mapping can only come from a holder, by fork or a passed descriptor. Its end is silent.
@@ -135,7 +173,8 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		"remount": func(t *rapid.T) {
 			w.policy = Policy{
 				Grace: Time(rapid.IntRange(0, 3).Draw(t, "grace")) * time.Second, DryRun: rapid.IntRange(0, 3).Draw(t, "dry") == 3,
-				Keep: rapid.SampledFrom([][]string{nil, {"k*"}}).Draw(t, "keep"),
+				Keep:      rapid.SampledFrom([][]string{nil, {"k*"}}).Draw(t, "keep"),
+				KeepPlain: rapid.IntRange(0, 3).Draw(t, "keep_plain") == 3, CrashedOnly: rapid.IntRange(0, 3).Draw(t, "crashed") == 3,
 			}
 			w.m.SetPolicy(w.policy, w.now)
 		},

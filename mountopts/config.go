@@ -21,6 +21,7 @@ type Config struct {
 	Keep         []string // globs on the path below the mount
 	KeepKeys     []uint32 // SysV keys
 	KeepPlain    bool
+	Collect      string // "dead" or "crashed"
 	DefaultKeep  bool
 	DryRun       bool
 	Unlink       string // "tolerant" or "strict"
@@ -40,6 +41,7 @@ func Default() Config {
 	return Config{
 		Grace:        2 * time.Second,
 		Holders:      "family",
+		Collect:      "dead",
 		DefaultKeep:  true,
 		Unlink:       "tolerant",
 		UnlinkWindow: 10 * time.Minute,
@@ -74,6 +76,7 @@ func (c Config) words() []string {
 			w = append(w, word)
 		}
 	}
+	add(c.Collect == "crashed", "collect=crashed") // an earlier release's commands cannot read collect=
 	add(c.KeepPlain, "keep_plain")
 	add(!c.DefaultKeep, "nodefaultkeep")
 	add(c.DryRun, "dry_run")
@@ -114,7 +117,7 @@ func (c Config) Change(texts ...string) (Config, error) {
 	return next, nil
 }
 
-var liveOptions = []string{"dry_run", "grace", "keep", "keep_plain", "nodefaultkeep", "spin", "unlink", "unlink_window"}
+var liveOptions = []string{"collect", "dry_run", "grace", "keep", "keep_plain", "nodefaultkeep", "spin", "unlink", "unlink_window"}
 
 func quote(value string) string {
 	if strings.Contains(value, ",") || strings.TrimSpace(value) != value {

@@ -136,6 +136,7 @@ var valued = map[string]valuedOption{
 		}
 		return err
 	}},
+	"collect":     choice(func(c *Config) *string { return &c.Collect }, "dead", "crashed"),
 	"holders":     choice(func(c *Config) *string { return &c.Holders }, "family", "opener", "cgroup"),
 	"unlink":      choice(func(c *Config) *string { return &c.Unlink }, "tolerant", "strict"),
 	"sysv":        choice(func(c *Config) *string { return &c.SysV }, "shim", "all", "off"),

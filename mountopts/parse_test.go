@@ -8,20 +8,22 @@ import (
 )
 
 var accepted = map[string]func(*Config){
-	"":                            func(*Config) {},
-	"grace=5":                     func(c *Config) { c.Grace = 5 * time.Second },
-	"grace=0.5,":                  func(c *Config) { c.Grace = 500 * time.Millisecond },
-	"grace=1d12h":                 func(c *Config) { c.Grace = 36 * time.Hour },
-	"grace=1,grace=Never":         func(c *Config) { c.Grace = Never },
-	" dry_run, holders=CGROUP":    func(c *Config) { c.DryRun, c.Holders = true, "cgroup" },
-	"unlink=strict\r\n":           func(c *Config) { c.Unlink = "strict" },
-	"unlink_window = 90m":         func(c *Config) { c.UnlinkWindow = 90 * time.Minute },
-	"size=1g,size=64M":            func(c *Config) { c.Tmpfs = []string{"size=64m"} },
-	"size=2GiB,mode=1777":         func(c *Config) { c.Tmpfs = []string{"size=2g", "mode=1777"} },
-	"size=50%,huge=advise":        func(c *Config) { c.Tmpfs = []string{"size=50%", "huge=advise"} },
-	"metrics=9477":                func(c *Config) { c.Metrics = "127.0.0.1:9477" },
-	"metrics=[::]:1":              func(c *Config) { c.Metrics = "[::]:1" },
-	"keep=sysv:0x2A,keep=sysv:-1": func(c *Config) { c.KeepKeys = []uint32{42, 0xffffffff} },
+	"":                             func(*Config) {},
+	"grace=5":                      func(c *Config) { c.Grace = 5 * time.Second },
+	"grace=0.5,":                   func(c *Config) { c.Grace = 500 * time.Millisecond },
+	"grace=1d12h":                  func(c *Config) { c.Grace = 36 * time.Hour },
+	"grace=1,grace=Never":          func(c *Config) { c.Grace = Never },
+	" dry_run, holders=CGROUP":     func(c *Config) { c.DryRun, c.Holders = true, "cgroup" },
+	"collect=Crashed":              func(c *Config) { c.Collect = "crashed" },
+	"collect=crashed,collect=dead": func(*Config) {},
+	"unlink=strict\r\n":            func(c *Config) { c.Unlink = "strict" },
+	"unlink_window = 90m":          func(c *Config) { c.UnlinkWindow = 90 * time.Minute },
+	"size=1g,size=64M":             func(c *Config) { c.Tmpfs = []string{"size=64m"} },
+	"size=2GiB,mode=1777":          func(c *Config) { c.Tmpfs = []string{"size=2g", "mode=1777"} },
+	"size=50%,huge=advise":         func(c *Config) { c.Tmpfs = []string{"size=50%", "huge=advise"} },
+	"metrics=9477":                 func(c *Config) { c.Metrics = "127.0.0.1:9477" },
+	"metrics=[::]:1":               func(c *Config) { c.Metrics = "[::]:1" },
+	"keep=sysv:0x2A,keep=sysv:-1":  func(c *Config) { c.KeepKeys = []uint32{42, 0xffffffff} },
 	`keep=/dev/shm/a*,keep=/b,keep="c,d",keep=e/`:       func(c *Config) { c.Keep = []string{"a*", "b", "c,d", "e"} },
 	`keep='a*',keep=/dev/shm/b/c,keep=d/**,keep=[!e]`:   func(c *Config) { c.Keep = []string{"a*", "b/c", "d/**", "[^e]"} },
 	"keep=a,nokeep,keep_plain,nokeep_plain":             func(c *Config) { c.Keep = nil },
@@ -40,7 +42,7 @@ func TestAccepted(t *testing.T) {
 
 func TestRefusedByName(t *testing.T) {
 	for _, word := range []string{
-		"grase=5", "grace", "grace=", "grace=-1", "grace=5 s", "grace=1y", "grace=999999999d", "holders=all", "dry_run=0", "size=1.5g", "size=-1",
+		"grase=5", "grace", "grace=", "grace=-1", "grace=5 s", "grace=1y", "grace=999999999d", "holders=all", "collect", "collect=crash", "dry_run=0", "size=1.5g", "size=-1",
 		"size=99999999e", "mode=999", "uid=alice", "keep=[", "keep=/", "keep=sysv:0", "keep=sysv:x", "metrics=0", "metrics=host:1", "spin=50", `keep="a`, "=",
 		"keep=/mnt/shm/a", "keep=**/a", `keep="{a,b}"`, "keep=a{1..3}",
 	} {

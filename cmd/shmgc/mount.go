@@ -28,7 +28,8 @@ const optionHelp = `Options for -o, separated by commas:
     grace=2s           how long an orphan stays: a duration, seconds, or never
     holders=family     who else holds a file: opener, family or cgroup
     keep=GLOB          never collect what matches; also keep=sysv:KEY; may repeat
-    keep_plain         keep files created write-only (nokeep_plain)
+    keep_plain         keep plain files whose maker exited (nokeep_plain)
+    collect=dead       or crashed: also keep segments that no crash left
     nodefaultkeep      also collect the names on the default keep list
     dry_run            report what would be collected, remove nothing (nodry_run)
     unlink=tolerant    or strict: unlinking a name that is gone fails
@@ -52,8 +53,8 @@ Where DIR is the root of a tmpfs, its files stay visible and unmounting hands it
 back. End the mount with umount DIR, or SIGTERM to the supervisor. SIGHUP starts
 a worker from the program as it is installed now.
 
-With -o remount, change dry_run, grace, keep (nokeep empties the list) and
-others on a live mount.
+With -o remount, change dry_run, collect, grace, keep (nokeep empties the list)
+and others on a live mount.
 
 ` + optionHelp,
 		Example: "  shmgc mount -o dry_run\n  shmgc mount -o remount,nodry_run,grace=5s\n  shmgc mount /mnt/shm -o size=2G,keep='index-*'",

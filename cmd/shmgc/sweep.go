@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -25,7 +24,7 @@ func sweepCommand() *cobra.Command {
 	var s sweep.Sweep
 	var olderThan string
 	var keep []string
-	var asJSON, noSysV, noDefaultKeep bool
+	var asJSON, noDefaultKeep bool
 	cmd := &cobra.Command{
 		Use:   "sweep [DIR]",
 		Short: "Clean a plain tmpfs and the SysV segments once, where no daemon was watching",
@@ -35,6 +34,8 @@ segments. It only reports unless given --delete.
 It removes a regular file or a segment only if the kernel confirms that nobody
 has it open, mapped or attached, it has not been used or changed for
 --older-than, and it is not kept. It follows no symlink and crosses no mount.
+It leaves alone what a shmgc daemon looks after, and stops if one cannot
+be asked.
 
 It cannot know about a living process that has closed its file and will open it
 again, as PostgreSQL does. Read the report before you delete.`,
@@ -53,19 +54,14 @@ again, as PostgreSQL does. Read the report before you delete.`,
 				return usage(err)
 			}
 			s.Policy = gc.Policy{Keep: config.Keep, KeepKeys: config.KeepKeys, DefaultKeep: !noDefaultKeep}
+			s.DaemonDir = os.Getenv("SHMGC_DIR")
 			stop := showProgress(&s)
-			findings, err := s.Files(dirArg(args))
+			findings, err := s.Run(dirArg(args))
+			stop()
 			if err != nil {
-				stop()
 				return err
 			}
-			if !noSysV {
-				var segments []*sweep.Finding
-				segments, err = s.Segments(cmp.Or(os.Getenv("SHMGC_DIR"), defaultDir))
-				findings = append(findings, segments...)
-			}
-			stop()
-			return errors.Join(report(findings, s.Delete, asJSON), err)
+			return report(findings, s.Delete, asJSON)
 		},
 	}
 	flags := cmd.Flags()
@@ -73,7 +69,7 @@ again, as PostgreSQL does. Read the report before you delete.`,
 	flags.StringVar(&olderThan, "older-than", "1h", "leave what was used more recently: 90m, 2d, or seconds")
 	flags.StringArrayVar(&keep, "keep", nil, "leave what matches a glob, or sysv:KEY; may repeat")
 	flags.BoolVar(&noDefaultKeep, "no-default-keep", false, "also sweep the names on the default keep list")
-	flags.BoolVar(&noSysV, "no-sysv", false, "leave SysV segments alone")
+	flags.BoolVar(&s.NoSysV, "no-sysv", false, "leave SysV segments alone")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON array")
 	return cmd
 }

@@ -68,7 +68,7 @@ func (c *Collector) check(o *Object, inTheWay bool, by *holders.Holder) (removed
 	c.Mark(o, seen.Lasting)
 
 	verdict := c.machine.Judge(&o.Object, seen.Facts, state.Now(), inTheWay)
-	event := history.Event{Type: history.Collect, Subject: seen.Subject, Maker: o.Maker, Last: o.Last, By: by}
+	event := history.Event{Type: history.Collect, Subject: seen.Subject, Class: o.Class(), Maker: o.Maker, Heir: o.Heir, Last: o.Last, By: by}
 	if inTheWay {
 		event.Type = history.Reclaim
 	}

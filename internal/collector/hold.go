@@ -8,10 +8,11 @@ import (
 
 // Hold makes h and its company holders of o. h is nil for a caller that could
 // not be identified. If anybody is unknown or cannot be recorded, o is kept for good.
-func (c *Collector) Hold(o *Object, h *holders.Holder) {
-	complete := c.hold(o, h) && h.Resolved()
+// A gc.Maker must have been given to holders.Table.Trace.
+func (c *Collector) Hold(o *Object, h *holders.Holder, role gc.Role) {
+	complete := c.hold(o, h, role) && h.Resolved()
 	for other := range h.Company() {
-		complete = c.hold(o, other) && complete
+		complete = c.hold(o, other, gc.Opener) && complete
 	}
 	if !complete {
 		c.Mark(o, gc.Unidentified)
@@ -28,7 +29,7 @@ func (c *Collector) Holds(o *Object, h *holders.Holder) bool {
 func (c *Collector) CopyHolders(o, from *Object) {
 	complete := from.Flags&gc.Unidentified == 0
 	for _, held := range from.Holders() {
-		complete = c.hold(o, held.Value) && complete
+		complete = c.hold(o, held.Value, gc.Opener) && complete
 	}
 	c.Attribute(o, from.Maker)
 	if !complete {
@@ -37,28 +38,30 @@ func (c *Collector) CopyHolders(o, from *Object) {
 }
 
 // hold records one hold. It returns false if the holder's user has too many.
-func (c *Collector) hold(o *Object, h *holders.Holder) bool {
-	if !h.Alive() || !o.Tracked() || c.Holds(o, h) {
+func (c *Collector) hold(o *Object, h *holders.Holder, role gc.Role) bool {
+	if !h.Alive() || !o.Tracked() {
 		return true
 	}
-	if !c.holds.Take(h.UID) {
+	if !c.Holds(o, h) && !c.holds.Take(h.UID) {
 		return false
 	}
-	c.machine.Hold(&o.Object, c.holdingsOf(h))
-	c.saveHold(o, h)
+	if held := c.holdingsOf(h); c.machine.HoldAs(&o.Object, held, role) {
+		c.saveHold(o, held)
+	}
 	return true
 }
 
 func (c *Collector) holdingsOf(h *holders.Holder) *holdings {
 	held := c.holdings[h]
 	if held == nil {
-		held = &holdings{Value: h}
+		held = &holdings{Value: h, Group: h.IsCgroup()}
 		c.holdings[h] = held
 	}
 	return held
 }
 
-// died ends the holds of h.
+// died ends the holds of h, or passes them on. A successor does the same from
+// the record of the death, so nothing more is saved.
 func (c *Collector) died(h *holders.Holder) {
 	held := c.holdings[h]
 	if held == nil {
@@ -66,5 +69,20 @@ func (c *Collector) died(h *holders.Holder) {
 	}
 	delete(c.holdings, h)
 	c.holds.Give(h.UID, held.Len())
-	c.machine.Died(held, state.Now())
+	if h.IsCgroup() {
+		c.machine.Died(held, state.Now())
+		return
+	}
+	heir, known := c.holders.Heir(h)
+	death := gc.Death[*Object, *holders.Holder]{End: h.End(), HeirUnknown: !known}
+	if heir == nil {
+		c.machine.Ended(held, death, state.Now())
+		return
+	}
+	death.Heir = c.holdingsOf(heir)
+	before := death.Heir.Len()
+	c.machine.Ended(held, death, state.Now())
+	for range death.Heir.Len() - before {
+		c.holds.Force(heir.UID)
+	}
 }

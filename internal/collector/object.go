@@ -2,6 +2,7 @@ package collector
 
 import (
 	"shmgc/gc"
+	"shmgc/internal/history"
 	"shmgc/internal/holders"
 	"shmgc/internal/state"
 	"shmgc/internal/state/journal"
@@ -23,6 +24,19 @@ func (o *Object) Tracked() bool { return o.State() != gc.Untracked }
 func (o *Object) Unheld() bool {
 	s := o.State()
 	return s == gc.Unchecked || s == gc.Busy || s == gc.Orphan
+}
+
+// Class returns whether o is a segment or a plain file, or "" if the daemon did not see it made.
+func (o *Object) Class() string {
+	switch {
+	case o.Source == Segments:
+		return history.Segment
+	case !o.Tracked() || o.Flags&(gc.Foreign|gc.Special) != 0:
+		return ""
+	case o.Flags&gc.Data != 0:
+		return history.Plain
+	}
+	return history.Segment
 }
 
 // Track starts to track o. Unless a Hold follows, it is due for a check.
@@ -53,10 +67,10 @@ func (c *Collector) Drop(o *Object) {
 }
 
 // Mark sets flags of o.
-func (c *Collector) Mark(o *Object, flags gc.Flags) { c.setFlags(o, o.Flags|flags) }
+func (c *Collector) Mark(o *Object, flags gc.Flags) { c.SetFlags(o, o.Flags|flags) }
 
 // Unmark clears flags of o.
-func (c *Collector) Unmark(o *Object, flags gc.Flags) { c.setFlags(o, o.Flags&^flags) }
+func (c *Collector) Unmark(o *Object, flags gc.Flags) { c.SetFlags(o, o.Flags&^flags) }
 
 // Pin exempts o from collection, or ends that.
 func (c *Collector) Pin(o *Object, pinned bool) {
@@ -67,7 +81,8 @@ func (c *Collector) Pin(o *Object, pinned bool) {
 	}
 }
 
-func (c *Collector) setFlags(o *Object, flags gc.Flags) {
+// SetFlags replaces the flags of o.
+func (c *Collector) SetFlags(o *Object, flags gc.Flags) {
 	if flags != o.Flags && o.Tracked() {
 		o.Flags = flags
 		c.Changed(o)

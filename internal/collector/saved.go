@@ -4,7 +4,6 @@ import (
 	"errors"
 
 	"shmgc/gc"
-	"shmgc/internal/holders"
 	"shmgc/internal/state/journal"
 )
 
@@ -13,11 +12,11 @@ func (o *Object) ref() journal.Ref { return journal.Ref{Source: uint64(o.Source)
 // saveFacts saves all but the holders of o.
 func (c *Collector) saveFacts(o *Object) {
 	ref := c.holders.Ref
-	c.state.Journal.Append(&journal.Object{Ref: o.ref(), Flags: uint16(o.Flags), Maker: ref(o.Maker), Last: ref(o.Last)})
+	c.state.Journal.Append(&journal.Object{Ref: o.ref(), Flags: uint32(o.Flags), Maker: ref(o.Maker), Last: ref(o.Last), Heir: ref(o.Heir)})
 }
 
-func (c *Collector) saveHold(o *Object, h *holders.Holder) {
-	c.state.Journal.Append(&journal.Hold{Ref: o.ref(), Holder: c.holders.Ref(h)})
+func (c *Collector) saveHold(o *Object, held *holdings) {
+	c.state.Journal.Append(&journal.Hold{Ref: o.ref(), Holder: c.holders.Ref(held.Value), Role: uint8(held.Role(&o.Object))})
 }
 
 // SaveObject saves all that the collector knows of o. A source's Save calls it
@@ -28,7 +27,7 @@ func (c *Collector) SaveObject(o *Object) {
 	}
 	c.saveFacts(o)
 	for _, held := range o.Holders() {
-		c.saveHold(o, held.Value)
+		c.saveHold(o, held)
 	}
 }
 
@@ -45,6 +44,7 @@ func (c *Collector) Restore(record journal.Record) error {
 		}
 		o.Value, o.Flags = o, gc.Flags(r.Flags)
 		o.Maker, o.Last = c.holders.Described(r.Maker), c.holders.Described(r.Last)
+		o.Heir = c.holders.Described(r.Heir)
 		if o.State() != gc.Held {
 			c.machine.Add(&o.Object, 0)
 		}
@@ -59,9 +59,10 @@ func (c *Collector) Restore(record journal.Record) error {
 		if o == nil || h == nil {
 			return journal.ErrInconsistent
 		}
-		if c.machine.Hold(&o.Object, c.holdingsOf(h)) {
+		if o.Tracked() && !c.Holds(o, h) {
 			c.holds.Force(h.UID)
 		}
+		c.machine.HoldAs(&o.Object, c.holdingsOf(h), gc.Role(r.Role))
 	default:
 		return errors.ErrUnsupported
 	}

@@ -13,6 +13,12 @@ const (
 	KindSysV = "sysv"
 )
 
+// Classes of object.
+const (
+	ClassSegment = "segment" // made to be mapped
+	ClassPlain   = "plain"   // any other regular file
+)
+
 // States of an object.
 const (
 	StateHeld   = "held"   // a holder lives, or the kernel says it is in use
@@ -66,6 +72,8 @@ type Process struct {
 	Cgroup string `json:"cgroup,omitempty"`
 	// Ended is "exit N" or "signal SIGNAME", where the kernel told.
 	Ended string `json:"ended,omitempty"`
+	// Inherited says of a holder that another's hold has passed to it.
+	Inherited bool `json:"inherited,omitempty"`
 }
 
 // Entry is one file or segment. Holders and Maker are filled in only for root
@@ -86,6 +94,9 @@ type Entry struct {
 	Maker     *Process  `json:"maker,omitempty"`
 	Key       string    `json:"key,omitempty"`           // of a segment, as ipcs prints it
 	Namespace uint64    `json:"ipc_namespace,omitempty"` // of a segment: the inode of /proc/PID/ns/ipc
+	// Class is empty for what is not a regular file or a segment, or was made unseen.
+	Class string   `json:"class,omitempty"`
+	Heir  *Process `json:"heir,omitempty"` // to which a hold passed last
 }
 
 // MaxHoldersShown bounds Entry.Holders, so that any entry fits in one reply.
@@ -106,6 +117,8 @@ type Event struct {
 	By         *Process `json:"by,omitempty"`          // who unlinked or reclaimed
 	DryRun     bool     `json:"dry_run,omitempty"`     // reported only: nothing was removed
 	Lost       uint64   `json:"lost,omitempty"`
+	Class      string   `json:"class,omitempty"`
+	Heir       *Process `json:"heir,omitempty"`
 }
 
 // Usage counts objects and the memory they take.
@@ -172,10 +185,18 @@ type Status struct {
 	Totals         Totals    `json:"totals"`
 	Leakers        []Leaker  `json:"leakers"` // most bytes first; a user sees only their own
 	// Requests counts the FUSE requests that this worker has served, by name.
-	Requests   map[string]uint64 `json:"requests"`
-	Goroutines int               `json:"goroutines"`
-	Warnings   []string          `json:"warnings"`
+	Requests    map[string]uint64 `json:"requests"`
+	Goroutines  int               `json:"goroutines"`
+	Warnings    []string          `json:"warnings"`
+	StoreDevice uint64            `json:"store_device"` // as in st_dev
+	// ExitStatusFrom is where the daemon learns how a process ended: "pidfd",
+	// "connector", or "none" if it can tell only of one that is not reaped yet.
+	ExitStatusFrom string `json:"exit_status_from"`
 }
+
+// UnknownEndCost says what it means that a daemon learns exit statuses from "none".
+const UnknownEndCost = "A crash mostly counts as an exit: its plain files stay until their session ends, " +
+	"a semaphore that it locked is not reclaimed, and collect=crashed keeps what it leaves."
 
 // Page is one reply to a listing. Next is the cursor to ask with, unless Done.
 type Page[T any] struct {

@@ -8,6 +8,7 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/collector"
 	"shmgc/internal/files/lease"
+	"shmgc/internal/files/store"
 )
 
 // Object implements collector.Source.
@@ -52,6 +53,9 @@ func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 		seen.Lasting = gc.Moved
 	}
 	seen.Facts = t.facts(names)
+	if t.belowMovedDirectory(names) {
+		seen.Facts.Flags |= gc.Moved
+	}
 	seen.Facts.Use, seen.Facts.Bytes = use, file.Stat.Blocks*512
 	seen.Subject = subject("", &file.Stat)
 	if len(names) > 0 {
@@ -84,6 +88,26 @@ func (t *Table) presentNames(n *Node, file *lease.File) (present []Name, err err
 		}
 	}
 	return present, nil
+}
+
+// belowMovedDirectory reports whether any directory above these names may not be
+// where the table has it. Its real place might be pinned, or match a keep=.
+func (t *Table) belowMovedDirectory(names []Name) bool {
+	verified := map[*Node]bool{t.Root: true}
+	for _, name := range names {
+		for dir := name.Dir; !verified[dir]; dir = dir.Names[0].Dir {
+			if len(dir.Names) == 0 {
+				return true
+			}
+			var st unix.Stat_t
+			err := t.inDir(dir.Names[0], func(parent int, base string) error { return store.Stat(parent, base, &st) })
+			if err != nil || !store.Same(dir.ID, &st) {
+				return true
+			}
+			verified[dir] = true
+		}
+	}
+	return false
 }
 
 // inDir calls fn with a descriptor of a name's directory.

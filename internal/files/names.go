@@ -73,7 +73,7 @@ func (t *Table) Made(id uint64, st *unix.Stat_t, name Name, flags gc.Flags, make
 		c.Track(&n.Object, flags|flagsOfType(st.Mode), maker)
 	}
 	if n.IsRegular() {
-		c.Hold(&n.Object, maker)
+		c.Hold(&n.Object, maker, gc.Maker)
 	}
 	if name.Base == "" {
 		t.setUnlinked(n, true)
@@ -129,7 +129,10 @@ func (t *Table) Unnamed(n *Node, name Name, st *unix.Stat_t, caller proc.Thread)
 	}
 	if by, other := t.otherHolder(n, caller); other != nil {
 		path, _ := t.Path(name)
-		t.config.History.Add(history.Event{Type: history.UnlinkHeld, Subject: subject(path, st), Maker: n.Maker, Last: other, By: by})
+		t.config.History.Add(history.Event{
+			Type: history.UnlinkHeld, Subject: subject(path, st), Class: n.Class(),
+			Maker: n.Maker, Heir: n.Heir, Last: other, By: by,
+		})
 	}
 	t.DropName(name)
 	t.LostLastName(n)
@@ -182,6 +185,33 @@ func (t *Table) Path(name Name) (string, gc.Flags) {
 	}
 	slices.Reverse(parts)
 	return strings.Join(parts, "/"), flags
+}
+
+// IsEndOf reports whether name could be where the path ours leads, given that the
+// path theirs starts from the same directory and leads to a name in the table too.
+// It goes by the table, and says no to a path through a symlink or "..".
+func (t *Table) IsEndOf(name Name, ours, theirs string) bool {
+	split := func(path string) []string {
+		return slices.DeleteFunc(strings.Split(path, "/"), func(part string) bool { return part == "" || part == "." })
+	}
+	up, down := split(ours), split(theirs)
+	for len(up) > 1 && len(down) > 1 && up[0] == down[0] {
+		up, down = up[1:], down[1:]
+	}
+	at := name.Dir
+	for _, base := range slices.Backward(up[:len(up)-1]) {
+		if len(at.Names) == 0 || at.Names[0].Base != base {
+			return false
+		}
+		at = at.Names[0].Dir
+	}
+	for _, base := range down {
+		at = t.names[Name{at, base}]
+		if at == nil {
+			return false
+		}
+	}
+	return true
 }
 
 // facts returns what the rule needs to know of a file's names.

@@ -39,6 +39,12 @@ const (
 	SysV = "sysv"
 )
 
+// Classes of object. They are saved, and shown as they are.
+const (
+	Segment = "segment"
+	Plain   = "plain"
+)
+
 // Subject describes the file or segment that an event is about.
 type Subject struct {
 	Kind, Name      string
@@ -52,9 +58,11 @@ type Event struct {
 	At   int64  // nanoseconds since 1970
 	Type string
 	Subject
+	Class  string // or empty
 	DryRun bool
-	// Maker made the subject, Last held it last, and By asked. Each may be nil.
-	Maker, Last, By *holders.Holder
+	// Maker made the subject, Heir inherited it last, Last held it last, and By
+	// asked. Each may be nil.
+	Maker, Heir, Last, By *holders.Holder
 }
 
 // History is the past of one tmpfs.

@@ -33,6 +33,12 @@ func (h *History) logEvent(e Event) {
 	if e.Last != nil {
 		attrs = append(attrs, group("holder", e.Last, "ended", e.Last.Ending()))
 	}
+	if e.Class != "" {
+		attrs = append(attrs, slog.String("class", e.Class))
+	}
+	if e.Heir != nil {
+		attrs = append(attrs, group("heir", e.Heir, "", ""))
+	}
 	if e.By != nil {
 		attrs = append(attrs, group("by", e.By, "", ""))
 	}

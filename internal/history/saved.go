@@ -19,7 +19,7 @@ func (h *History) saveEvent(e Event) {
 	h.state.Journal.Append(&journal.Event{
 		Seq: e.Seq, At: e.At, Type: e.Type, Kind: e.Kind, Name: e.Name,
 		Size: e.Size, Allocated: e.Allocated, Owner: e.Owner, DryRun: e.DryRun,
-		Maker: ref(e.Maker), Last: ref(e.Last), By: ref(e.By),
+		Maker: ref(e.Maker), Last: ref(e.Last), By: ref(e.By), Class: e.Class, Heir: ref(e.Heir),
 	})
 }
 
@@ -65,7 +65,7 @@ func (h *History) Restore(record journal.Record) error {
 		h.push(Event{
 			Seq: r.Seq, At: r.At, Type: r.Type, DryRun: r.DryRun,
 			Subject: Subject{Kind: r.Kind, Name: r.Name, Size: r.Size, Allocated: r.Allocated, Owner: r.Owner},
-			Maker:   holder(r.Maker), Last: holder(r.Last), By: holder(r.By),
+			Maker:   holder(r.Maker), Last: holder(r.Last), By: holder(r.By), Class: r.Class, Heir: holder(r.Heir),
 		})
 	case *journal.Totals:
 		var s sums

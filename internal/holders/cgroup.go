@@ -1,9 +1,13 @@
 package holders
 
 import (
+	"errors"
+	"time"
+
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/state"
 )
 
 // emptied reports whether h is a watched cgroup that has no process left.
@@ -20,16 +24,20 @@ func (t *Table) joinCgroup(h *Holder, path string) bool {
 	if !cgroup.Alive() {
 		cgroup, _ = t.openCgroup(path, h.UID) // the result says enough
 	}
-	h.life.cgroup = cgroup
+	if h.Alive() {
+		h.life.cgroup = cgroup
+	}
 	return cgroup != nil
 }
 
 // openCgroup returns the holder of the cgroup that has this path now.
 func (t *Table) openCgroup(path string, payer uint32) (*Holder, error) {
-	if t.hierarchy == nil {
-		t.hierarchy, _ = proc.Hierarchies()
-	}
 	id, fd, err := t.hierarchy.OpenEvents(path)
+	if errors.Is(err, proc.ErrCgroupHidden) && state.Now() >= t.hierarchyExpires {
+		t.hierarchy, _ = proc.Hierarchies()
+		t.hierarchyExpires = state.Now() + 100*time.Millisecond
+		id, fd, err = t.hierarchy.OpenEvents(path)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -8,10 +8,7 @@
 package holders
 
 import (
-	"fmt"
 	"iter"
-
-	"golang.org/x/sys/unix"
 
 	"shmgc/internal/linux/proc"
 )
@@ -27,6 +24,9 @@ type Holder struct {
 	ended   uint32 // wait status + 1; 0 if it lives or the kernel did not tell
 	savedIn uint64 // the epoch of the journal that has its description
 	life    *life  // nil once it is dead
+
+	starter *Holder // may be dead, and then leads on to its own
+	origin  origin
 }
 
 // life is what matters of a holder only while it lives.
@@ -35,6 +35,11 @@ type life struct {
 	payer uint32 // whose share of descriptors fd is from
 	// recorded says that some record refers to it, so how it ends is of interest.
 	recorded bool
+	// announced is what ended will be: a wait status + 1, or 0.
+	announced uint32
+
+	starterSavedIn uint64 // the epoch of the journal that has its starter
+	traceOnResume  bool
 
 	stat   proc.Stat
 	family []*Holder // the process that it was forked from, and so on upward
@@ -58,21 +63,6 @@ func (h *Holder) Alive() bool { return h != nil && h.life != nil }
 
 // IsCgroup reports whether h is a cgroup, and not a process.
 func (h *Holder) IsCgroup() bool { return h.PID == 0 }
-
-// Ending returns "exit N" or "signal NAME" for a dead process, or "" if the
-// kernel did not tell.
-func (h *Holder) Ending() string {
-	status := unix.WaitStatus(h.ended - 1)
-	switch {
-	case h.ended == 0:
-		return ""
-	case !status.Signaled():
-		return fmt.Sprint("exit ", status.ExitStatus())
-	case unix.SignalName(status.Signal()) != "":
-		return "signal " + unix.SignalName(status.Signal())
-	}
-	return fmt.Sprintf("signal %d", status.Signal())
-}
 
 // Company yields those who hold whatever h opens: its cgroup and its family, as
 // far as the mount's holders= option counts them. Some may be dead by now.

@@ -1,6 +1,9 @@
 package holders
 
 import (
+	"maps"
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/linux/proc"
@@ -22,8 +25,16 @@ func (t *Table) Caller(thread proc.Thread) *Holder {
 	return h
 }
 
-// Known is Caller for a process that was identified before, and otherwise nil.
-func (t *Table) Known(thread proc.Thread) *Holder {
+// Unchanged is Caller for a process whose Company cannot have grown since it was
+// last identified, and otherwise nil. A process can move to another cgroup at any time.
+func (t *Table) Unchanged(thread proc.Thread) *Holder {
+	if h := t.known(thread); h.Resolved() && t.Mode != "cgroup" {
+		return h
+	}
+	return nil
+}
+
+func (t *Table) known(thread proc.Thread) *Holder {
 	// After this, a known pid is still the process it was: a death is queued
 	// before the pid can be used again.
 	t.Reap()
@@ -37,7 +48,7 @@ func (t *Table) caller(thread proc.Thread) (h *Holder, isNew bool) {
 	if thread.ID == 0 { // outside the daemon's pid namespace
 		return nil, false
 	}
-	if known := t.Known(thread); known != nil {
+	if known := t.known(thread); known != nil {
 		return known, false
 	}
 	p, err := proc.Caller(thread)
@@ -136,12 +147,20 @@ func (t *Table) Find(pid int) (*Holder, error) {
 }
 
 // Refresh takes in the deaths that the kernel has queued, so that whatever is
-// decided next holds from the moment a holder was reaped. Just after a handover
-// it steps aside until all holders are watched again, and says so.
+// decided next holds from the moment a holder was reaped. It steps aside, and says
+// so, while holders are looked up after a handover or an exit status is on its way.
 func (t *Table) Refresh(r Request) (steppedAside bool) {
 	if done := t.recovering; done != nil {
 		steppedAside = r.Aside(func() { <-done })
 	}
 	t.Reap()
-	return steppedAside
+	if len(t.dying) == 0 {
+		return steppedAside
+	}
+	awaited := slices.Collect(maps.Values(t.dying))
+	return r.Aside(func() {
+		for _, d := range awaited {
+			<-d.buried
+		}
+	}) || steppedAside
 }

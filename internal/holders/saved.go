@@ -2,12 +2,7 @@ package holders
 
 import (
 	"errors"
-	"maps"
-	"slices"
 
-	"golang.org/x/sys/unix"
-
-	"shmgc/internal/linux/proc"
 	"shmgc/internal/state/journal"
 )
 
@@ -39,8 +34,12 @@ func (t *Table) Living(ref uint64) *Holder {
 	return h
 }
 
-// Save implements state.Part. A holder is saved by those who refer to it.
-func (t *Table) Save() {}
+// Save implements state.Part. A holder is described when something refers to it.
+func (t *Table) Save() {
+	for _, h := range t.byKey {
+		t.saveStarter(h)
+	}
+}
 
 // Restore implements state.Part.
 func (t *Table) Restore(record journal.Record) error {
@@ -55,6 +54,8 @@ func (t *Table) Restore(record journal.Record) error {
 			t.described[r.Key] = h
 		}
 		h.Comm, h.savedIn = r.Comm, t.State.Journal.Epoch()
+	case *journal.Starter:
+		return t.restoreStarter(r)
 	case *journal.Died:
 		h := t.described[r.Holder]
 		if h != nil {
@@ -67,52 +68,4 @@ func (t *Table) Restore(record journal.Record) error {
 		return errors.ErrUnsupported
 	}
 	return nil
-}
-
-// Resume has the restored holders watched again, beside the serving of requests.
-// Until its turn comes, each counts as alive.
-func (t *Table) Resume() {
-	restored := slices.Collect(maps.Values(t.byKey))
-	t.described = nil
-	t.recovering = make(chan struct{})
-	go func() {
-		for _, h := range restored {
-			if h.IsCgroup() {
-				t.State.Do(func() { t.rewatchCgroup(h) })
-			} else {
-				t.rewatchProcess(h)
-			}
-		}
-		t.State.Do(func() {
-			close(t.recovering)
-			t.recovering = nil
-		})
-	}()
-}
-
-func (t *Table) rewatchCgroup(h *Holder) {
-	found, err := t.openCgroup(h.Cgroup, h.UID)
-	if found.emptied() {
-		t.died(found)
-	}
-	if h.Alive() && found != h && (err == nil || proc.Vanished(err) && len(t.hierarchy) > 0) {
-		t.died(h)
-	}
-}
-
-// rewatchProcess is called without the lock.
-func (t *Table) rewatchProcess(h *Holder) {
-	p, err := proc.Find(h.PID)
-	t.State.Lock()
-	defer t.State.Unlock()
-	if err == nil && processKey(p) == h.key && h.Alive() {
-		t.adopt(p, h.UID)
-		return
-	}
-	if err == nil {
-		unix.Close(p.FD) // another process has the pid by now
-	}
-	if (err == nil || proc.Vanished(err)) && h.Alive() && !h.watched() {
-		t.died(h)
-	}
 }

@@ -3,6 +3,7 @@ package holders
 import (
 	"fmt"
 	"os"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -34,16 +35,20 @@ type Table struct {
 	byPID map[int]*Holder
 	// INVARIANT: each holder in cgroups is a living cgroup, and is under its path.
 	cgroups map[string]*Holder
+	// INVARIANT: each holder in dying counts as alive, is not watched, and is under its pid.
+	dying   map[int]dying
 	threads threadCache
 
-	epoll       int // has the descriptor of each watched holder
+	epoll       int             // has the descriptor of each watched holder
+	connector   *proc.Connector // nil where it is not needed, or not to be had
 	ready       [64]unix.EpollEvent
 	beforeDeath []func(*Holder)
 	afterDeath  []func(*Holder)
 
-	hierarchy  proc.Hierarchy     // of cgroup v2, once it is needed
-	described  map[uint64]*Holder // by the journal, while it is restored
-	recovering chan struct{}      // not nil while restored holders are being looked up
+	hierarchy        proc.Hierarchy     // of cgroup v2, once it is needed
+	hierarchyExpires time.Duration      // from then on, it is read again if it does not show a cgroup
+	described        map[uint64]*Holder // by the journal, while it is restored
+	recovering       chan struct{}      // not nil while restored holders are being looked up
 }
 
 // New returns an empty Table, and adds it to the state.
@@ -54,14 +59,19 @@ func New(config Config) (*Table, error) {
 	}
 	t := &Table{
 		Config: config, epoll: epoll, byKey: map[uint64]*Holder{}, byPID: map[int]*Holder{},
-		cgroups: map[string]*Holder{}, described: map[uint64]*Holder{},
+		cgroups: map[string]*Holder{}, dying: map[int]dying{}, described: map[uint64]*Holder{},
 	}
 	config.State.Add(t)
 	return t, nil
 }
 
 // Close frees a Table that was never started.
-func (t *Table) Close() { unix.Close(t.epoll) }
+func (t *Table) Close() {
+	unix.Close(t.epoll)
+	if t.connector != nil {
+		t.connector.Close()
+	}
+}
 
 // Len returns how many holders are alive.
 func (t *Table) Len() int { return len(t.byKey) }
@@ -133,6 +143,10 @@ func (t *Table) adopt(p proc.Process, payer uint32) *Holder {
 		cgroup = p.Cgroups.Memory
 	}
 	cgroup = cgroup[:min(len(cgroup), maxCgroupShown)]
+	if h := t.dying[p.PID].holder; h != nil && h.key == processKey(p) {
+		unix.Close(p.FD)
+		return h
+	}
 	h := t.watch(&Holder{key: processKey(p), PID: p.PID, UID: p.UID, Cgroup: cgroup}, p.FD, unix.EPOLLIN, payer)
 	if h == nil {
 		return nil
@@ -147,6 +161,9 @@ func (t *Table) adopt(p proc.Process, payer uint32) *Holder {
 
 // update takes in a new reading of a living process's stat.
 func (h *Holder) update(stat proc.Stat) {
+	if h.life.stat.Start != 0 && h.life.stat.Session != stat.Session {
+		h.origin = untraced
+	}
 	h.life.stat = stat
 	h.rename(stat.Comm)
 	if !stat.Forked {
@@ -163,8 +180,14 @@ func (t *Table) Reap() {
 			panic(fmt.Errorf("read deaths: %w", errno)) // it does not wait, so it is never interrupted
 		}
 		for _, e := range t.ready[:n] {
-			h := t.byKey[uint64(uint32(e.Pad))<<32|uint64(uint32(e.Fd))]
-			if h != nil && (!h.IsCgroup() || h.emptied()) {
+			key := uint64(uint32(e.Pad))<<32 | uint64(uint32(e.Fd))
+			switch h := t.byKey[key]; {
+			case key == connectorKey:
+				t.readConnector()
+			case h == nil:
+			case !h.IsCgroup():
+				t.exited(h)
+			case h.emptied():
 				t.died(h)
 			}
 		}
@@ -179,11 +202,7 @@ func (t *Table) died(h *Holder) {
 	for _, fn := range t.beforeDeath {
 		fn(h)
 	}
-	if h.watched() && !h.IsCgroup() && h.life.recorded {
-		if status, ok := proc.WaitStatus(h.life.fd, h.PID, h.start()); ok {
-			h.ended = uint32(status) + 1
-		}
-	}
+	h.ended = h.life.announced
 	if h.life.recorded {
 		t.State.Journal.Append(&journal.Died{Holder: t.Ref(h), Ended: h.ended})
 	}
@@ -195,22 +214,29 @@ func (t *Table) died(h *Holder) {
 	}
 }
 
-// remove takes a dead holder out of the table.
-func (t *Table) remove(h *Holder) {
-	if h.watched() {
-		// Closing is not enough while a child of the daemon shares the descriptor.
-		_ = unix.EpollCtl(t.epoll, unix.EPOLL_CTL_DEL, h.life.fd, nil)
-		unix.Close(h.life.fd)
-		t.Descriptors.Give(h.life.payer, 1)
+func (t *Table) unwatch(h *Holder) {
+	if !h.watched() {
+		return
 	}
-	delete(t.byKey, h.key)
+	// Closing is not enough while a child of the daemon shares the descriptor.
+	_ = unix.EpollCtl(t.epoll, unix.EPOLL_CTL_DEL, h.life.fd, nil)
+	unix.Close(h.life.fd)
+	h.life.fd = -1
+	t.Descriptors.Give(h.life.payer, 1)
 	if t.byPID[h.PID] == h {
 		delete(t.byPID, h.PID)
 	}
+}
+
+// remove takes a dead holder out of the table.
+func (t *Table) remove(h *Holder) {
+	t.unwatch(h)
+	delete(t.byKey, h.key)
 	if t.cgroups[h.Cgroup] == h {
 		delete(t.cgroups, h.Cgroup)
 	}
 	h.life = nil
+	t.skipDeadStarters(h)
 	for _, fn := range t.afterDeath {
 		fn(h)
 	}
@@ -226,6 +252,11 @@ func (t *Table) Check() error {
 	for pid, h := range t.byPID {
 		if !h.watched() || h.PID != pid || t.byKey[h.key] != h {
 			return fmt.Errorf("%+v is under pid %d", h, pid)
+		}
+	}
+	for pid, d := range t.dying {
+		if h := d.holder; !h.Alive() || h.watched() || h.PID != pid {
+			return fmt.Errorf("%+v is dying under pid %d", h, pid)
 		}
 	}
 	for path, h := range t.cgroups {

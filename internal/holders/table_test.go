@@ -70,7 +70,7 @@ func TestDeathIsKnownAtOnceWithItsStatus(t *testing.T) {
 	r := request{table, cmd.Process.Pid}
 	h := table.Identify(r)
 	table.Ref(h)
-	if !h.Alive() || !h.Resolved() || table.Known(r.Thread()) != h || table.Len() != 1 {
+	if !h.Alive() || !h.Resolved() || table.Unchanged(r.Thread()) != h || table.Len() != 1 {
 		t.Fatalf("got %+v", h)
 	}
 	kill(t, cmd)

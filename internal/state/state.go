@@ -95,6 +95,9 @@ func (s *State) Unlock() {
 	s.mu.Unlock()
 }
 
+// Commit makes what was done so far count, and keeps the lock.
+func (s *State) Commit() { s.Journal.Commit() }
+
 // Do runs fn with the lock.
 func (s *State) Do(fn func()) {
 	s.Lock()

@@ -46,9 +46,12 @@ func (t *Tracker) Inspect(id uint64) (seen collector.Inspection, err error) {
 	// An attach between two checks starts the grace anew.
 	touched := s.State() == gc.Orphan && (info.Lpid != s.info.Lpid || info.Atime != s.info.Atime)
 	unscannedUser := t.scans(s.ns) && info.Lpid != s.adopted && info.Lpid != 0 && proc.Alive(int(info.Lpid))
+	// A process that has the creator's pid may have made a new segment that is
+	// just like the old one. The creator itself is a holder, and so is dead.
+	mayBeAnother := s.retimed && proc.Alive(int(info.Cpid))
 	s.info = info
 	seen.Facts = gc.Facts{Key: info.Key(), Use: gc.Unused}
-	if info.Nattch > 0 || touched || unscannedUser {
+	if info.Nattch > 0 || touched || unscannedUser || mayBeAnother {
 		seen.Facts.Use = gc.InUse
 	}
 	seen.Subject = history.Subject{

@@ -66,11 +66,10 @@ func (i Info) RemoveIfUnchanged() error {
 }
 
 // Same reports whether two descriptions are of one segment, and not of two that
-// had the same id. The time of creation would settle it, but IPC_SET moves that.
+// had the same id. It goes by all that never changes. That leaves out the time,
+// which any IPC_SET moves, even one that changes nothing else.
 func (i Info) Same(o Info) bool {
-	changed := i.Perm.Uid != o.Perm.Uid || i.Perm.Gid != o.Perm.Gid || i.Perm.Mode&0o777 != o.Perm.Mode&0o777
-	return i.ID == o.ID && i.Perm.Key == o.Perm.Key && i.Segsz == o.Segsz && i.Cpid == o.Cpid &&
-		i.Perm.Cuid == o.Perm.Cuid && (i.Ctime == o.Ctime || changed)
+	return i.ID == o.ID && i.Perm.Key == o.Perm.Key && i.Segsz == o.Segsz && i.Cpid == o.Cpid && i.Perm.Cuid == o.Perm.Cuid
 }
 
 func (i Info) ownedBy(uid uint32) bool { return uid == i.Perm.Uid || uid == i.Perm.Cuid }

@@ -82,11 +82,15 @@ func (t *Tracker) adopt(info Info, creator, attacher bool) {
 	}
 	for _, h := range found {
 		if h != nil {
-			t.Collector.Hold(&s.Object, h)
+			t.Collector.Hold(&s.Object, h, gc.Opener)
 		}
 	}
 	if unknown {
 		t.Collector.Mark(&s.Object, gc.Unidentified)
+	}
+	lastUserIsKnown := s.Last != nil && s.Last.PID == int(info.Lpid)
+	if s.State() != gc.Held && !lastUserIsKnown {
+		t.Collector.Mark(&s.Object, gc.LeftCleanly) // nobody knows how its last process ended
 	}
 	if found[0] != nil {
 		t.Collector.Attribute(&s.Object, found[0])

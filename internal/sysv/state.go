@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"shmgc/gc"
 	"shmgc/internal/state/journal"
 )
 
@@ -47,7 +48,7 @@ func (t *Tracker) restoreSegment(r *journal.Segment) error {
 		old.info, old.adopted = i, r.Adopted
 		return nil
 	}
-	s := &segment{ns: t.namespace(r.Namespace), payer: r.Payer, tid: int(r.Thread), info: i, adopted: r.Adopted}
+	s := &segment{ns: t.namespace(r.Namespace), payer: r.Payer, tid: int(r.Thread), info: i, adopted: r.Adopted, retimed: true}
 	s.ID = r.Serial
 	if t.occupant(s) != nil {
 		return journal.ErrInconsistent
@@ -56,6 +57,17 @@ func (t *Tracker) restoreSegment(r *journal.Segment) error {
 	t.quota.Force(s.payer)
 	t.insert(s)
 	return nil
+}
+
+// GuessOptIns follows the Restore of a journal that does not say which segments
+// were made under the shim. Where no scan could have found one, it was.
+func (t *Tracker) GuessOptIns() {
+	for _, s := range t.bySerial {
+		t.Collector.GuessEnding(&s.Object)
+		if s.tid == 0 && !t.scans(s.ns) && s.Flags&gc.Unclaimed == 0 {
+			t.Collector.Mark(&s.Object, gc.OptedIn)
+		}
+	}
 }
 
 // occupant returns the record that has the place of s in the tables.

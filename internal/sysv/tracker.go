@@ -18,6 +18,7 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/base/quota"
 	"shmgc/internal/collector"
+	"shmgc/internal/control/presence"
 	"shmgc/internal/holders"
 	"shmgc/internal/state"
 	"shmgc/internal/state/journal"
@@ -33,6 +34,7 @@ type Config struct {
 	Holders   *holders.Table
 	Collector *collector.Collector
 	Log       *slog.Logger
+	Announcer presence.Announcer
 	// All has the daemon's own namespace scanned, for sysv=all.
 	All bool
 }
@@ -46,11 +48,12 @@ type Tracker struct {
 	namespaces map[uint64]*namespace
 	// INVARIANT: each segment is under its ID, and is either in intents under its
 	// thread, or in its namespace's segments under the kernel's id.
-	bySerial map[uint64]*segment
-	intents  map[int]*segment
-	quota    *quota.Quota
-	serial   uint64
-	pruneAt  int
+	bySerial  map[uint64]*segment
+	intents   map[int]*segment
+	quota     *quota.Quota
+	serial    uint64
+	pruneAt   int
+	announced bool // the journal has been restored, and Announce called
 }
 
 // segment is a tracked segment, or an intent: the record of a shmget that is
@@ -66,6 +69,8 @@ type segment struct {
 	info Info
 	// adopted is the last attacher that sysv=all has made a holder.
 	adopted int32
+	// retimed says that its time has moved, or may have under an earlier worker.
+	retimed bool
 }
 
 // New returns a Tracker without segments, and adds it to the state and the collector.
@@ -93,10 +98,27 @@ func New(config Config) (*Tracker, error) {
 // Close frees a Tracker that is not used any more.
 func (t *Tracker) Close() { unix.Close(t.ownFD) }
 
+// Announce lets a sweep know of this daemon, and of the namespaces that it has segments in.
+func (t *Tracker) Announce() error {
+	var inodes []uint64
+	for inode, ns := range t.namespaces {
+		if len(ns.segments) > 0 {
+			inodes = append(inodes, inode)
+		}
+	}
+	t.announced = true
+	return t.Announcer.Announce(inodes)
+}
+
 // add starts to track s on its payer's behalf.
 func (t *Tracker) add(s *segment, flags gc.Flags, maker *holders.Holder) error {
 	if !t.quota.Take(s.payer) {
 		return unix.ENOSPC
+	}
+	if s.tid == 0 && len(s.ns.segments) == 0 {
+		if err := t.Announcer.Track(s.ns.inode); err != nil {
+			t.Log.Warn("a sweep may not learn that this daemon tracks segments", "error", err)
+		}
 	}
 	t.serial++
 	s.ID = t.serial
@@ -130,6 +152,9 @@ func (t *Tracker) drop(s *segment) {
 	} else {
 		delete(s.ns.segments, s.info.ID)
 	}
+	if s.tid == 0 && len(s.ns.segments) == 0 && t.announced {
+		t.Announcer.Untrack(s.ns.inode)
+	}
 	t.quota.Give(s.payer, 1)
 	t.State.Journal.Append(&journal.SegmentGone{Serial: s.ID})
 }
@@ -143,8 +168,9 @@ func (t *Tracker) known(ns *namespace, info Info) *segment {
 		return nil
 	}
 	if s.info.Ctime != info.Ctime {
-		s.info.Ctime, s.info.Perm = info.Ctime, info.Perm
+		s.info.Ctime, s.info.Perm, s.retimed = info.Ctime, info.Perm, true
 		t.save(s)
+		t.Collector.Changed(&s.Object) // somebody has used it, so its grace starts anew
 	}
 	return s
 }

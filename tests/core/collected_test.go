@@ -135,20 +135,6 @@ func TestLeakOnNormalExitGoesAfterTheDefaultGrace(t *testing.T) {
 	})
 }
 
-func TestShellToolsLeakLikeAnyProgram(t *testing.T) {
-	EachPath(t, func(e *Env) {
-		e.Mount(Quick)
-		shell := Command(0, "sh", "-c", "dd if=/dev/zero of=/dev/shm/dd bs=1k count=4; cat /dev/null >/dev/shm/redirected; echo made; read x")
-		_, err := shell.StdinPipe()
-		e.Must(err)
-		e.AwaitText(e.Background(shell), "made")
-		e.Collected("dd")
-		e.Kept("redirected")
-		e.Must(shell.Process.Kill())
-		e.Empty()
-	})
-}
-
 func TestReusedPidHoldsNothing(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Mount("grace=1h")

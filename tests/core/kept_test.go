@@ -102,7 +102,7 @@ func TestInheritedMappingKeepsTheFile(t *testing.T) {
 func TestPassedDescriptorKeepsTheFile(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Mount(Quick)
-		sender, receiver := e.Actor(), e.Actor()
+		sender, receiver := login(e), e.Actor()
 		socket := receiver.Do("bind", "socket")
 		sender.Do("send", sender.Do("connect", "socket"), sender.Do("shm_open", "passed", Exclusive, 0o600))
 		sender.Kill()
@@ -135,7 +135,7 @@ func TestOddlyLivingProcessesAreAlive(t *testing.T) {
 		e.Mount(Quick)
 		actors := map[string]*Actor{}
 		for _, name := range []string{"stopped", "execed", "headless", "thread-execed"} {
-			actors[name] = e.Actor()
+			actors[name] = login(e)
 			actors[name].Do("munmap", actors[name].Make(name, 4096), 4096)
 		}
 		e.Must(unix.Kill(actors["stopped"].PID, unix.SIGSTOP))
@@ -144,7 +144,7 @@ func TestOddlyLivingProcessesAreAlive(t *testing.T) {
 		headless := actors["headless"]
 		headless.Do("leave_main")
 		headless.Do("close", headless.Do("open", Path("late"), Exclusive, 0o600))
-		threaded := e.Actor()
+		threaded := login(e)
 		threaded.Do("close", threaded.Do("threads", 1, "open", Path("by-thread"), Exclusive, 0o600))
 		for range 2 {
 			e.Kept("stopped", "execed", "headless", "thread-execed", "late", "by-thread")
@@ -162,7 +162,8 @@ func TestKeepRules(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Mount(Quick, "keep=star-*", "keep=cache/")
 		e.Sh("mkdir -p /dev/shm/cache/deep /dev/shm/pinned/deep; mkfifo /dev/shm/fifo; ln -s nowhere /dev/shm/symlink")
-		kept := []string{"bwactl", "bwaidx-hg38", "libpod_lock", "libpod_rootless_lock_1000", "iox2_service", "star-genome", "cache/deep/a", "pinned/deep/b", "index"}
+		kept := []string{"bwactl", "bwaidx-hg38", "libpod_lock", "libpod_rootless_lock_1000", "iox2_service", ".ecryptfs-alice", "ecryptfs-alice-Private",
+			"lldpad.state", "sr_main", "sr_ietf-interfaces.running", "slsDetectorPackage_detector_0", "star-genome", "cache/deep/a", "pinned/deep/b", "index"}
 		loader := e.Actor()
 		for _, name := range append(kept, "other") {
 			loader.Make(name, 4096)
@@ -213,7 +214,7 @@ func TestListeningSocketServes(t *testing.T) {
 func TestKeepPlain(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Mount(Quick, "keep_plain")
-		e.Run("cp", ActorProgram, Path("data"))
+		e.Output(Session(Command(0, "cp", ActorProgram, Path("data"))))
 		e.Kept("data")
 		e.Run("cmp", ActorProgram, Path("data"))
 	})

@@ -89,7 +89,7 @@ func TestAnyByteInAName(t *testing.T) {
 			}
 		}
 		name = append(name, 'x')
-		e.Run("touch", Path(string(name)))
+		e.Output(Session(Command(0, "touch", Path(string(name)))))
 		e.Equal("readdir", e.Names(), []string{string(name)})
 		e.Equal("ls", e.Entry(string(name)).Type, "regular")
 		e.Contains(e.Run(Shmgc, "ls"), `\x01\x02`, `\t\n\v`, `\x1b`, `\x7f\x80`)

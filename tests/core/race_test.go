@@ -55,7 +55,7 @@ func TestCreateRightAfterACollection(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Mount("grace=0")
 		for range Fewer(100) {
-			a := e.Actor()
+			a := login(e)
 			a.Do("write", a.Do("open", Path("reused"), Create, 0o600), 1)
 			a.Kill()
 		}

@@ -1,11 +1,13 @@
 package faults_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,14 +24,18 @@ var (
 // process is the model of an actor: what it must keep alive, and why.
 type process struct {
 	*Actor
-	forker *process // unless it has exec'd since
-	mute   bool     // its child has the conversation
-	dead   bool
-	socket int
-	path   string          // of socket
-	holds  map[string]bool // as an opener, or an opener's family
-	fds    map[int]string
-	mapped map[int]string
+	forker         *process // unless it has exec'd since
+	parent, leader *process // nil for the leader of a session
+	starter        *process // once traced: see trace
+	traced         bool
+	passes         map[string]bool // the plain files that it made, wrote or inherited
+	mute           bool            // its child has the conversation
+	dead           bool
+	socket         int
+	path           string          // of socket
+	holds          map[string]bool // as an opener, or an opener's family
+	fds            map[int]string
+	mapped         map[int]string
 }
 
 type chaos struct {
@@ -55,7 +61,7 @@ func (c *chaos) talker() *process {
 	if len(talkers) > 0 && (len(talkers) > 7 || c.IntN(12) > 0) {
 		return talkers[c.IntN(len(talkers))]
 	}
-	p := &process{Actor: c.Actor(), holds: map[string]bool{}, fds: map[int]string{}, mapped: map[int]string{}}
+	p := &process{Actor: c.Start(Session(Command(0, ActorProgram))), passes: map[string]bool{}, holds: map[string]bool{}, fds: map[int]string{}, mapped: map[int]string{}}
 	p.path = fmt.Sprint("socket", c.Uint64())
 	p.socket = p.Do("bind", p.path)
 	c.living = append(c.living, p)
@@ -71,8 +77,13 @@ func pick[K int | string, V any](c *chaos, from map[K]V) (key K, ok bool) {
 
 func (c *chaos) open(p *process, name string, flags int) {
 	fd := p.Do("open", Path(name), flags, 0o600)
+	plain := strings.HasPrefix(name, "plain")
 	if flags == Exclusive {
-		p.Do("ftruncate", fd, 4096)
+		p.Do(map[bool]string{true: "write", false: "ftruncate"}[plain], fd, 4096)
+	}
+	if flags == Exclusive || plain {
+		p.trace()
+		p.passes[name] = plain
 	}
 	address := p.Do("mmap", fd, 4096)
 	if flags == Exclusive {
@@ -85,11 +96,36 @@ func (c *chaos) open(p *process, name string, flags int) {
 	}
 }
 
+// trace settles who started p, when it first matters. The parent of an orphan is forgotten by then.
+func (p *process) trace() {
+	for ; p != nil && !p.traced; p = p.starter {
+		p.traced = true
+		for _, ancestor := range []*process{p.leader, p.parent} {
+			if ancestor != nil && !ancestor.dead {
+				p.starter = ancestor
+			}
+		}
+	}
+}
+
+// bequeath passes the plain files of p, which has exited, to its nearest living starter.
+func (p *process) bequeath() {
+	heir := p.starter
+	for heir != nil && heir.dead {
+		heir = heir.starter
+	}
+	for name, plain := range p.passes {
+		if plain && heir != nil {
+			heir.holds[name], heir.passes[name] = true, true
+		}
+	}
+}
+
 func (c *chaos) step() {
 	p := c.talker()
 	switch op := c.IntN(20); {
 	case op < 3:
-		name := fmt.Sprint("file", len(c.marks))
+		name := fmt.Sprint([]string{"segment", "plain"}[c.IntN(2)], len(c.marks))
 		c.marks[name] = len(c.marks) + 1
 		c.open(p, name, Exclusive)
 	case op < 5:
@@ -117,7 +153,8 @@ func (c *chaos) step() {
 		}
 	case op < 15 && len(c.living) < 24:
 		p.mute = true
-		c.living = append(c.living, &process{Actor: p.Fork(), forker: p, socket: p.socket, path: p.path,
+		c.living = append(c.living, &process{Actor: p.Fork(), forker: p, parent: p, leader: cmp.Or(p.leader, p),
+			socket: p.socket, path: p.path, passes: map[string]bool{},
 			holds: map[string]bool{}, fds: maps.Clone(p.fds), mapped: maps.Clone(p.mapped)})
 	case op < 16:
 		p.Do("exec")
@@ -125,7 +162,12 @@ func (c *chaos) step() {
 	default:
 		if c.IntN(2) == 0 {
 			victim := c.living[c.IntN(len(c.living))]
-			victim.Kill()
+			if c.IntN(2) == 0 {
+				victim.Kill()
+			} else {
+				victim.Quit()
+				victim.bequeath()
+			}
 			victim.dead, c.living = true, slices.DeleteFunc(c.living, func(p *process) bool { return p == victim })
 		}
 	}

@@ -90,7 +90,7 @@ func TestDaemonKeepsNothingForTheDead(t *testing.T) {
 			return fmt.Sprint(status.Holders, " holders and ", len(fds)-cached, " descriptors")
 		}
 		before := usage()
-		e.Sh("for i in $(seq 500); do cat /dev/shm/long-lived >/dev/null; touch /dev/shm/f$i; done")
+		e.Output(Session(Command(0, "sh", "-ec", "for i in $(seq 500); do cat /dev/shm/long-lived >/dev/null; touch /dev/shm/f$i; done")))
 		e.Await("it is back at "+before, func() bool { return usage() == before && len(e.Names()) == 1 })
 	})
 }

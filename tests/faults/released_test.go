@@ -4,6 +4,8 @@ package faults_test
 
 import (
 	"encoding/json"
+	"fmt"
+	"os"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -53,6 +55,42 @@ func TestReleasedMountIsUpgradedWhole(t *testing.T) {
 		}
 		stop()
 		e.Kept("pinned", "by-option")
+	})
+}
+
+func TestReleasedMountsPlainFilesPassOnAfterTheUpgrade(t *testing.T) {
+	EachPath(t, func(e *Env) {
+		upgrade := mountReleased(e, "grace=1h")
+		s := e.Script(`touch /dev/shm/orphaned
+			sh -c 'echo data >/dev/shm/held; ` + Pause + `'
+			` + Pause)
+		a := e.Actor()
+		a.Make("segment", 4096)
+		upgrade()
+		e.Run(Shmgc, "mount", "-o", "remount,"+Quick)
+		e.Equal("classes", []string{e.Entry("held").Class, e.Entry("segment").Class}, []string{control.ClassPlain, control.ClassSegment})
+		s.Resume()
+		a.Exit()
+		e.Collected("segment")
+		e.Kept("held", "orphaned")
+		s.Finish()
+		e.Collected("held")
+	})
+}
+
+func TestSweepFindsAReleasedDaemon(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		cmd := Command(0, ActorProgram)
+		cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWNS
+		sweep := []string{"nsenter", "-t", fmt.Sprint(e.Start(cmd).PID), "-m", Shmgc, "sweep", "--delete", "--older-than=0"}
+		mountReleased(e, Quick)
+		a := e.Shimmed(0)
+		segment := Segment(a.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600))
+		e.Run(Shmgc, "pin", segment)
+		a.Kill()
+		e.Must(os.Mkdir("other", 0o755))
+		e.Fails(Command(0, sweep...), 1, "a shmgc mount serves this tmpfs")
+		e.Contains(e.Run(append(sweep, Scratch+"/other")...), "tracked by a shmgc mount")
 	})
 }
 

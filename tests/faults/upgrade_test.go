@@ -81,10 +81,7 @@ func TestUnreadableStateKeepsEverything(t *testing.T) {
 				a.Make("closed", 4096)
 				segment := Segment(a.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600))
 				status := e.Status()
-				e.Must(unix.Kill(status.WorkerPID, unix.SIGSTOP))
-				e.Await("the worker has stopped", func() bool {
-					return strings.Contains(e.Run("cat", fmt.Sprintf("/proc/%d/stat", status.WorkerPID)), ") T ")
-				})
+				e.Stop(status.WorkerPID)
 				fds, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", status.SupervisorPID))
 				for _, path := range fds {
 					if target, _ := os.Readlink(path); strings.Contains(target, "shmgc-state") {

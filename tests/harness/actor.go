@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -125,11 +126,11 @@ func (a *Actor) Fails(want unix.Errno, words ...any) {
 	}
 }
 
-// Make creates a file in /dev/shm, maps it and closes it, as nearly every
+// Make creates a segment in /dev/shm, maps it and closes it, as nearly every
 // program does, and returns the address. The first word is the actor's pid.
 func (a *Actor) Make(name string, size int) int {
 	a.e.Helper()
-	fd := a.Do("open", Path(name), Exclusive, 0o600)
+	fd := a.Do("open", Path(name), Exclusive|unix.O_NOFOLLOW, 0o600)
 	a.Do("ftruncate", fd, size)
 	address := a.Do("mmap", fd, size)
 	a.Do("close", fd)
@@ -170,6 +171,30 @@ func (a *Actor) Exit() {
 	} else {
 		a.e.Dead(a.PID)
 	}
+}
+
+// Quit is Exit for an actor whose child has the conversation.
+func (a *Actor) Quit() {
+	a.e.Helper()
+	a.e.Must(unix.Kill(a.PID, unix.SIGUSR1))
+	if a.Cmd.Process != nil {
+		a.e.Must(a.Cmd.Wait())
+	} else {
+		a.e.Dead(a.PID)
+	}
+}
+
+// Stop stops a process, and waits until all its threads have stopped.
+func (e *Env) Stop(pid int) {
+	e.Helper()
+	e.Must(unix.Kill(pid, unix.SIGSTOP))
+	e.Await(fmt.Sprint("process ", pid, " has stopped"), func() bool {
+		threads, _ := proc.Threads(pid)
+		return !slices.ContainsFunc(threads, func(tid int) bool {
+			stat, _ := os.ReadFile(proc.Path(tid, "stat"))
+			return !strings.Contains(string(stat), ") T ")
+		})
+	})
 }
 
 // Dead waits until a process has exited.

@@ -52,8 +52,8 @@ func Main(m *testing.M) int {
 // Prepare builds the programs. In the first process of new namespaces it sets
 // those up instead, runs the program again inside them, and does not return.
 func Prepare() error {
-	if os.Getenv(roleVar) == "init" {
-		status, err := initialise()
+	if role := os.Getenv(roleVar); role == "init" || role == "reaper" {
+		status, err := initialise(role == "reaper")
 		if err != nil {
 			return err
 		}
@@ -90,8 +90,12 @@ func Root() string {
 	return dir
 }
 
-func initialise() (status int, err error) {
-	if os.Getpid() != 1 {
+// initialise is the first process of a test. A reaper has no pid and network
+// namespaces of its own, and ends what the test leaves itself.
+func initialise(reaper bool) (status int, err error) {
+	ours, _ := os.Readlink("/proc/self/ns/mnt")
+	parents, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", os.Getppid()))
+	if !reaper && os.Getpid() != 1 || reaper && ours == parents {
 		return 0, errors.New("not in new namespaces")
 	}
 	step := func(what string, e error) {
@@ -111,7 +115,12 @@ func initialise() (status int, err error) {
 	}
 	step("make directories", errors.Join(os.Mkdir(Bin, 0o755), os.Mkdir(Scratch, 0o777), unix.Chmod(Scratch, 0o1777)))
 	step("bind the programs", unix.MoveMount(programs, "", unix.AT_FDCWD, Bin, unix.MOVE_MOUNT_F_EMPTY_PATH))
-	step("bring loopback up", loopback())
+	if reaper {
+		step("adopt orphans", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+		defer endDescendants()
+	} else {
+		step("bring loopback up", loopback())
+	}
 	step("set the environment", errors.Join(os.Unsetenv(roleVar), os.Setenv(childVar, "1"), os.Setenv("TMPDIR", Scratch),
 		os.Setenv("PATH", Bin+":"+os.Getenv("PATH")+":/usr/sbin:/sbin")))
 	if err != nil {
@@ -145,7 +154,8 @@ func Inside() bool { return os.Getenv(childVar) != "" }
 
 // again returns a command that runs this program in new namespaces. A plain
 // user always gets a user namespace as well, and root does if userns is set.
-func again(ctx context.Context, userns bool, args ...string) *exec.Cmd {
+// With connector, root keeps the namespaces that the proc connector serves.
+func again(ctx context.Context, userns, connector bool, args ...string) *exec.Cmd {
 	flag.Visit(func(f *flag.Flag) {
 		if !strings.HasPrefix(f.Name, "test.") {
 			args = append(args, "-"+f.Name+"="+f.Value.String())
@@ -163,12 +173,16 @@ func again(ctx context.Context, userns bool, args ...string) *exec.Cmd {
 		sys.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: ids}}
 		sys.GidMappings, sys.GidMappingsEnableSetgroups = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: ids}}, root
 	}
+	if connector && os.Geteuid() == 0 {
+		sys.Cloneflags &^= unix.CLONE_NEWPID | unix.CLONE_NEWNET
+		cmd.Env = append(cmd.Env, roleVar+"=reaper")
+	}
 	sys.Pdeathsig, cmd.SysProcAttr = unix.SIGKILL, sys
 	return cmd
 }
 
 // Isolated runs test in namespaces of its own.
-func Isolated(t *testing.T, test func(*Env)) { isolated(t, "", test) }
+func Isolated(t *testing.T, test func(*Env)) { isolated(t, "", false, test) }
 
 // The ways that a mount can work.
 const (
@@ -184,11 +198,11 @@ func EachPath(t *testing.T, test func(*Env), ways ...string) {
 	}
 	t.Parallel()
 	for _, way := range ways {
-		t.Run(way, func(t *testing.T) { isolated(t, way, test) })
+		t.Run(way, func(t *testing.T) { isolated(t, way, false, test) })
 	}
 }
 
-func isolated(t *testing.T, way string, test func(*Env)) {
+func isolated(t *testing.T, way string, connector bool, test func(*Env)) {
 	if Inside() {
 		e := &Env{TB: t, Way: way}
 		e.Must(os.Chdir(Scratch))
@@ -204,7 +218,7 @@ func isolated(t *testing.T, way string, test func(*Env)) {
 	limit := Slow(*timeout)
 	ctx, cancel := context.WithTimeout(context.Background(), limit+10*time.Second)
 	defer cancel()
-	out, err := again(ctx, way == UserNS, "-test.v", "-test.run="+strings.Join(pattern, "/"), "-test.timeout="+limit.String()).CombinedOutput()
+	out, err := again(ctx, way == UserNS, connector, "-test.v", "-test.run="+strings.Join(pattern, "/"), "-test.timeout="+limit.String()).CombinedOutput()
 	said := regexp.MustCompile(`(?m)^(=== .*|\s*--- (PASS|FAIL|SKIP).*|PASS|FAIL)\n`).ReplaceAll(out, nil)
 	switch {
 	case err != nil:
@@ -231,7 +245,7 @@ func Measure(b *testing.B, benchmark func(*Env)) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10**timeout)
 	defer cancel()
-	out, err := again(ctx, false, "-test.run=^$", "-test.bench=^"+b.Name()+"$", "-test.benchtime=1x").CombinedOutput()
+	out, err := again(ctx, false, false, "-test.run=^$", "-test.bench=^"+b.Name()+"$", "-test.benchtime=1x").CombinedOutput()
 	fmt.Printf("%s", regexp.MustCompile(`(?m)^((goos|goarch|pkg|cpu): .*|Benchmark.*|\s+1\s.*ns/op|PASS)\n`).ReplaceAll(out, nil))
 	if b.ReportMetric(0, "ns/op"); err != nil {
 		b.Fatal(err)

@@ -25,10 +25,12 @@ var guest = flag.String("guest", `
 	core -seeds 1 -test.skip '/cached|/userns'
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip /passthrough
 	faults -kills 10 -steps 150 -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns'
+	apps -test.run 'TestScript' -test.skip '/cached|/userns'
 	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
 
 // tools are the host's programs that the tests call. Busybox stands in for the rest.
-var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare setpriv")
+var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare setpriv nsenter mktemp xargs " +
+	"bash getopt pass gpg gpg-agent gpgconf lockfile rsync zip unzip")
 
 func TestOlderKernels(t *testing.T) {
 	for _, series := range []string{"6.1", "6.12"} {
@@ -78,12 +80,12 @@ func initramfs(t *testing.T, kernel string) string {
 		for applet in $(bin/busybox --list); do [ -e "bin/$applet" ] || ln -s busybox "bin/$applet"; done
 		for tool in %s; do cp "$(command -v $tool)" usr/bin; done
 		ln -sf /usr/bin/sh bin/sh
-		cp --parents $(ldd usr/bin/* shmgc/test/actor | grep -o '/lib[^ ]*' | sort -u) /lib/x86_64-linux-gnu/libgcc_s.so.1 .
+		cp --parents $(ldd usr/bin/* shmgc/test/actor 2>/dev/null | grep -o '/lib[^ ]*' | sort -u) /lib/x86_64-linux-gnu/libgcc_s.so.1 .
 	`, need(t, "busybox", "busybox-static"), strings.Join(tools, " "))
 	var runs string
 	for line := range strings.Lines(strings.TrimSpace(*guest)) {
 		name, flags, _ := strings.Cut(strings.TrimSpace(line), " ")
-		script += fmt.Sprintf("[ -f %s.test ] || (cd \"$top\" && CGO_ENABLED=0 go test -c -ldflags=-s -o \"$root\"/%[1]s.test ./tests/%[1]s)\n", name)
+		script += fmt.Sprintf("[ -f %s.test ] || (cd \"$top\" && CGO_ENABLED=0 go test -c -tags apps -ldflags=-s -o \"$root\"/%[1]s.test ./tests/%[1]s)\n", name)
 		runs += fmt.Sprintf("/%s.test -test.v -test.parallel 2 %s\n", name, flags)
 	}
 	cmd := exec.Command("sh", "-ec", script+`printf %s "$runs" > tests; find . | cpio --quiet -o -H newc -R 0:0 > ../initramfs`)

@@ -118,7 +118,8 @@ static long run(char **w) {
     struct stat st;
     if (IS("open")) return open(w[1], (int)b, (mode_t)c);
     if (IS("shm_open")) return shm_open(w[1], (int)b, (mode_t)c);
-    if (IS("sem_open")) return sem_open(w[1], (int)b, 0600, 1) == SEM_FAILED ? -1 : 0;
+    if (IS("sem_open")) return (a = (long)sem_open(w[1], (int)b, 0600, 1)) == (long)SEM_FAILED ? -1 : a;
+    if (IS("sem_trywait")) return sem_trywait((sem_t *)a);
     if (IS("close")) return close((int)a);
     if (IS("ftruncate")) return ftruncate((int)a, b);
     if (IS("fallocate")) return fallocate((int)a, 0, 0, b);
@@ -151,6 +152,8 @@ static long run(char **w) {
     if (IS("churn")) return churn(a);
     if (IS("become")) return setgroups(0, NULL) || setgid((gid_t)a) || setuid((uid_t)a) ? -1 : 0;
     if (IS("name")) return prctl(PR_SET_NAME, w[1]);
+    if (IS("setsid")) return setsid();
+    if (IS("raise")) return signal((int)a, SIG_DFL), raise((int)a);
     if (IS("fork")) return hand_over();
     if (IS("exec")) return execl(self, self, (char *)NULL); // its greeting is the answer
     if (IS("threads")) return in_threads(a, w + 2);
@@ -180,9 +183,12 @@ static void *converse(void *unused) {
     exit(unused != NULL);
 }
 
+static void quit(int number) { _exit(number != SIGUSR1); }
+
 int main(int argc, char **argv) {
     self = argv[0];
     umask(0);
+    signal(SIGUSR1, quit);
     converse(NULL);
     return argc;
 }

@@ -43,7 +43,7 @@ func TestLeaksAreCollectedDuringAndAfterTheJob(t *testing.T) {
 		e.Leak("outside")
 		r := e.Try(run(uid, "-o", Quick, "--", "sh", "-ec", `
 			ls /dev/shm
-			printf 'shm_open leak 0102 0600\nshmget 0 4096 01600\n' | `+ActorProgram+` >/dev/null
+			printf 'shm_open leak 0102 0600\nftruncate 3 4096\nshmget 0 4096 01600\n' | `+ActorProgram+` >/dev/null
 			until [ ! -e /dev/shm/leak ] && [ $(wc -l </proc/sysvipc/shm) = 1 ]; do sleep 0.02; done
 			head -c 8192 /dev/zero | dd of=/dev/shm/data status=none
 			sleep 0.3; ls /dev/shm`))

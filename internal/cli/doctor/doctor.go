@@ -43,7 +43,8 @@ func Examine(dir string) []Finding {
 		run  func() Finding
 	}{
 		{"kernel", kernel}, {"fuse", device}, {"passthrough", passthrough}, {"userns", userNamespaces}, {"glibc", glibc},
-		{"cgroup2", cgroups}, {"removeipc", removeIPC}, {"nofile", openFiles}, {"mount", func() Finding { return mount(dir) }},
+		{"cgroup2", cgroups}, {"removeipc", removeIPC}, {"nofile", openFiles}, {"exitstatus", exitStatus},
+		{"mount", func() Finding { return mount(dir) }},
 	} {
 		f := c.run()
 		f.Check = c.name
@@ -146,6 +147,20 @@ func cgroups() Finding {
 	}
 	return problem(Warn, "cgroup v2 is not mounted", "With holders=cgroup every file would be kept. The default, holders=family, is not affected.",
 		"Boot with systemd.unified_cgroup_hierarchy=1, or mount -t cgroup2.")
+}
+
+func exitStatus() Finding {
+	const meaning = "A mount can tell a crash from an exit."
+	if proc.PidfdTellsStatus() {
+		return ok("a pidfd tells how its process ended", meaning)
+	}
+	connector, err := proc.OpenConnector()
+	if err != nil {
+		return problem(Warn, "nothing tells how a process ended ("+err.Error()+")", control.UnknownEndCost,
+			"Use Linux 6.15 or later, or mount as root in the host's pid, network and user namespaces.")
+	}
+	connector.Close()
+	return ok("the proc connector tells how a process ended", meaning)
 }
 
 func openFiles() Finding {

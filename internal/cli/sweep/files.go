@@ -3,7 +3,6 @@ package sweep
 import (
 	"errors"
 	"os"
-	"path"
 	"runtime"
 	"slices"
 	"sync"
@@ -32,13 +31,10 @@ type file struct {
 	directory bool
 }
 
-// Files sweeps the regular files below dir.
-func (s *Sweep) Files(dir string) ([]*Finding, error) {
-	root, err := open(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(root)
+// files sweeps the regular files below the directory root.
+func (s *Sweep) files(root int) []*Finding {
+	s.remover = startRemover(root)
+	defer s.remover.wait()
 	var all []*Finding
 	linked := map[uint64][]file{}
 	for todo := []string{"."}; len(todo) > 0; todo = todo[1:] {
@@ -64,7 +60,7 @@ func (s *Sweep) Files(dir string) ([]*Finding, error) {
 		s.judgeLinked(root, names)
 		all = append(all, names[0].Finding)
 	}
-	return all, nil
+	return all
 }
 
 // directory looks at the names in one directory, on all processors, and judges
@@ -108,7 +104,7 @@ func (s *Sweep) look(fd int, dir, name string) file {
 		Size: st.Size, Allocated: st.Blocks * 512, UID: st.Uid, Modified: lastUse(&st),
 	}}, st.Ino, uint64(st.Nlink), kind == unix.S_IFDIR} //nolint:unconvert // 32 bits on arm64
 	if !f.directory && f.nlink == 1 && !s.spared(f.Finding, gc.Facts{Paths: []string{full}}) {
-		s.judge(f, fd, name, func(leased *lease.File) error { return leased.Unlink(fd, name) })
+		s.judge(f, fd, name, []string{full})
 	}
 	return f
 }
@@ -136,24 +132,13 @@ func (s *Sweep) judgeLinked(root int, names []file) {
 	if uint64(len(names)) != f.nlink {
 		f.settle(control.StateKept, "has another name outside this directory")
 	} else if !s.spared(f.Finding, facts) {
-		s.judge(f, root, facts.Paths[0], func(leased *lease.File) error {
-			for _, name := range facts.Paths {
-				dir, err := openBeneath(root, path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
-				if err == nil {
-					err = leased.Unlink(dir, path.Base(name))
-					unix.Close(dir)
-				}
-				if err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		s.judge(f, root, facts.Paths[0], facts.Paths)
 	}
 }
 
-// judge asks the kernel about f, and removes it while the answer still holds.
-func (s *Sweep) judge(f file, dir int, name string, remove func(*lease.File) error) {
+// judge asks the kernel about f, which is name in dir, and has its paths removed
+// while the answer still holds.
+func (s *Sweep) judge(f file, dir int, name string, paths []string) {
 	fd, err := openBeneath(dir, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	switch {
 	case errors.Is(err, unix.EXDEV):
@@ -167,17 +152,20 @@ func (s *Sweep) judge(f file, dir int, name string, remove func(*lease.File) err
 		return
 	}
 	leased := lease.New(fd)
-	defer leased.Close()
 	switch use := leased.Take(); {
 	case use == gc.InUse:
 		f.settle(control.StateHeld, "is open or mapped")
 	case use != gc.Unused:
 		f.settle(control.StateKept, "the kernel will not say whether it is in use; only root and the owner may ask")
-	case s.Delete && !f.unchanged(fd):
-		f.settle(control.StateHeld, "was used during the sweep")
+	case !s.Delete:
+		f.settle(control.StateOrphan, wouldGo)
+	case !f.unchanged(fd):
+		f.settle(control.StateHeld, usedMeanwhile)
 	default:
-		s.doomed(f.Finding, func() error { return remove(leased) })
+		s.remover.remove(f.Finding, leased, paths)
+		return
 	}
+	leased.Close()
 }
 
 func (f file) unchanged(fd int) bool {

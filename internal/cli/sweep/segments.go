@@ -12,31 +12,28 @@ import (
 	"shmgc/internal/sysv"
 )
 
-// Segments sweeps the segments of this IPC namespace, except those that a shmgc
-// mount at daemonDir tracks: it knows their holders and pins.
-func (s *Sweep) Segments(daemonDir string) ([]*Finding, error) {
+// segments sweeps the segments of this IPC namespace, except those that a daemon tracks.
+func (s *Sweep) segments() ([]*Finding, error) {
 	all, err := sysv.All()
 	if err != nil {
-		return nil, fmt.Errorf("list the SysV segments: %w", err)
+		return nil, err
 	}
-	var own unix.Stat_t
-	_ = unix.Stat("/proc/self/ns/ipc", &own)
-	tracked, _ := control.Segments(daemonDir) // there is usually no such mount
-	watched := map[string]bool{}
-	for _, e := range tracked {
-		watched[e.Name.Name] = watched[e.Name.Name] || e.Namespace == own.Ino || own.Ino == 0
+	tracked, err := trackedSegments(s.DaemonDir)
+	if err != nil {
+		return nil, err
 	}
 	var findings []*Finding
 	for _, info := range all {
 		s.Seen.Add(1)
 		f := &Finding{Entry: control.Entry{
-			Kind: control.KindSysV, Name: control.NameOf(info.Name()), Type: "segment", Key: fmt.Sprintf("0x%08x", info.Key()),
+			Kind: control.KindSysV, Name: control.NameOf(info.Name()), Type: "segment", Class: control.ClassSegment,
+			Key:  fmt.Sprintf("0x%08x", info.Key()),
 			Size: int64(info.Segsz), Allocated: int64(info.Segsz), UID: info.Perm.Uid,
 			Modified: time.Unix(max(info.Ctime, info.Atime, info.Dtime), 0).UTC(),
 		}}
 		findings = append(findings, f)
-		if watched[info.Name()] {
-			f.settle(control.StateKept, "tracked by the shmgc mount; see shmgc ls")
+		if tracked[info.Name()] {
+			f.settle(control.StateKept, "tracked by a shmgc mount; see shmgc ls")
 		} else if !s.spared(f, gc.Facts{Key: info.Key()}) {
 			s.judgeSegment(f, info)
 		}
@@ -57,8 +54,10 @@ func (s *Sweep) judgeSegment(f *Finding, info sysv.Info) {
 		f.settle(control.StateHeld, fmt.Sprintf("its last user, pid %d, is alive", info.Lpid))
 	case uid != 0 && uid != info.Perm.Uid && uid != info.Perm.Cuid:
 		f.settle(control.StateKept, "is another user's")
+	case s.Delete:
+		f.settleRemoval(info.RemoveIfUnchanged())
 	default:
-		s.doomed(f, info.RemoveIfUnchanged)
+		f.settle(control.StateOrphan, wouldGo)
 	}
 }
 

@@ -25,8 +25,13 @@ type Sweep struct {
 	Policy    gc.Policy
 	OlderThan time.Duration
 	Delete    bool
+	NoSysV    bool
+	// DaemonDir is a mount that must be asked about the segments, or is empty.
+	DaemonDir string
 	// Seen counts the names looked at so far, for a progress line.
 	Seen atomic.Int64
+
+	remover *remover
 }
 
 // Finding is a file or a segment, and what became of it. Its State is orphan
@@ -53,20 +58,30 @@ func (s *Sweep) spared(f *Finding, facts gc.Facts) bool {
 	return f.State != ""
 }
 
-// doomed settles f as garbage, and removes it if that was asked for.
-func (s *Sweep) doomed(f *Finding, remove func() error) {
-	f.settle(control.StateOrphan, "would be removed")
-	if !s.Delete {
-		return
+const (
+	wouldGo       = "would be removed"
+	usedMeanwhile = "was used during the sweep"
+)
+
+// Run sweeps the regular files below dir, and unless NoSysV the segments. After
+// an error nothing has been removed.
+func (s *Sweep) Run(dir string) ([]*Finding, error) {
+	root, err := open(dir)
+	if err != nil {
+		return nil, err
 	}
-	if err := remove(); err != nil {
-		f.fail("remove it", err)
-	} else {
-		f.Reason, f.Removed = "removed", true
+	defer unix.Close(root)
+	var segments []*Finding
+	if !s.NoSysV {
+		segments, err = s.segments()
 	}
+	if err != nil {
+		return nil, fmt.Errorf("sweep the SysV segments: %w (--no-sysv leaves them alone)", err)
+	}
+	return append(s.files(root), segments...), nil
 }
 
-// open opens dir if it is on a tmpfs.
+// open opens dir if it is on a tmpfs that no daemon serves.
 func open(dir string) (int, error) {
 	place, err := mounts.At(dir)
 	switch {
@@ -84,6 +99,11 @@ func open(dir string) (int, error) {
 	if err == nil && (unix.Fstatfs(fd, &st) != nil || st.Type != unix.TMPFS_MAGIC) {
 		unix.Close(fd)
 		err = errors.New("not on a tmpfs; sweep is only for shared memory, such as /dev/shm")
+	}
+	if err == nil {
+		if err = checkUnserved(place.Device); err != nil {
+			unix.Close(fd)
+		}
 	}
 	if err != nil {
 		return -1, fmt.Errorf("sweep %s: %w", text.Escape(dir), err)

@@ -32,6 +32,14 @@ func (t Terminal) Event(w io.Writer, e control.Event) {
 		}
 		facts = append(facts, made)
 	}
+	if e.Class == control.ClassPlain {
+		facts = append(facts, "a plain file")
+	} else if e.Class != "" {
+		facts = append(facts, "a "+e.Class)
+	}
+	if e.Heir != nil {
+		facts = append(facts, "inherited by "+process(*e.Heir))
+	}
 	switch h := e.LastHolder; {
 	case h == nil:
 	case e.Type == control.EventUnlinkHeld:

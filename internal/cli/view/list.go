@@ -23,7 +23,7 @@ func Sort(entries []control.Entry) {
 }
 
 // minWhy is the room that the last column keeps, however long the names are.
-const minWhy = 22
+const minWhy = 18
 
 // List writes entries as a table. Nothing is cut off: a reason that does not
 // fit goes on the next line.
@@ -39,7 +39,7 @@ func (t Terminal) List(w io.Writer, entries []control.Entry, now time.Time) {
 		}
 		owners = max(owners, cells(userName(e.UID)))
 	}
-	left, room := len("999 MiB  orphan   99s  ")+owners+2, 48
+	left, room := len("999 MiB  orphan  segment   99s  ")+owners+2, 48
 	if t.Columns > 0 {
 		room = t.Columns - left - 2 - minWhy
 	}
@@ -48,15 +48,25 @@ func (t Terminal) List(w io.Writer, entries []control.Entry, now time.Time) {
 			longest = max(longest, cells(name))
 		}
 	}
-	fmt.Fprintln(w, t.Paint(Bold, fmt.Sprintf("%7s  %-6s  %4s  %s  %s  WHY", "SIZE", "STATE", "AGE", pad("OWNER", owners), pad("NAME", longest))))
+	fmt.Fprintln(w, t.Paint(Bold, fmt.Sprintf("%7s  %-6s  %-7s  %4s  %s  %s  WHY", "SIZE", "STATE", "KIND", "AGE", pad("OWNER", owners), pad("NAME", longest))))
 	for i, e := range entries {
-		name, why, gap := pad(names[i], longest), why(e), "  "
-		if t.Columns > 0 && left+cells(name)+len(gap)+cells(why) > t.Columns {
-			name, gap, why = names[i], "\n"+strings.Repeat(" ", left+2), t.Wrap(why, left+2)
-		}
-		fmt.Fprintf(w, "%7s  %s  %4s  %s  %s%s%s\n", text.Size(e.Size), t.Paint(stateColours[e.State], pad(e.State, 6)),
-			text.Age(now.Sub(e.Modified)), pad(userName(e.UID), owners), name, gap, t.Paint(Dim, why))
+		fmt.Fprintf(w, "%7s  %s  %-7s  %4s  %s  %s\n", text.Size(e.Size), t.Paint(stateColours[e.State], pad(e.State, 6)),
+			cmp.Or(e.Class, "-"), text.Age(now.Sub(e.Modified)), pad(userName(e.UID), owners), t.lastColumns(names[i], why(e), left, longest))
 	}
+}
+
+// lastColumns lays out a name and a reason from column left on, and moves to
+// further lines what does not fit.
+func (t Terminal) lastColumns(name, reason string, left, nameWidth int) string {
+	const indent = len("999 MiB  ")
+	padded, newLine := pad(name, nameWidth)+"  ", "\n"+strings.Repeat(" ", indent)
+	if t.Columns == 0 || left+cells(padded)+cells(reason) <= t.Columns {
+		return padded + t.Paint(Dim, reason)
+	}
+	if left+cells(name) > t.Columns {
+		name = newLine + t.Wrap(name, indent)
+	}
+	return name + newLine + t.Paint(Dim, t.Wrap(reason, indent))
 }
 
 func why(e control.Entry) string {
@@ -66,6 +76,9 @@ func why(e control.Entry) string {
 	const most = 3
 	var shown []string
 	for _, p := range e.Holders[:min(len(e.Holders), most)] {
+		if p.Inherited {
+			shown = append(shown, "inherited by")
+		}
 		shown = append(shown, process(p))
 	}
 	if e.Holding > most {

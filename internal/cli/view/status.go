@@ -23,6 +23,9 @@ func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Tim
 	row("data path", fmt.Sprintf("%s, on a %s tmpfs", path, s.Store))
 	row("daemon", fmt.Sprintf("supervisor %d, worker %d, %s; watching %s",
 		s.SupervisorPID, s.WorkerPID, text.Count(s.WorkerRestarts, "restart"), text.Count(s.Holders, "holder")))
+	if s.ExitStatusFrom == "none" {
+		row("exits", "This kernel does not tell the daemon how a process ended. "+control.UnknownEndCost+" See shmgc doctor.")
+	}
 	row("options", strings.ReplaceAll(text.Escape(s.Options), ",", ", "))
 	fmt.Fprintln(w)
 	t.space(w, s)

@@ -61,7 +61,7 @@ func (t Terminal) Paint(c Colour, s string) string {
 }
 
 // Wrap breaks s at spaces into lines that fit after indent columns, and indents
-// all but the first.
+// all but the first. A word that is longer than a line is broken too.
 func (t Terminal) Wrap(s string, indent int) string {
 	if t.Columns == 0 {
 		return s
@@ -76,8 +76,14 @@ func (t Terminal) Wrap(s string, indent int) string {
 			b.WriteByte(' ')
 			at++
 		}
-		b.WriteString(word)
-		at += cells(word)
+		for _, r := range word {
+			if at > indent && at+cells(string(r)) > t.Columns {
+				b.WriteString("\n" + strings.Repeat(" ", indent))
+				at = indent
+			}
+			b.WriteRune(r)
+			at += cells(string(r))
+		}
 	}
 	return b.String()
 }

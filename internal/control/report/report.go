@@ -66,12 +66,16 @@ func Standing(policy *gc.Policy, o *collector.Object, facts gc.Facts) (state, re
 func Describe(e *control.Entry, policy *gc.Policy, o *collector.Object, facts gc.Facts, viewer Viewer) {
 	e.State, e.Reason = Standing(policy, o, facts)
 	e.Holders = []control.Process{}
+	if o != nil {
+		e.Class = o.Class()
+	}
 	if o == nil || !viewer.Owns(e.UID) {
 		return
 	}
-	e.Maker, e.Holding = process(o.Maker), len(o.Holders())
+	e.Maker, e.Heir, e.Holding = process(o.Maker), process(o.Heir), len(o.Holders())
 	for _, held := range o.Holders()[:min(e.Holding, control.MaxHoldersShown)] {
 		p := process(held.Value)
+		p.Inherited = held.Role(&o.Object) == gc.Heir
 		if !held.Value.IsCgroup() {
 			p.Cgroup = "" // too long to repeat for each
 		}
@@ -99,7 +103,7 @@ func event(e history.Event) control.Event {
 	return control.Event{
 		Seq: e.Seq, Time: time.Unix(0, e.At), Type: e.Type, Kind: e.Kind, Name: control.NameOf(e.Name),
 		Size: e.Size, Allocated: e.Allocated, UID: e.Owner, DryRun: e.DryRun,
-		Maker: process(e.Maker), LastHolder: process(e.Last), By: process(e.By),
+		Maker: process(e.Maker), LastHolder: process(e.Last), By: process(e.By), Class: e.Class, Heir: process(e.Heir),
 	}
 }
 

@@ -92,6 +92,7 @@ func (w *worker) status(viewer report.Viewer) (control.Status, metrics.Latency) 
 	s := control.Status{
 		Version: version.Version, WorkerPID: os.Getpid(), WorkerRestarts: w.hello.Restarts, Mounted: w.hello.Mounted,
 		Passthrough: w.passthrough, Store: "private", Size: space.Size, Files: w.files.Census(), Goroutines: runtime.NumGoroutine(),
+		StoreDevice: w.store.Device, ExitStatusFrom: w.exitStatusFrom,
 	}
 	if os.Getppid() == w.supervisor {
 		s.SupervisorPID = w.supervisor

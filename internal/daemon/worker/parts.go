@@ -11,6 +11,7 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/base/quota"
 	"shmgc/internal/collector"
+	"shmgc/internal/control/presence"
 	"shmgc/internal/history"
 	"shmgc/internal/holders"
 	"shmgc/internal/state"
@@ -57,6 +58,7 @@ func assemble(config mountopts.Config, j *journal.Journal, log *slog.Logger, fil
 	p.files = fs.New(filesystem)
 	p.segments, err = sysv.New(sysv.Config{
 		State: p.state, Holders: p.holders, Collector: p.collector, Log: log, All: config.SysV == "all",
+		Announcer: presence.Announcer(filesystem.Store.Root),
 	})
 	return p, err
 }
@@ -74,6 +76,7 @@ func (p *parts) configure(config mountopts.Config) {
 	p.collector.SetPolicy(gc.Policy{
 		Grace: config.Grace, Keep: config.Keep, KeepKeys: config.KeepKeys,
 		KeepPlain: config.KeepPlain, DefaultKeep: config.DefaultKeep, DryRun: config.DryRun,
+		CrashedOnly: config.Collect == "crashed",
 	})
 	p.Save()
 }
@@ -98,12 +101,24 @@ func (p *parts) Restore(record journal.Record) error {
 func (p *parts) Check() error { return nil }
 
 // resume carries on from the predecessor's state, which was restored whole.
-func (p *parts) resume(inherited fs.Inherited) {
+func (p *parts) resume(inherited fs.Inherited) error {
 	p.state.Lock()
 	defer p.state.Unlock()
-	p.state.Journal.Resume()
-	p.holders.Resume()
+	// Nothing is appended to a journal of an older format, so that the
+	// predecessor can still read it until it is replaced whole.
+	outdated := inherited.Format != journal.Version
+	if !outdated {
+		p.state.Journal.Resume()
+	}
 	p.files.Resume(inherited)
+	if inherited.Format == 1 {
+		p.segments.GuessOptIns()
+	}
+	if outdated {
+		p.state.Rewrite()
+	}
+	p.holders.Resume()
+	return p.segments.Announce()
 }
 
 // begin starts a new journal. If there was a predecessor, unreadable says why
@@ -117,8 +132,8 @@ func (p *parts) begin(inherited fs.Inherited, unreadable error) error {
 	}
 	if inherited.StateLost {
 		p.history.Warn(fmt.Sprintf("the saved state cannot be read (%v); every file and segment that exists now is kept, "+
-			"and pins on directories are lost", unreadable))
+			"pins on directories are lost, and so may be options that were changed by a remount", unreadable))
 	}
 	p.state.Rewrite()
-	return nil
+	return p.segments.Announce()
 }

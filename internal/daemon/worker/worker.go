@@ -29,14 +29,15 @@ import (
 var errNoSupervisor = errors.New("a worker can be started only by shmgc mount")
 
 type worker struct {
-	hello       link.Hello
-	supervisor  int // its pid
-	socket      link.Socket
-	log         *slog.Logger
-	conn        *fusedev.Conn
-	store       *store.Store
-	passthrough bool
-	census      sync.Mutex // one at a time, whoever asks
+	hello          link.Hello
+	supervisor     int // its pid
+	socket         link.Socket
+	log            *slog.Logger
+	conn           *fusedev.Conn
+	store          *store.Store
+	passthrough    bool
+	exitStatusFrom string
+	census         sync.Mutex // one at a time, whoever asks
 
 	*parts
 }
@@ -130,6 +131,14 @@ func (w *worker) receiveHello() (fs.Inherited, error) {
 
 func (w *worker) isFirst() bool { return w.hello.Restarts == 0 }
 
+func (w *worker) assemble(config mountopts.Config, j *journal.Journal, filesystem fs.Config) (err error) {
+	w.parts, err = assemble(config, j, w.log, filesystem)
+	if err == nil {
+		w.exitStatusFrom = w.holders.ListenForEndings()
+	}
+	return err
+}
+
 // restore takes over the predecessor's state. State that cannot be read whole
 // is not used at all, since the part that is missing may be a holder: then
 // everything that exists is kept, as if it had been there before the mount.
@@ -142,8 +151,7 @@ func (w *worker) restore(config mountopts.Config, inherited fs.Inherited) error 
 		Store: w.store, Conn: w.conn, Passthrough: w.passthrough, Control: w.control,
 		Keep: func(node uint64, fd int) { _ = w.socket.SendKeep(node, fd) }, // without a supervisor there is no successor
 	}
-	w.parts, err = assemble(config, j, w.log, filesystem)
-	if err != nil {
+	if err := w.assemble(config, j, filesystem); err != nil {
 		return err
 	}
 	if w.isFirst() {
@@ -154,13 +162,12 @@ func (w *worker) restore(config mountopts.Config, inherited fs.Inherited) error 
 		unreadable = w.state.Restore(saved, false)
 	}
 	if unreadable == nil {
-		w.resume(inherited)
-		return nil
+		inherited.Format = journal.VersionOf(saved)
+		return w.resume(inherited)
 	}
 
 	w.discard()
-	w.parts, err = assemble(config, j, w.log, filesystem)
-	if err != nil {
+	if err := w.assemble(config, j, filesystem); err != nil {
 		return err
 	}
 	_ = w.state.Restore(saved, true) // whatever comes before the damage helps

@@ -21,7 +21,8 @@ const RootID = 1
 
 // Store is an open store. Only the methods that say so are safe for concurrent use.
 type Store struct {
-	Root int
+	Root   int
+	Device uint64
 	// ByID says that inodes can be opened by id. That takes CAP_DAC_READ_SEARCH
 	// in the first user namespace; without it they must be found by name.
 	ByID bool
@@ -35,6 +36,9 @@ type Store struct {
 // New returns the store whose root directory is open as root.
 func New(root int) *Store {
 	s := &Store{Root: root, uid: uint32(unix.Geteuid()), gid: uint32(unix.Getegid())}
+	var st unix.Stat_t
+	_ = unix.Fstat(root, &st) // cannot fail on an open directory
+	s.Device = st.Dev
 	if h, err := handleAt(root, ""); err == nil {
 		if fd, err := h.open(root, unix.O_PATH); err == nil {
 			s.ByID = true

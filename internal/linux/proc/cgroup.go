@@ -59,26 +59,46 @@ func Hierarchies() (unified, memory Hierarchy) {
 	return unified, memory
 }
 
-// Open opens the directory of a cgroup.
+// ErrCgroupHidden says that no mount shows the place where a cgroup would be.
+var ErrCgroupHidden = errors.New("the cgroup cannot be seen from here")
+
+// Open opens the directory of a cgroup. It returns ENOENT only if the hierarchy
+// itself says that there is none.
 func (h Hierarchy) Open(path string) (fd int, err error) {
-	err = unix.ENOENT
 	for _, m := range h {
 		rest, ok := strings.CutPrefix(path+"/", strings.TrimSuffix(m.Root, "/")+"/")
 		if !ok || path == "" || strings.HasPrefix(rest, "../") {
 			continue // outside this mount, or outside the daemon's cgroup namespace
 		}
-		fd, err = unix.Open(m.Mountpoint+"/"+rest, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			continue
+		fd, err := openInMount(m, "./"+rest)
+		if !errors.Is(err, ErrCgroupHidden) {
+			return fd, err
 		}
-		var st unix.Stat_t
-		if unix.Fstat(fd, &st) == nil && st.Dev == unix.Mkdev(uint32(m.Major), uint32(m.Minor)) {
-			return fd, nil
-		}
-		unix.Close(fd) // something else is mounted there by now
-		err = unix.ENOENT
 	}
-	return -1, err
+	return -1, ErrCgroupHidden
+}
+
+// openInMount opens a directory of m, unless another mount is in the way. Such a
+// mount may be anything, so nothing is asked of it.
+func openInMount(m *mountinfo.Info, path string) (int, error) {
+	top, err := unix.Open(m.Mountpoint, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, ErrCgroupHidden
+	}
+	defer unix.Close(top)
+	var st unix.Statx_t
+	if unix.Statx(top, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID, &st) != nil || st.Mnt_id != uint64(m.ID) {
+		return -1, ErrCgroupHidden
+	}
+	return openUnhidden(top, path, unix.O_RDONLY|unix.O_DIRECTORY)
+}
+
+func openUnhidden(dir int, path string, flags uint64) (int, error) {
+	fd, err := unix.Openat2(dir, path, &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_XDEV})
+	if errors.Is(err, unix.EXDEV) {
+		err = ErrCgroupHidden
+	}
+	return fd, err
 }
 
 // OpenEvents returns the id of a v2 cgroup and its cgroup.events, which signals
@@ -93,7 +113,7 @@ func (h Hierarchy) OpenEvents(path string) (id uint64, fd int, err error) {
 	if err := unix.Fstat(dir, &st); err != nil {
 		return 0, -1, err
 	}
-	fd, err = unix.Openat(dir, "cgroup.events", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err = openUnhidden(dir, "cgroup.events", unix.O_RDONLY)
 	if errors.Is(err, unix.ENOENT) && path == "/" {
 		return st.Ino, -1, nil
 	}

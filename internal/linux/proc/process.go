@@ -3,8 +3,6 @@ package proc
 import (
 	"errors"
 	"os"
-	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -82,14 +80,17 @@ func Find(pid int) (p Process, err error) {
 	return p, nil
 }
 
-// Open is Find, with the uid and cgroups as far as they can be read.
+// Open is Find, with the uid and cgroups as far as they can be read. It waits
+// only for a moment, and then returns ErrStuck.
 func Open(pid int) (Process, error) {
-	p, err := Find(pid)
-	if err == nil {
-		_, p.UID, _ = readStatus(pid)
-		p.Cgroups, _ = ReadCgroups(pid)
-	}
-	return p, err
+	return Promptly(pid, func() (Process, error) {
+		p, err := Find(pid)
+		if err == nil {
+			_, p.UID, _ = readStatus(pid)
+			p.Cgroups, _ = ReadCgroups(pid)
+		}
+		return p, err
+	}, func(late Process) { unix.Close(late.FD) })
 }
 
 // Exited reports whether the process of a pidfd is dead. A zombie is.
@@ -123,68 +124,4 @@ func MayMount(tid int) bool {
 	ours, _ := os.Readlink("/proc/self/ns/user")
 	// A kernel without user namespaces has neither link.
 	return caps[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0 && theirs == ours && (err == nil || errors.Is(err, unix.ENOENT))
-}
-
-const maxFamily = 256
-
-var errFamily = errors.New("the process it was forked from cannot be seen")
-
-// Family returns the process that pid was forked from if pid has not exec'd
-// since, and so on upward. After an error the list is incomplete, and its
-// pidfds must still be closed. It may wait; see ReadStat.
-func Family(pid int, s Stat) (family []Process, err error) {
-	if !s.Forked {
-		return nil, nil
-	}
-	exe, _, exeErr := Link(pid, "exe")
-	for s.Forked {
-		if s.Parent == 0 || len(family) == maxFamily {
-			return family, errFamily
-		}
-		parent, err := Open(s.Parent)
-		if Vanished(err) {
-			break
-		} else if err != nil {
-			return family, err
-		}
-		// An orphan's parent is not its forker, and runs some other program.
-		// Where that cannot be told, the parent counts.
-		other, _, err := Link(parent.PID, "exe")
-		if parent.Start > s.Start || err == nil && exeErr == nil && program(other) != program(exe) {
-			unix.Close(parent.FD)
-			break
-		}
-		family, s = append(family, parent), parent.Stat
-	}
-	return family, nil
-}
-
-func program(exe string) string { return strings.TrimSuffix(exe, " (deleted)") }
-
-// WaitStatus returns how a dead process ended, where the kernel tells.
-func WaitStatus(pidfd, pid int, start uint64) (status int, ok bool) {
-	status, ok = reapedStatus(pidfd)
-	if ok {
-		return status, true
-	}
-	// Signal 0 reaches a zombie, so the pid has not passed to a process in exec.
-	if unix.PidfdSendSignal(pidfd, 0, nil, 0) == nil {
-		if s, err := ReadStat(pid); err == nil && s.Start == start && s.Zombie {
-			return s.Status, true
-		}
-	}
-	return reapedStatus(pidfd)
-}
-
-// reapedStatus uses PIDFD_GET_INFO, which tells the status from Linux 6.15 on,
-// and only once the process has been reaped.
-func reapedStatus(pidfd int) (status int, ok bool) {
-	const getInfo, wantExit = 0xc040ff0b, 1 << 3
-	info := struct {
-		mask   uint64
-		_      [52]byte
-		status int32
-	}{mask: wantExit}
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(pidfd), getInfo, uintptr(unsafe.Pointer(&info)))
-	return int(info.status), errno == 0 && info.mask&wantExit != 0
 }

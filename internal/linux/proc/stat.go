@@ -12,10 +12,13 @@ import (
 type Stat struct {
 	Comm   string
 	Parent int
-	Forked bool   // has not exec'd since it was forked
-	Start  uint64 // clock ticks after boot; with the pid, it names a process for good
-	Zombie bool   // of the first thread; others may live
-	Status int    // wait status, if a zombie
+	// Group and Session are the pids of their leaders. Like Parent, each is 0 for
+	// a process outside this pid namespace.
+	Group, Session int
+	Forked         bool   // has not exec'd since it was forked
+	Start          uint64 // clock ticks after boot; with the pid, it names a process for good
+	Zombie         bool   // of the first thread; others may live
+	Status         int    // wait status, if a zombie
 }
 
 const (
@@ -48,6 +51,8 @@ func parseStat(text []byte) (s Stat, err error) {
 		}
 		return n
 	}
+	// A process that is being reaped has -1.
+	signed := func(field []byte) int { return int(number(bytes.Replace(field, []byte("-1"), []byte("0"), 1))) }
 	n := 2 // fields are numbered as in proc(5)
 	for field := range bytes.FieldsSeq(text[closing+1:]) {
 		n++
@@ -56,6 +61,10 @@ func parseStat(text []byte) (s Stat, err error) {
 			s.Zombie = field[0] == 'Z' || field[0] == 'X'
 		case 4:
 			s.Parent = int(number(field))
+		case 5:
+			s.Group = signed(field)
+		case 6:
+			s.Session = signed(field)
 		case 9:
 			s.Forked = number(field)&pfForkNoExec != 0
 		case 22:

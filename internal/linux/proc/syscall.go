@@ -2,7 +2,6 @@ package proc
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"strconv"
 	"time"
@@ -28,25 +27,31 @@ const (
 type Call struct {
 	Op    Op
 	Flags uint64
-	tid   int
-	path  uint64 // the address of the path; for OpLink, of the new one
+	// Path is the name that it acts on, and Source the old name of a link.
+	// WithPaths reads them.
+	Path, Source string
+
+	tid       int
+	signature signature
+	args      [6]uint64
 }
 
-// signature says where a system call has its arguments. flags is -1 for none.
+// signature says which arguments of a system call are what, counted from 1. A 0
+// is one that it does not have. Each path follows its directory, if there are any.
 type signature struct {
-	op          Op
-	path, flags int
+	op                  Op
+	path, source, flags int
 }
 
 var (
-	sigUnlink   = signature{OpUnlink, 0, -1}
-	sigUnlinkat = signature{OpUnlink, 1, 2}
-	sigOpen     = signature{OpOpen, 0, 1}
-	sigOpenat   = signature{OpOpen, 1, 2}
-	sigOpenat2  = signature{opOpenHow, 1, 2}
-	sigLink     = signature{OpLink, 1, -1}
-	sigLinkat   = signature{OpLink, 3, -1}
-	sigChown    = signature{OpChown, 0, -1}
+	sigUnlink   = signature{op: OpUnlink, path: 1}
+	sigUnlinkat = signature{op: OpUnlink, path: 2, flags: 3}
+	sigOpen     = signature{op: OpOpen, path: 1, flags: 2}
+	sigOpenat   = signature{op: OpOpen, path: 2, flags: 3}
+	sigOpenat2  = signature{op: opOpenHow, path: 2, flags: 3}
+	sigLink     = signature{op: OpLink, source: 1, path: 2}
+	sigLinkat   = signature{op: OpLink, source: 2, path: 4, flags: 5}
+	sigChown    = signature{op: OpChown}
 )
 
 // ErrRunning says that the thread has sent its request but does not sleep yet.
@@ -130,52 +135,12 @@ func parseCall(tid int, text []byte) (Call, error) {
 	if fields[7]>>32 == 0 && fields[8]>>32 == 0 && !ok {
 		sig = compatCalls[fields[0]]
 	}
-	args := fields[1:7]
-	call := Call{Op: sig.op, tid: tid, path: args[sig.path]}
+	call := Call{Op: sig.op, tid: tid, signature: sig, args: [6]uint64(fields[1:7])}
 	if sig.flags > 0 {
-		call.Flags = args[sig.flags]
+		call.Flags = call.args[sig.flags-1]
 	}
 	if call.Op == OpUnlink && call.Flags&unix.AT_REMOVEDIR != 0 {
 		call.Op = OpOther
 	}
 	return call, nil
-}
-
-// MayCreate reports whether the call might create its name. Resolve tells.
-func (c Call) MayCreate() bool {
-	return c.Op == OpLink || c.Op == opOpenHow || c.Op == OpOpen && c.Flags&unix.O_CREAT != 0
-}
-
-// Resolve completes the call from the thread's memory, and returns its path.
-// It waits for as long as that memory is locked or paged out.
-func (c *Call) Resolve() (path string, err error) {
-	if c.Op == opOpenHow {
-		var how [8]byte
-		if n, err := c.peek(c.Flags, how[:]); err != nil || n < len(how) {
-			return "", unix.EFAULT
-		}
-		c.Op, c.Flags = OpOpen, binary.NativeEndian.Uint64(how[:])
-	}
-	// Read a page at a time: the one after the path's end may be unmapped.
-	const page = 4096
-	var buf []byte
-	for addr := c.path; len(buf) < unix.PathMax; {
-		chunk := make([]byte, page-addr%page)
-		n, err := c.peek(addr, chunk)
-		if err != nil || n == 0 {
-			return "", unix.EFAULT
-		}
-		before, _, ended := bytes.Cut(chunk[:n], []byte{0})
-		buf, addr = append(buf, before...), addr+uint64(n)
-		if ended {
-			return string(buf), nil
-		}
-	}
-	return "", unix.ENAMETOOLONG
-}
-
-func (c *Call) peek(addr uint64, buf []byte) (int, error) {
-	local := []unix.Iovec{{Base: &buf[0]}}
-	local[0].SetLen(len(buf))
-	return unix.ProcessVMReadv(c.tid, local, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(buf)}}, 0)
 }

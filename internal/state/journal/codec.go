@@ -19,6 +19,7 @@ var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc
 // codec writes fields to the end of bytes, or reads them from its start.
 type codec struct {
 	bytes   []byte
+	version int
 	reading bool
 	short   bool // a read went past the end
 }
@@ -70,6 +71,7 @@ func (j *Journal) Append(r Record) {
 		return
 	}
 	c := &j.writer
+	c.version = Version
 	c.bytes = append(c.bytes[:0], make([]byte, frameSize)...)
 	c.bytes = append(c.bytes, byte(r.kind()))
 	r.fields(c)
@@ -108,6 +110,15 @@ func Replay(log []byte, frozenOnly bool, apply func(Record) error) error {
 	return nil
 }
 
+// VersionOf returns the format of a log that Replay has accepted.
+func VersionOf(log []byte) int {
+	var stated format
+	if body, err := unframe(log); err == nil {
+		stated.fields(&codec{bytes: body[1:], reading: true})
+	}
+	return stated.Version
+}
+
 // unframe returns the kind and the fields of the first record in log.
 func unframe(log []byte) (body []byte, err error) {
 	if len(log) <= frameSize {
@@ -136,8 +147,9 @@ func (c *codec) replay(r Record, first, anyVersion bool, apply func(Record) erro
 		return errors.New("the format must be stated first and once")
 	case !isFormat:
 		return apply(r)
-	case stated.Version != Version && !anyVersion:
-		return fmt.Errorf("it has format %d and this build reads %d", stated.Version, Version)
+	case (stated.Version < 1 || stated.Version > Version) && !anyVersion:
+		return fmt.Errorf("it has format %d and this build reads 1 to %d", stated.Version, Version)
 	}
+	c.version = stated.Version
 	return nil
 }

@@ -2,7 +2,9 @@ package journal
 
 // Version is the format of the records from firstVersioned on. A change to any
 // of them, or to their meaning, needs a new Version and a reader for the old.
-const Version = 1
+//
+// Version 2 added Starter, and the fields that are read only from that version on.
+const Version = 2
 
 // Record is one of the structs in this file. Its fields method names each field
 // once, in the order in which it is both written and read.
@@ -40,6 +42,7 @@ func (*Revived) kind() kind     { return 38 }
 func (*Event) kind() kind       { return 39 }
 func (*Totals) kind() kind      { return 40 }
 func (*Warning) kind() kind     { return 41 }
+func (*Starter) kind() kind     { return 42 }
 func (*Segment) kind() kind     { return 48 }
 func (*SegmentGone) kind() kind { return 49 }
 
@@ -48,7 +51,7 @@ func blanks() []Record {
 	return []Record{
 		&format{}, &Options{}, &Backing{}, &Opened{}, &Released{}, &Issued{},
 		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{},
-		&Holder{}, &Object{}, &ObjectGone{}, &Hold{}, &Died{},
+		&Holder{}, &Object{}, &ObjectGone{}, &Hold{}, &Died{}, &Starter{},
 		&Removed{}, &Revived{}, &Event{}, &Totals{}, &Warning{},
 		&Segment{}, &SegmentGone{},
 	}
@@ -168,9 +171,9 @@ func (r *Ref) fields(c *codec) {
 
 // Object is a file or a segment that is tracked.
 type Object struct {
-	Ref         Ref
-	Flags       uint16
-	Maker, Last uint64 // holders
+	Ref               Ref
+	Flags             uint32
+	Maker, Last, Heir uint64 // holders
 }
 
 func (r *Object) fields(c *codec) {
@@ -178,6 +181,9 @@ func (r *Object) fields(c *codec) {
 	number(c, &r.Flags)
 	number(c, &r.Maker)
 	number(c, &r.Last)
+	if c.version >= 2 {
+		number(c, &r.Heir)
+	}
 }
 
 // ObjectGone ends an Object.
@@ -189,14 +195,31 @@ func (r *ObjectGone) fields(c *codec) { r.Ref.fields(c) }
 type Hold struct {
 	Ref    Ref
 	Holder uint64
+	Role   uint8
 }
 
 func (r *Hold) fields(c *codec) {
 	r.Ref.fields(c)
 	number(c, &r.Holder)
+	if c.version >= 2 {
+		number(c, &r.Role)
+	}
 }
 
-// Died ends all of a holder's holds.
+// Starter says which process started another, and so that both are alive. It is
+// 0 if there is none, or if it is Hidden.
+type Starter struct {
+	Holder, Starter uint64
+	Hidden          bool
+}
+
+func (r *Starter) fields(c *codec) {
+	number(c, &r.Holder)
+	number(c, &r.Starter)
+	flag(c, &r.Hidden)
+}
+
+// Died ends all of a holder's holds, or passes them on as the rule says.
 type Died struct {
 	Holder uint64
 	Ended  uint32 // wait status + 1, or 0
@@ -239,6 +262,8 @@ type Event struct {
 	Owner            uint32
 	DryRun           bool
 	Maker, Last, By  uint64 // holders
+	Class            string
+	Heir             uint64 // a holder
 }
 
 func (r *Event) fields(c *codec) {
@@ -254,6 +279,10 @@ func (r *Event) fields(c *codec) {
 	number(c, &r.Maker)
 	number(c, &r.Last)
 	number(c, &r.By)
+	if c.version >= 2 {
+		text(c, &r.Class)
+		number(c, &r.Heir)
+	}
 }
 
 // Totals replaces the sums that the events before it have added up to.

@@ -1,0 +1,158 @@
+package sweep
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/base/text"
+	"shmgc/internal/control"
+	"shmgc/internal/control/presence"
+	"shmgc/internal/daemon/link"
+	"shmgc/internal/linux/proc"
+)
+
+// A daemon knows of holders and pins that a sweep cannot see. So a sweep leaves
+// alone what any daemon looks after, and stops if it cannot tell what that is.
+
+// worker is a daemon's process that /proc shows. Early releases do not announce
+// themselves, and can be found only like this.
+type worker struct {
+	pid       int
+	dir       string // its mount, through /proc
+	store     uint64 // the device; 0 if that may not be seen, and likewise for
+	namespace uint64 // its IPC namespace
+}
+
+func visibleWorkers() (all []worker) {
+	pids, _ := proc.PIDs() // without /proc, presence.Find has failed already
+	for _, pid := range pids {
+		if comm, _ := os.ReadFile(proc.Path(pid, "comm")); string(comm) != "shmgc\n" {
+			continue
+		}
+		cmdline, _ := os.ReadFile(proc.Path(pid, "cmdline"))
+		if args := strings.Split(string(cmdline), "\x00"); len(args) > 3 && args[1] == link.Stage {
+			all = append(all, worker{
+				pid: pid, dir: proc.Path(pid, "root"+args[2]),
+				store: stat(proc.Path(pid, fmt.Sprint("fd/", link.FDStore))).Dev, namespace: stat(proc.Path(pid, "ns/ipc")).Ino,
+			})
+		}
+	}
+	return all
+}
+
+func stat(path string) (st unix.Stat_t) {
+	_ = unix.Stat(path, &st) // zero stands for unknown
+	return st
+}
+
+// checkUnserved fails if a daemon has the tmpfs with this device as its store.
+func checkUnserved(device uint64) error {
+	announced, err := presence.Find()
+	if err != nil {
+		return err
+	}
+	if announced[device] != nil || slices.ContainsFunc(visibleWorkers(), func(w worker) bool { return w.store == device }) {
+		return errors.New("a shmgc mount serves this tmpfs, in this or another mount namespace, and collects by itself; see shmgc ls there")
+	}
+	return nil
+}
+
+// inquiry gathers what the daemons track in one IPC namespace.
+type inquiry struct {
+	namespace uint64
+	tracked   map[string]bool  // by the name of the segment
+	answers   []control.Status // one for each mount that has answered
+}
+
+// trackedSegments returns the names of the segments in this IPC namespace that
+// some daemon tracks. namedDir is a mount that the user has named, or is empty.
+func trackedSegments(namedDir string) (map[string]bool, error) {
+	announced, err := presence.Find()
+	if err != nil {
+		return nil, err
+	}
+	q := &inquiry{namespace: stat("/proc/self/ns/ipc").Ino, tracked: map[string]bool{}}
+	if namedDir != "" {
+		if err := q.ask(namedDir); err != nil {
+			return nil, fmt.Errorf("SHMGC_DIR: %w", err)
+		}
+	}
+	if err := q.askMounts(); err != nil {
+		return nil, err
+	}
+	for _, w := range visibleWorkers() {
+		if slices.ContainsFunc(q.answers, func(s control.Status) bool { return s.WorkerPID == w.pid }) {
+			continue
+		}
+		// A daemon that has announced itself is dealt with below.
+		if err := q.ask(w.dir); err != nil && w.namespace == q.namespace && announced[w.store] == nil {
+			return nil, err
+		}
+	}
+	for store, namespaces := range announced {
+		answered := slices.ContainsFunc(q.answers, func(s control.Status) bool { return s.StoreDevice == store })
+		if !answered && slices.Contains(namespaces, q.namespace) {
+			return nil, errors.New("a daemon tracks some of them, and its mount cannot be reached from here; name it in SHMGC_DIR")
+		}
+	}
+	return q.tracked, nil
+}
+
+// askMounts asks every mount in the mount table, at any place where it shows.
+func (q *inquiry) askMounts() error {
+	all, err := mountinfo.GetMounts(mountinfo.FSTypeFilter(control.FSType))
+	if err != nil {
+		return fmt.Errorf("read the mount table: %w", err)
+	}
+	results := map[[2]int]error{}
+	for _, m := range all {
+		device := [2]int{m.Major, m.Minor}
+		if err, asked := results[device]; !asked || err != nil {
+			results[device] = q.ask(m.Mountpoint)
+		}
+	}
+	for _, err := range results {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const answerTime = 30 * time.Second
+
+func (q *inquiry) ask(dir string) error {
+	var status control.Status
+	var segments []control.Entry
+	answered := make(chan error, 1)
+	go func() {
+		var statusErr, listErr error
+		status, statusErr = control.GetStatus(dir)
+		if statusErr == nil {
+			segments, listErr = control.Segments(dir)
+		}
+		answered <- errors.Join(statusErr, listErr)
+	}()
+	select {
+	case err := <-answered:
+		if err != nil {
+			return err
+		}
+	case <-time.After(answerTime):
+		return fmt.Errorf("%s does not answer; see whether the shmgc processes are stopped", text.Escape(dir))
+	}
+	q.answers = append(q.answers, status)
+	for _, e := range segments {
+		if e.Namespace == q.namespace || q.namespace == 0 {
+			q.tracked[e.Name.Name] = true
+		}
+	}
+	return nil
+}
