@@ -5,7 +5,7 @@ HELPERDIR ?= $(if $(filter /usr/local,$(PREFIX)),/sbin,$(PREFIX)/sbin)
 GO ?= go
 CFLAGS ?= -O2
 WARNINGS = -Wall -Wextra -Werror
-SHIMFLAGS = -std=c11 $(WARNINGS) -fPIC -shared -fvisibility=hidden
+SHIMFLAGS = -std=c11 $(WARNINGS) -fPIC -shared -fvisibility=hidden -nodefaultlibs
 # The binary is static. Tests and linters use the same settings, and so the same cache.
 export CGO_ENABLED = 0
 export GOFLAGS := $(sort $(shell $(GO) env GOFLAGS) -trimpath)
@@ -48,6 +48,7 @@ test-released: test-programs bin/released/shmgc
 	$(GOTEST) -tags released ./tests/faults -run Released
 
 test-apps: test-programs package
+	tests/glibc/fetch bin/glibc
 	$(GOTEST) -tags apps -timeout 20m ./tests/apps
 
 test-kernels: test-programs

@@ -1,7 +1,6 @@
 package fs
 
 import (
-	"encoding/binary"
 	"errors"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -9,7 +8,6 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/files"
-	"shmgc/internal/files/store"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
 )
@@ -17,11 +15,19 @@ import (
 // GetAttr is sent for stat, for a permission check after a directory changed,
 // and once more before the kernel denies access.
 func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	if dir, ok := f.ghosts.dirs[in.NodeId]; ok {
+		out.Attr = dir.attr
+		return fuse.OK
+	}
+	r := f.Conn.Request(&in.InHeader)
 	var st unix.Stat_t
 	n, err := f.table.Stat(in.NodeId, &st)
+	if errors.Is(err, unix.ESTALE) && f.statGone(r, out) {
+		return fuse.OK
+	}
 	// A cached name leads here, not to Lookup, when it is in another user's way.
 	mayBeInTheWay := err == nil && in.Uid != st.Uid && n.Collectable() && len(n.Names) == 1
-	if mayBeInTheWay && f.reclaimName(f.Conn.Request(&in.InHeader), n, n.Names[0], &st) {
+	if mayBeInTheWay && f.reclaimName(r, n, n.Names[0], &st) {
 		n, err = f.table.Stat(in.NodeId, &st)
 	}
 	if err == nil {
@@ -34,40 +40,16 @@ func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 func (f *filesystem) fillAttr(n *files.Node, st *unix.Stat_t, a *fuse.Attr) {
 	n.Saw(st)
 	*a = fuse.Attr{
-		Ino: st.Ino, Size: uint64(st.Size), Blocks: uint64(st.Blocks), Blksize: uint32(st.Blksize),
+		Ino: st.Ino, Size: uint64(st.Size), Blocks: uint64(f.blocks(n, st)), Blksize: uint32(st.Blksize),
 		Atime: uint64(st.Atim.Sec), Atimensec: uint32(st.Atim.Nsec),
 		Mtime: uint64(st.Mtim.Sec), Mtimensec: uint32(st.Mtim.Nsec),
 		Ctime: uint64(st.Ctim.Sec), Ctimensec: uint32(st.Ctim.Nsec),
 		Mode: st.Mode, Nlink: uint32(st.Nlink), Rdev: uint32(st.Rdev),
 		Owner: fuse.Owner{Uid: st.Uid, Gid: st.Gid},
 	}
-	if n.Flags&gc.Foreign != 0 && st.Mode&0o077 != 0 {
+	if n.Flags&gc.Foreign != 0 && st.Mode&0o077 != 0 && !f.Conn.ACLs() {
 		a.Mode &= f.aclBound(n)
 	}
-}
-
-// aclBound returns the mode bits that n's ACL, if it has one, lets everybody
-// but the owner have. The mount has no ACLs, and must not grant more than the
-// covered tmpfs did.
-func (f *filesystem) aclBound(n *files.Node) uint32 {
-	const all, ownerEntry = ^uint32(0), 1
-	i, err := f.table.Borrow(n.ID)
-	if err != nil {
-		return all &^ 0o077
-	}
-	defer i.Close()
-	var acl [1024]byte
-	size, err := unix.Getxattr(proc.FDPath(i.FD), aclAccess, acl[:])
-	if errors.Is(err, unix.ERANGE) {
-		return all &^ 0o077
-	}
-	least := uint32(7)
-	for at := 4; at+8 <= size; at += 8 {
-		if binary.LittleEndian.Uint16(acl[at:]) != ownerEntry {
-			least &= uint32(binary.LittleEndian.Uint16(acl[at+2:]))
-		}
-	}
-	return all&^0o077 | least<<3 | least
 }
 
 // SetAttr is sent for chmod, chown, utimes, truncate and O_TRUNC. With nothing
@@ -98,6 +80,7 @@ func (f *filesystem) setAttr(r *fusedev.Request, in *fuse.SetAttrIn, st *unix.St
 		return nil, err
 	}
 	defer i.Close()
+	f.noteChange(i.Node)
 	if in.Valid&(fuse.FATTR_UID|fuse.FATTR_GID) != 0 {
 		uid, _ := in.GetUID()
 		gid, _ := in.GetGID()
@@ -142,45 +125,6 @@ func timespec(valid, set, toNow uint32, sec uint64, nsec uint32) unix.Timespec {
 		return unix.Timespec{Sec: int64(sec), Nsec: int64(nsec)}
 	}
 	return unix.Timespec{Nsec: unix.UTIME_OMIT}
-}
-
-// truncate sets a file's size, and returns the file for what else is to be set.
-func (f *filesystem) truncate(r *fusedev.Request, in *fuse.SetAttrIn, size int64) (files.Inode, error) {
-	var st unix.Stat_t
-	// A new file that is still empty and fits needs no new descriptor, nor any waiting.
-	if n, fd := f.anchors.newest, f.anchors.newestFD; n != nil && n.ID == in.NodeId && unix.Fstat(fd, &st) == nil &&
-		st.Size == 0 && st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 && f.hasRoom(f.Store.Space(), size, 0) {
-		f.noteSize(r, n, &st, size)
-		return files.Inode{Node: n, FD: fd}, unix.Ftruncate(fd, size)
-	}
-	i, err := f.table.OpenRegular(in.NodeId, unix.O_WRONLY)
-	if err != nil {
-		return i, err
-	}
-	_ = unix.Fstat(i.FD, &st) // cannot fail on an open file
-	f.noteSize(r, i.Node, &st, size)
-	if in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
-		err = dropSetID(i.FD, in.Caller.Gid)
-	}
-	if err == nil && size > st.Size {
-		f.makeRoom(r, size-st.Blocks*512, 0)
-	}
-	if err == nil && size < st.Size && st.Blocks*512 >= 16*store.Large {
-		r.AsideOrHere(func() { err = unix.Ftruncate(i.FD, size) })
-	} else if err == nil {
-		err = unix.Ftruncate(i.FD, size)
-	}
-	if err != nil {
-		i.Close()
-	}
-	return i, err
-}
-
-// noteSize comes before a request that sets the size of n, which is like st.
-func (f *filesystem) noteSize(r *fusedev.Request, n *files.Node, st *unix.Stat_t, size int64) {
-	if st.Size == 0 && size > 0 {
-		f.table.Sizing(n, r.Thread())
-	}
 }
 
 // withoutSetID returns a file's mode after a write by an unprivileged member of gid.

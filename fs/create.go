@@ -36,14 +36,14 @@ func (f *filesystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.Cre
 // create has newFile make and open a regular file, without a name if name is empty.
 func (f *filesystem) create(r *fusedev.Request, in *fuse.CreateIn, name string, out *fuse.CreateOut, newFile func(dir int) (fd int, err error)) error {
 	maker := f.identifyMaker(r)
-	f.makeRoom(r, 1, 1)
+	f.makeRoom(r, f.roomForNewFile(r), 1)
 	dir, err := f.table.Borrow(in.NodeId)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
 	var fd int
-	err = f.Store.As(in.Uid, in.Gid, func() (err error) {
+	err = f.asCaller(&in.InHeader, in.Umask, func() (err error) {
 		fd, err = newFile(dir.FD)
 		return err
 	})
@@ -57,7 +57,7 @@ func (f *filesystem) create(r *fusedev.Request, in *fuse.CreateIn, name string, 
 		return err
 	}
 	n := f.table.Made(id, &st, dir.Name(name), f.table.CreationFlags(dir.Node, in.Flags), maker)
-	if err := f.addHandle(n, fd, &in.InHeader, &out.OpenOut); err != nil {
+	if err := f.addHandle(n, fd, &in.InHeader, in.Flags, &out.OpenOut); err != nil {
 		if name == "" || unix.Unlinkat(dir.FD, name, 0) == nil {
 			f.table.Drop(n)
 		}
@@ -76,27 +76,27 @@ func (f *filesystem) identifyMaker(r *fusedev.Request) *holders.Holder {
 
 // Mknod is sent for mkfifo, for binding a unix socket, and for mknod.
 func (f *filesystem) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
-	return f.make(f.Conn.Request(&in.InHeader), name, in.Mode&unix.S_IFMT, out, func(dir int) error {
+	return f.make(f.Conn.Request(&in.InHeader), name, in.Mode&unix.S_IFMT, in.Umask, out, func(dir int) error {
 		return unix.Mknodat(dir, name, in.Mode, int(in.Rdev))
 	})
 }
 
 // Mkdir is sent for mkdir.
 func (f *filesystem) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return f.make(f.Conn.Request(&in.InHeader), name, unix.S_IFDIR, out, func(dir int) error {
+	return f.make(f.Conn.Request(&in.InHeader), name, unix.S_IFDIR, in.Umask, out, func(dir int) error {
 		return unix.Mkdirat(dir, name, in.Mode&0o7777)
 	})
 }
 
 // Symlink is sent for symlink. The daemon never follows one.
 func (f *filesystem) Symlink(_ <-chan struct{}, h *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
-	return f.make(f.Conn.Request(h), name, unix.S_IFLNK, out, func(dir int) error {
+	return f.make(f.Conn.Request(h), name, unix.S_IFLNK, 0, out, func(dir int) error {
 		return unix.Symlinkat(target, dir, name)
 	})
 }
 
 // make has newInode make an inode of a type without opening it.
-func (f *filesystem) make(r *fusedev.Request, name string, fileType uint32, out *fuse.EntryOut, newInode func(dir int) error) fuse.Status {
+func (f *filesystem) make(r *fusedev.Request, name string, fileType, umask uint32, out *fuse.EntryOut, newInode func(dir int) error) fuse.Status {
 	h := r.Header()
 	var maker *holders.Holder
 	if fileType == unix.S_IFREG {
@@ -108,7 +108,7 @@ func (f *filesystem) make(r *fusedev.Request, name string, fileType uint32, out 
 		return f.status(h, err)
 	}
 	defer dir.Close()
-	if err := f.Store.As(h.Uid, h.Gid, func() error { return newInode(dir.FD) }); err != nil {
+	if err := f.asCaller(h, umask, func() error { return newInode(dir.FD) }); err != nil {
 		return f.status(h, err)
 	}
 	var st unix.Stat_t

@@ -20,6 +20,7 @@ func (f *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Sta
 		return f.status(h, err)
 	}
 	defer i.Close()
+	f.noteChange(i.Node)
 	span := store.Range{Mode: in.Mode, Offset: int64(in.Offset), Length: int64(in.Length)}
 	i.Node.Large = i.Node.Large || span.Length >= store.Large
 	if span.Mode&^unix.FALLOC_FL_KEEP_SIZE != 0 { // only frees, or is refused

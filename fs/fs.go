@@ -9,7 +9,7 @@
 //
 // The kernel checks permissions, against attributes that it may cache for
 // cacheTime. When a request names a node that has gone since, the answer is
-// ESTALE: the kernel then looks the path up afresh and tries once more.
+// ESTALE, and the kernel tries once more: see retry.go.
 //
 // A request that a dead worker left unanswered goes to the replayer: see replay.go.
 package fs
@@ -54,6 +54,9 @@ type Config struct {
 	// Control answers a reserved attribute that is not about a file: a get if
 	// value is nil, else a set. It returns EOPNOTSUPP for one it does not know.
 	Control func(r *fusedev.Request, attr string, value []byte) ([]byte, error)
+	// OldGlibc hears of a caller that cannot use the mount, and returns true if
+	// it has unmounted for that caller's sake.
+	OldGlibc func(r *fusedev.Request, version string) (madeWay bool)
 }
 
 // filesystem implements fuse.RawFileSystem and state.Part.
@@ -67,11 +70,16 @@ type filesystem struct {
 	handles map[uint64]*files.Node
 	streams map[uint64]*stream // the open directories that have been read
 	anchors anchors
+	// INVARIANT: on the cached path, caches has exactly the nodes that have handles.
+	caches map[*files.Node]*cache
 
-	calls     proc.Calls
-	retrying  map[uint32]struct{} // threads that were told ESTALE and will look up again
-	ghosts    uint32              // made so far
-	exchanged uint64              // the last RENAME_EXCHANGE request
+	calls         proc.Calls
+	retries       retries
+	ghosts        ghosts
+	pressure      pressure
+	exchanged     uint64       // the last RENAME_EXCHANGE request
+	umask         uint32       // of this process
+	statfsCallers [64]callSite // the most recent
 }
 
 // Filesystem is the filesystem as the daemon sees it.
@@ -81,8 +89,11 @@ type Filesystem = *filesystem
 func New(config Config) Filesystem {
 	f := &filesystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), Config: config,
-		handles: map[uint64]*files.Node{}, streams: map[uint64]*stream{}, retrying: map[uint32]struct{}{},
-		anchors: anchors{byNode: map[*files.Node]*anchor{}},
+		handles: map[uint64]*files.Node{}, streams: map[uint64]*stream{}, caches: map[*files.Node]*cache{},
+		anchors:  anchors{byNode: map[*files.Node]*anchor{}},
+		retries:  retries{byThread: map[uint32]*retry{}, wants: map[*files.Node][]*want{}},
+		ghosts:   ghosts{dirs: map[uint64]ghostDir{}},
+		pressure: pressure{promised: map[*files.Node]time.Duration{}},
 	}
 	f.table = files.New(files.Config{
 		Store: config.Store, State: config.State, Holders: config.Holders, History: config.History,
@@ -93,7 +104,12 @@ func New(config Config) Filesystem {
 }
 
 // Serve begins to answer requests. It is called without the lock.
-func (f *filesystem) Serve() { f.Conn.Serve(f, replayer{f}, f.State) }
+func (f *filesystem) Serve() {
+	if f.Passthrough {
+		f.State.Do(func() { f.State.BeforeUnlock(f.watchSpace) })
+	}
+	f.Conn.Serve(f, replayer{f}, f.State)
+}
 
 // Census counts the regular files by state. It is called without the lock.
 func (f *filesystem) Census() control.ByState { return f.table.Census() }
@@ -130,10 +146,7 @@ func (f *filesystem) status(h *fuse.InHeader, err error) fuse.Status {
 	case errno == unix.EMFILE: // the daemon's limit, not the caller's
 		return fuse.Status(unix.ENFILE)
 	case errno == unix.ESTALE:
-		if len(f.retrying) > 1024 {
-			clear(f.retrying)
-		}
-		f.retrying[h.Pid] = struct{}{}
+		return f.stale(h, h.NodeId)
 	}
 	return fuse.Status(errno)
 }

@@ -26,6 +26,7 @@ func (f *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.
 	}
 	defer i.Close()
 	size, err := unix.Pread(i.FD, buf, int64(in.Offset))
+	f.noteRead(i.Node, int64(in.Offset), int64(in.Offset)+int64(len(buf)))
 	return fuse.ReadResultData(buf[:max(size, 0)]), f.status(&in.InHeader, err)
 }
 
@@ -50,24 +51,13 @@ func (f *filesystem) write(in *fuse.WriteIn, data []byte) (int, error) {
 		return 0, err
 	}
 	defer i.Close()
+	f.noteChange(i.Node)
 	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
 		if err := dropSetID(i.FD, in.Gid); err != nil {
 			return 0, err
 		}
 	}
 	return unix.Pwrite(i.FD, data, int64(in.Offset))
-}
-
-// Lseek is sent for SEEK_DATA and SEEK_HOLE.
-func (f *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
-	i, err := f.file(&in.InHeader, unix.O_RDONLY)
-	if err != nil {
-		return f.status(&in.InHeader, err)
-	}
-	defer i.Close()
-	offset, err := unix.Seek(i.FD, int64(in.Offset), int(in.Whence))
-	out.Offset = uint64(offset)
-	return f.status(&in.InHeader, err)
 }
 
 // Ioctl is sent for any ioctl that the kernel does not know, such as isatty's.

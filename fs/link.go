@@ -1,6 +1,8 @@
 package fs
 
 import (
+	"errors"
+
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
@@ -19,7 +21,9 @@ func (f *filesystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *
 	}
 	defer dir.Close()
 	old, err := f.table.Borrow(in.Oldnodeid)
-	if err != nil {
+	if errors.Is(err, unix.ESTALE) {
+		return f.stale(h, in.Oldnodeid)
+	} else if err != nil {
 		return f.status(h, err)
 	}
 	defer old.Close()

@@ -23,7 +23,10 @@ func (f *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 	}
 	n, err := f.hold(r, in)
 	if err == nil {
-		err = f.addHandle(n, -1, h, out)
+		err = f.addHandle(n, -1, h, in.Flags, out)
+	}
+	if err == nil {
+		f.arrived(n, h.Pid)
 	}
 	return f.status(h, err)
 }
@@ -49,13 +52,12 @@ func (f *filesystem) hold(r *fusedev.Request, in *fuse.OpenIn) (*files.Node, err
 		return nil, err
 	}
 	f.Collector.Hold(&n.Object, caller, role)
-	n.Wanted = false
 	return n, nil
 }
 
 // addHandle records an open file, and takes over madeFD unless it is -1. The
 // handle is the request's own number, so a replay adds no second one.
-func (f *filesystem) addHandle(n *files.Node, madeFD int, h *fuse.InHeader, out *fuse.OpenOut) error {
+func (f *filesystem) addHandle(n *files.Node, madeFD int, h *fuse.InHeader, openFlags uint32, out *fuse.OpenOut) error {
 	err := f.anchor(n, madeFD, h.Uid)
 	// Without a descriptor to spare, a file that has a name is opened for each read and write.
 	if err != nil && (f.Passthrough || n.Unlinked || !errors.Is(err, unix.ENFILE)) {
@@ -68,8 +70,11 @@ func (f *filesystem) addHandle(n *files.Node, madeFD int, h *fuse.InHeader, out 
 	if f.Passthrough {
 		out.OpenFlags |= fuse.FOPEN_PASSTHROUGH
 		out.BackingID = f.anchors.byNode[n].backing
-	} else if n.Handles > 0 {
-		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE // else each open would unmap it from the others
+		if openFlags&unix.O_ACCMODE != unix.O_RDONLY {
+			f.expectWrites()
+		}
+	} else {
+		out.OpenFlags |= f.openCached(n, openFlags)
 	}
 	f.opened(n, out.Fh)
 	return nil
@@ -93,7 +98,7 @@ func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	f.closeNewest(n)
 	if !n.Unlinked {
 		f.linger(n)
-	} else if !f.Store.Space().Roomy() {
+	} else if !n.Wanted && !f.Store.Space().Roomy() {
 		f.unanchor(n)
 	}
 	f.Collector.Changed(&n.Object)
@@ -113,6 +118,9 @@ func (f *filesystem) closed(handle uint64) *files.Node {
 	if n != nil {
 		delete(f.handles, handle)
 		n.Handles--
+		if n.Handles == 0 {
+			delete(f.caches, n)
+		}
 		f.State.Journal.Append(&journal.Released{Handle: handle})
 	}
 	return n

@@ -61,6 +61,6 @@ func (f *filesystem) reclaim(r *fusedev.Request, n *files.Node) (removed bool) {
 	if n.Handles > 0 {
 		f.awaitReleases(r)
 	}
-	n.Wanted = false
+	f.yieldTo(r.Thread(), n)
 	return f.Collector.Reclaim(&n.Object, r.Thread())
 }

@@ -77,7 +77,7 @@ func (p replayer) reopen(n *files.Node, in *fuse.CreateIn, out *fuse.CreateOut) 
 	var st unix.Stat_t
 	_, err := p.table.Stat(n.ID, &st)
 	if err == nil {
-		err = p.addHandle(n, -1, &in.InHeader, &out.OpenOut)
+		err = p.addHandle(n, -1, &in.InHeader, in.Flags, &out.OpenOut)
 	}
 	if err == nil {
 		p.entry(n, &st, &out.EntryOut)

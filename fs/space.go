@@ -6,19 +6,22 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sys/unix"
 
-	"shmgc/internal/collector"
 	"shmgc/internal/files/store"
 	"shmgc/internal/linux/fusedev"
+	"shmgc/internal/linux/proc"
 )
 
 // StatFs is sent for statfs. What a reclaim would free counts as available.
 func (f *filesystem) StatFs(_ <-chan struct{}, h *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
 	r := f.Conn.Request(h)
+	if f.meetOldGlibc(r) {
+		return fuse.Status(syscall.ESTALE) // and the kernel asks what is mounted there now
+	}
 	f.Holders.Refresh(r)
-	f.Collector.Spare() // may remove what is past its grace
+	f.Collector.CheckDue(r) // may remove what is past its grace
 	f.awaitFreed(r)
+	f.Collector.CheckDue(r)
 	bytes, files := f.Collector.Spare()
 	var st syscall.Statfs_t
 	if err := syscall.Fstatfs(f.Store.Root, &st); err != nil {
@@ -63,22 +66,37 @@ func (f *filesystem) makeRoom(r *fusedev.Request, bytes, inodes int64, needed ..
 	f.Holders.Refresh(r)
 	for progress := true; ; {
 		f.awaitFreed(r)
+		f.Collector.CheckDue(r)
 		space = f.Store.Space()
 		if space.Fits(bytes, inodes) || !progress {
 			return
 		}
-		progress = false
-		for _, o := range f.Collector.Candidates(1024) {
-			if o.Source != collector.Files || slices.Contains(needed, o.ID) || space.Fits(bytes, inodes) {
-				continue
-			}
-			var st unix.Stat_t
-			_, err := f.table.Stat(o.ID, &st)
-			if err == nil && (st.Blocks > 0 || space.Inodes < inodes) && f.Collector.Reclaim(o, r.Thread()) {
-				progress = true
-				space.Free += st.Blocks * 512
-				space.Inodes++
-			}
+		progress = f.reclaimSpace(bytes-space.Free, inodes-space.Inodes, r.Thread(), func() { r.Aside(func() {}) }, needed...)
+	}
+}
+
+// reclaimSpace reclaims orphans that together free this much, as far as there
+// are any, and reports whether it did. It calls yield now and then.
+func (f *filesystem) reclaimSpace(bytes, inodes int64, caller proc.Thread, yield func(), needed ...uint64) (progress bool) {
+	for i, o := range f.Collector.Candidates(bytes, inodes+int64(len(needed)), inodes > 0) {
+		if bytes <= 0 && inodes <= 0 {
+			break
+		}
+		if i%64 == 63 {
+			yield()
+		}
+		n := f.table.Known(o.ID)
+		if n == nil || slices.Contains(needed, o.ID) {
+			continue
+		}
+		f.yieldTo(caller, n)
+		f.Collector.Settle(o)
+		frees := o.Bytes()
+		if (frees > 0 || inodes > 0) && f.Collector.Reclaim(o, caller) || !o.Tracked() {
+			progress = true
+			bytes -= frees
+			inodes--
 		}
 	}
+	return progress
 }

@@ -37,7 +37,11 @@ func (f *filesystem) Restore(record journal.Record) error {
 			f.anchors.byNode[n] = &anchor{backing: r.ID}
 		}
 	case *journal.Opened:
-		f.opened(f.table.Ensure(r.Node, unix.S_IFREG), r.Handle)
+		n := f.table.Ensure(r.Node, unix.S_IFREG)
+		f.opened(n, r.Handle)
+		if !f.Passthrough && n.Handles > 0 {
+			f.caches[n] = unknownCache()
+		}
 	case *journal.Released:
 		f.closed(r.Handle)
 	case *journal.Exchange:
@@ -58,6 +62,14 @@ func (f *filesystem) Check() error {
 		if f.table.Known(n.ID) != n || n.Handles != count {
 			return fmt.Errorf("node %d was dropped, or counts %d of its %d handles", n.ID, n.Handles, count)
 		}
+	}
+	for n, wants := range f.retries.wants {
+		if !n.Wanted || len(wants) == 0 {
+			return fmt.Errorf("node %d has %d wants, and Wanted is %v", n.ID, len(wants), n.Wanted)
+		}
+	}
+	if !f.Passthrough && len(f.caches) != len(handles) {
+		return fmt.Errorf("%d files are open, and %d have a cache", len(handles), len(f.caches))
 	}
 	for n, a := range f.anchors.byNode {
 		if f.table.Known(n.ID) != n || (a.backing != 0) == (n.FD >= 0) {

@@ -7,13 +7,21 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/files"
+	"shmgc/internal/history"
 	"shmgc/internal/linux/fusedev"
 )
 
 // Unlink is sent once the kernel has found the name, or its ghost, and checked
 // the caller's right to remove it.
 func (f *filesystem) Unlink(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
-	return f.status(h, f.remove(f.Conn.Request(h), name, 0))
+	r := f.Conn.Request(h)
+	if dir, ok := f.ghosts.dirs[h.NodeId]; ok {
+		if f.History.Forgive(history.KeyOf(dir.id, name), dir.pathOf(name), r.Thread()) {
+			return fuse.OK
+		}
+		return fuse.ENOENT
+	}
+	return f.status(h, f.remove(r, name, 0))
 }
 
 // Rmdir is Unlink for a directory.
@@ -42,7 +50,9 @@ func (f *filesystem) remove(r *fusedev.Request, base string, flags int) error {
 	}
 	return f.takeName(r, n, name, &st, func() error {
 		err := unix.Unlinkat(dir.FD, base, flags)
-		if err == nil && flags == 0 {
+		if err == nil && n.IsDir() {
+			f.table.RememberDir(n, name, &st)
+		} else if err == nil {
 			f.table.Remember(n, name, st.Uid, st.Size)
 		}
 		return err
@@ -104,7 +114,7 @@ func (f *filesystem) prepareToFree(n *files.Node, st *unix.Stat_t, uid uint32) (
 	case n.Handles > 0:
 		err = f.anchor(n, -1, uid)
 		f.share(n)
-	case !n.IsRegular() || st.Blocks*512 <= maxDeferred && f.Store.Space().Roomy():
+	case !n.IsRegular() || n.Wanted || st.Blocks*512 <= maxDeferred && f.Store.Space().Roomy():
 		_ = f.anchor(n, -1, uid) // without it, only O_PATH descriptors go stale
 	default:
 		if n.Large {

@@ -13,11 +13,12 @@ import (
 	"shmgc/internal/linux/proc"
 )
 
-const aclAccess = "system.posix_acl_access"
-
 // forwarded reports whether an attribute is the store's business. The kernel
-// checks the caller's rights for these namespaces, and for no other.
-func forwarded(attr string) bool {
+// checks the caller's rights for these, and for no other.
+func (f *filesystem) forwarded(attr string) bool {
+	if attr == aclAccess || attr == aclDefault {
+		return f.Conn.ACLs()
+	}
 	space, _, _ := strings.Cut(attr, ".")
 	return (space == "user" || space == "trusted" || space == "security") && !strings.HasPrefix(attr, control.AttrList)
 }
@@ -35,14 +36,15 @@ func (f *filesystem) onPath(id uint64, fn func(n *files.Node, path string) error
 // GetXAttr is sent for getxattr, which also carries the control protocol. The
 // kernel itself asks for security.capability before a truncate or a first write.
 func (f *filesystem) GetXAttr(_ <-chan struct{}, h *fuse.InHeader, attr string, dest []byte) (uint32, fuse.Status) {
-	if !forwarded(attr) {
+	if !f.forwarded(attr) {
 		value, err := f.getControl(f.Conn.Request(h), attr)
 		if err == nil && copy(dest, value) < len(value) {
 			err = unix.ERANGE
 		}
 		return uint32(len(value)), f.status(h, err)
 	}
-	if n := f.table.Known(h.NodeId); n != nil && n.NoXattrs && attr == "security.capability" {
+	_, isGhost := f.ghosts.dirs[h.NodeId]
+	if n := f.table.Known(h.NodeId); isGhost || n != nil && n.NoXattrs && attr == "security.capability" {
 		return 0, fuse.ENODATA
 	}
 	var size int
@@ -65,12 +67,15 @@ func (f *filesystem) getControl(r *fusedev.Request, attr string) ([]byte, error)
 // SetXAttr is sent for setxattr, which also carries the control protocol.
 func (f *filesystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, attr string, value []byte) fuse.Status {
 	h := &in.InHeader
-	if !forwarded(attr) {
+	if !f.forwarded(attr) {
 		return f.status(h, f.setControl(f.Conn.Request(h), attr, string(value)))
 	}
 	return f.status(h, f.onPath(h.NodeId, func(n *files.Node, path string) error {
 		n.NoXattrs = false
-		return unix.Setxattr(path, attr, value, int(in.Flags))
+		if err := unix.Setxattr(path, attr, value, int(in.Flags)); err != nil || attr != aclAccess {
+			return err
+		}
+		return dropSetGID(path, h)
 	}))
 }
 
@@ -87,7 +92,7 @@ func (f *filesystem) setControl(r *fusedev.Request, attr, value string) error {
 
 // RemoveXAttr is sent for removexattr.
 func (f *filesystem) RemoveXAttr(_ <-chan struct{}, h *fuse.InHeader, attr string) fuse.Status {
-	if !forwarded(attr) {
+	if !f.forwarded(attr) {
 		return fuse.ENOTSUP
 	}
 	return f.status(h, f.onPath(h.NodeId, func(_ *files.Node, path string) error { return unix.Removexattr(path, attr) }))
@@ -104,7 +109,7 @@ func (f *filesystem) ListXAttr(_ <-chan struct{}, h *fuse.InHeader, dest []byte)
 		all := make([]byte, control.MaxReply)
 		size, err = unix.Listxattr(path, all)
 		for name := range strings.SplitSeq(string(all[:max(size, 0)]), "\x00") {
-			if forwarded(name) && (!strings.HasPrefix(name, "trusted.") || report.Viewer(h.Uid).Admin()) {
+			if f.forwarded(name) && (!strings.HasPrefix(name, "trusted.") || report.Viewer(h.Uid).Admin()) {
 				shown = append(append(shown, name...), 0)
 			}
 		}

@@ -66,6 +66,9 @@ type Object[T, H any] struct {
 // State returns where o stands.
 func (o *Object[T, H]) State() State { return o.state }
 
+// Bytes returns the space that removing an orphan would free, as of its last check.
+func (o *Object[T, H]) Bytes() int64 { return o.bytes }
+
 // Holders returns the living holders. The slice is valid until the next event.
 func (o *Object[T, H]) Holders() []*Holder[T, H] { return o.holders }
 

@@ -3,6 +3,7 @@
 package mountopts
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -33,6 +34,8 @@ type Config struct {
 	Log          string        // a file, or empty for the default
 	Tmpfs        []string      // name=value, for a new private tmpfs
 	Flags        []string      // generic mount words such as "ro" and "noexec", one per setting
+	Labels       []string      // SELinux's context= and its kin, as name=value
+	NoACL        bool          // no POSIX ACLs
 	Remount      bool
 }
 
@@ -82,8 +85,13 @@ func (c Config) words() []string {
 	add(c.DryRun, "dry_run")
 	w = append(w, "unlink="+c.Unlink, "unlink_window="+formatDuration(c.UnlinkWindow),
 		"sysv="+c.SysV, "passthrough="+c.Passthrough, "spin="+formatDuration(c.Spin))
+	add(c.NoACL, "noacl")
 	add(c.Metrics != "", "metrics="+c.Metrics)
 	add(c.Log != "", "log="+quote(c.Log))
+	for _, label := range c.Labels {
+		name, value, _ := strings.Cut(label, "=")
+		w = append(w, name+"="+quote(value))
+	}
 	return slices.Concat(w, c.Tmpfs, c.Flags)
 }
 
@@ -105,6 +113,9 @@ func (c Config) Change(texts ...string) (Config, error) {
 			return c, fmt.Errorf("%s cannot be lifted on a live mount; unmount and mount again", word)
 		}
 	}
+	if c.NoACL && !next.NoACL {
+		return c, errors.New("noacl cannot be lifted on a live mount; unmount and mount again")
+	}
 	before := c.words()
 	for _, word := range next.words() {
 		name, _, _ := strings.Cut(word, "=")
@@ -117,7 +128,7 @@ func (c Config) Change(texts ...string) (Config, error) {
 	return next, nil
 }
 
-var liveOptions = []string{"collect", "dry_run", "grace", "keep", "keep_plain", "nodefaultkeep", "spin", "unlink", "unlink_window"}
+var liveOptions = []string{"collect", "dry_run", "grace", "keep", "keep_plain", "nodefaultkeep", "nr_inodes", "size", "spin", "unlink", "unlink_window"}
 
 func quote(value string) string {
 	if strings.Contains(value, ",") || strings.TrimSpace(value) != value {

@@ -17,7 +17,7 @@ func Parse(texts ...string) (Config, error) {
 // except that keep= adds to the list and nokeep empties it.
 func (c Config) Apply(texts ...string) (Config, error) {
 	c.Keep, c.KeepKeys = slices.Clone(c.Keep), slices.Clone(c.KeepKeys)
-	c.Tmpfs, c.Flags = slices.Clone(c.Tmpfs), slices.Clone(c.Flags)
+	c.Tmpfs, c.Flags, c.Labels = slices.Clone(c.Tmpfs), slices.Clone(c.Flags), slices.Clone(c.Labels)
 	for _, text := range texts {
 		words, err := split(text)
 		if err != nil {
@@ -91,6 +91,8 @@ var switches = map[string]func(*Config){
 	"dry_run":       func(c *Config) { c.DryRun = true },
 	"nodry_run":     func(c *Config) { c.DryRun = false },
 	"nokeep":        func(c *Config) { c.Keep, c.KeepKeys = nil, nil },
+	"acl":           func(c *Config) { c.NoACL = false },
+	"noacl":         func(c *Config) { c.NoACL = true },
 	"remount":       func(c *Config) { c.Remount = true },
 }
 
@@ -150,11 +152,15 @@ var valued = map[string]valuedOption{
 		c.Log = v
 		return nil
 	}},
-	"size":      tmpfs("size", "512m", parseSize),
-	"nr_inodes": tmpfs("nr_inodes", "100k", parseCount),
-	"mode":      tmpfs("mode", "1777", parseMode),
-	"uid":       tmpfs("uid", "1000", parseID),
-	"gid":       tmpfs("gid", "1000", parseID),
+	"context":     label("context"),
+	"fscontext":   label("fscontext"),
+	"defcontext":  label("defcontext"),
+	"rootcontext": label("rootcontext"),
+	"size":        tmpfs("size", "512m", parseSize),
+	"nr_inodes":   tmpfs("nr_inodes", "100k", parseCount),
+	"mode":        tmpfs("mode", "1777", parseMode),
+	"uid":         tmpfs("uid", "1000", parseID),
+	"gid":         tmpfs("gid", "1000", parseID),
 	"huge": tmpfs("huge", "within_size", func(v string) (string, error) {
 		return oneOf(v, "never", "always", "within_size", "advise")
 	}),
@@ -181,6 +187,14 @@ func tmpfs(name, example string, parse func(string) (string, error)) valuedOptio
 		c.Tmpfs = slices.DeleteFunc(c.Tmpfs, func(w string) bool { return strings.HasPrefix(w, name+"=") })
 		c.Tmpfs = append(c.Tmpfs, name+"="+v)
 		return err
+	}}
+}
+
+func label(name string) valuedOption {
+	return valuedOption{"system_u:object_r:tmpfs_t:s0", func(c *Config, v string) error {
+		c.Labels = slices.DeleteFunc(c.Labels, func(w string) bool { return strings.HasPrefix(w, name+"=") })
+		c.Labels = append(c.Labels, name+"="+v)
+		return nil
 	}}
 }
 

@@ -21,6 +21,7 @@ var accepted = map[string]func(*Config){
 	"size=1g,size=64M":             func(c *Config) { c.Tmpfs = []string{"size=64m"} },
 	"size=2GiB,mode=1777":          func(c *Config) { c.Tmpfs = []string{"size=2g", "mode=1777"} },
 	"size=50%,huge=advise":         func(c *Config) { c.Tmpfs = []string{"size=50%", "huge=advise"} },
+	`context="u:r:t:s0:c1,c2"`:     func(c *Config) { c.Labels = []string{"context=u:r:t:s0:c1,c2"} },
 	"metrics=9477":                 func(c *Config) { c.Metrics = "127.0.0.1:9477" },
 	"metrics=[::]:1":               func(c *Config) { c.Metrics = "[::]:1" },
 	"keep=sysv:0x2A,keep=sysv:-1":  func(c *Config) { c.KeepKeys = []uint32{42, 0xffffffff} },
@@ -58,7 +59,7 @@ func TestChange(t *testing.T) {
 	if want := "grace=9s,holders=family,keep=a,keep=b,dry_run"; err != nil || !strings.HasPrefix(next.String(), want) {
 		t.Errorf("got %v (%v)", next, err)
 	}
-	for _, word := range []string{"size=2g", "holders=opener", "sysv=all", "ro", "exec"} {
+	for _, word := range []string{"mode=700", "context=a", "holders=opener", "sysv=all", "ro", "exec"} {
 		if _, err := live.Change(word); err == nil {
 			t.Errorf("%s was accepted", word)
 		}

@@ -21,6 +21,13 @@
 #define PREFIX "system.shmgc.sysv."
 #define VERSION "1"
 
+// One build loads on glibc 2.17 and all that came after. dlsym moved from libdl
+// into libc in 2.34, under a new version, so the Makefile links no library and
+// every symbol goes without a version. dlsym is weak since an older program may
+// not have libdl loaded. Then no other library can have found the real functions
+// either, and the system calls stand in.
+#pragma weak dlsym
+
 // Room for the longest message and the longest debug line.
 struct text {
     size_t length;
@@ -85,13 +92,16 @@ static int tell(const char *op, const uint64_t *numbers, size_t count) {
     return error == 0;
 }
 
+static int raw_shmget(key_t key, size_t size, int flags) { return (int)syscall(SYS_shmget, key, size, flags); }
+static void *raw_shmat(int id, const void *address, int flags) { return (void *)syscall(SYS_shmat, id, address, flags); }
+
 // next finds the function that this library stands in front of, on first use,
 // so that a program without System V calls runs no code of it.
-static void *next(_Atomic(void *) *cache, const char *name) {
+static void *next(_Atomic(void *) *cache, const char *name, void *fallback) {
     void *function = atomic_load_explicit(cache, memory_order_relaxed);
     if (!function) {
         int saved = errno;
-        function = dlsym(RTLD_NEXT, name);
+        function = dlsym ? dlsym(RTLD_NEXT, name) : fallback;
         errno = saved;
         atomic_store_explicit(cache, function, memory_order_relaxed);
     }
@@ -102,7 +112,7 @@ static void *next(_Atomic(void *) *cache, const char *name) {
 // process is killed before it can report the result.
 EXPORT int shmget(key_t key, size_t size, int flags) {
     static _Atomic(void *) cache;
-    int (*real)(key_t, size_t, int) = (int (*)(key_t, size_t, int))next(&cache, "shmget");
+    int (*real)(key_t, size_t, int) = (int (*)(key_t, size_t, int))next(&cache, "shmget", (void *)raw_shmget);
 
     int heard = tell("g", (uint64_t[]){(uint32_t)key, size, (uint32_t)flags}, 3);
     int id = real(key, size, flags);
@@ -116,7 +126,7 @@ EXPORT int shmget(key_t key, size_t size, int flags) {
 // The daemon hears of this first too, so that it cannot collect the segment in between.
 EXPORT void *shmat(int id, const void *address, int flags) {
     static _Atomic(void *) cache;
-    void *(*real)(int, const void *, int) = (void *(*)(int, const void *, int))next(&cache, "shmat");
+    void *(*real)(int, const void *, int) = (void *(*)(int, const void *, int))next(&cache, "shmat", (void *)raw_shmat);
 
     if (id >= 0)
         tell("a", (uint64_t[]){(uint64_t)id}, 1);

@@ -19,8 +19,9 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor [DIR]",
 		Short: "Check what this host gives shmgc, and say how to fix what it does not",
 		Long: `Check the kernel, /dev/fuse, passthrough, user namespaces, glibc, cgroup v2,
-logind's RemoveIPC, the limit on open files, and the mount at DIR (default
-/dev/shm). It changes nothing, and exits 1 if a mount could not work.`,
+logind's RemoveIPC, the limit on open files, exit statuses, leases, SELinux, and
+the mount at DIR (default /dev/shm). It changes nothing, and exits 1 if a mount
+could not work.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			findings := doctor.Examine(dirArg(args))

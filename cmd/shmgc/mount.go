@@ -36,10 +36,12 @@ const optionHelp = `Options for -o, separated by commas:
     unlink_window=10m  how long a removed name is remembered
     sysv=shim          which SysV segments to collect: shim, all or off
     passthrough=auto   or on, off
+    noacl              no POSIX ACLs, which spares older kernels some requests
     spin=100us         how long to poll for the next request; 0 never does
     metrics=PORT       serve Prometheus metrics; also IP:PORT
     log=FILE           append the log to FILE
-    size= nr_inodes= mode= uid= gid= huge=   as for tmpfs`
+    size= nr_inodes= mode= uid= gid= huge=   as for tmpfs
+    context= fscontext= defcontext= rootcontext=   SELinux labels`
 
 func mountCommand() *cobra.Command {
 	var options []string
@@ -53,8 +55,8 @@ Where DIR is the root of a tmpfs, its files stay visible and unmounting hands it
 back. End the mount with umount DIR, or SIGTERM to the supervisor. SIGHUP starts
 a worker from the program as it is installed now.
 
-With -o remount, change dry_run, collect, grace, keep (nokeep empties the list)
-and others on a live mount.
+With -o remount, change dry_run, collect, grace, size, keep (nokeep empties the
+list) and others on a live mount.
 
 ` + optionHelp,
 		Example: "  shmgc mount -o dry_run\n  shmgc mount -o remount,nodry_run,grace=5s\n  shmgc mount /mnt/shm -o size=2G,keep='index-*'",

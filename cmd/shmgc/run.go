@@ -89,7 +89,7 @@ func run(argv []string, o sandbox.Options, quiet bool) error {
 		return runFailure(err)
 	}
 	if old := libc.TooOld(j.Path); old != "" {
-		o.Plain = "glibc " + old + " would ignore a FUSE mount"
+		o.Plain = "glibc " + old + " cannot use a FUSE mount"
 	}
 	member, err := sandbox.Enter(o)
 	if err != nil {
@@ -101,7 +101,11 @@ func run(argv []string, o sandbox.Options, quiet bool) error {
 		say("joining a sandbox that has other options: %s", text.Escape(member.Options))
 	}
 	status, err := j.Run(member.Place)
-	if s := member.Leave(); s.Files.Count+s.Segments.Count > 0 {
+	s := member.Leave()
+	if s.MadeWay != "" {
+		say("%s; the job had a plain tmpfs from then on", text.Escape(s.MadeWay))
+	}
+	if s.Files.Count+s.Segments.Count > 0 {
 		say("collected %s", view.Amount(s.Files, s.Segments))
 	}
 	if err != nil {

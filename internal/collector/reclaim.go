@@ -1,11 +1,9 @@
 package collector
 
 import (
-	"iter"
-
-	"shmgc/gc"
 	"shmgc/internal/holders"
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/state"
 )
 
 // Reclaim removes o for a caller's sake if it is only waiting out its grace.
@@ -22,26 +20,61 @@ func (c *Collector) Idle() bool {
 	return orphans == 0
 }
 
-// Spare returns the space and the number of objects that a reclaim could free.
-func (c *Collector) Spare() (bytes int64, count int) {
-	for _, o := range first(c.machine.Undecided(), 256) {
-		c.Settle(o)
+// CheckDue checks what is due by now, so that Spare and Candidates count the
+// objects that have just lost their holders.
+func (c *Collector) CheckDue(r holders.Request) {
+	now := state.Now()
+	for checked := 1; ; checked++ {
+		due := c.machine.Next(now)
+		if due == nil {
+			return
+		}
+		c.check(due.Value, false, nil)
+		if checked%64 == 0 {
+			r.Aside(func() {}) // lets other requests in
+		}
 	}
-	return c.machine.Spare()
 }
 
-// Candidates returns up to n objects that a reclaim might remove, orphans first.
-func (c *Collector) Candidates(n int) []*Object {
-	objects := first(c.machine.Orphans(), n)
-	return append(objects, first(c.machine.Undecided(), n-len(objects))...)
-}
+// Spare returns the space and the number of objects that a reclaim could free.
+func (c *Collector) Spare() (bytes int64, count int) { return c.machine.Spare() }
 
-func first(all iter.Seq[*gc.Object[*Object, *holders.Holder]], n int) (objects []*Object) {
-	for o := range all {
-		if len(objects) == n {
+// maxRechecked bounds the busy files that one reclaim asks the kernel about again.
+const maxRechecked = 1024
+
+// Candidates returns files that a reclaim might remove. First come the orphans
+// that go a long way toward freeing so many bytes, then small ones as needed,
+// then count more if inodes are short, and last some that were busy.
+func (c *Collector) Candidates(bytes, count int64, inodesShort bool) (files []*Object) {
+	worthwhile := max(bytes/64, 1)
+	for _, sizes := range [][2]int64{{worthwhile, 1 << 62}, {1, worthwhile}} {
+		for o := range c.machine.Orphans() {
+			if bytes <= 0 {
+				break
+			}
+			if o.Bytes() >= sizes[0] && o.Bytes() < sizes[1] {
+				files = append(files, o.Value)
+				bytes -= o.Bytes()
+			}
+		}
+	}
+	for o := range c.machine.Orphans() {
+		if count <= 0 || !inodesShort {
 			break
 		}
-		objects = append(objects, o.Value)
+		if o.Value.Source == Files {
+			files = append(files, o.Value)
+			count--
+		}
 	}
-	return objects
+	limit := len(files) + maxRechecked
+	for o := range c.machine.Undecided() {
+		if len(files) == limit {
+			break
+		}
+		if o.Value.Source == Files {
+			files = append(files, o.Value)
+		}
+	}
+	return files
 }

@@ -161,6 +161,9 @@ func Reconfigure(dir string, texts ...string) error {
 	err = unix.Setxattr(dir, AttrOptions, value, 0)
 	if errors.Is(err, unix.EPERM) {
 		err = fmt.Errorf("%w: only root may change the options, with CAP_SYS_ADMIN and from the daemon's namespaces", err)
+	} else if errors.Is(err, unix.ERANGE) {
+		err = fmt.Errorf("the tmpfs refuses that size= or nr_inodes=: it must be no less than is in use (%s now), "+
+			"and cannot be set on a tmpfs that has no limit", text.Size(status.Size-status.Free))
 	}
 	return explain(dir, err)
 }

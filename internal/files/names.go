@@ -117,6 +117,11 @@ func (t *Table) Remember(n *Node, name Name, owner uint32, size int64) {
 	t.config.History.Remember(name.Key(), history.Removed{Owner: owner, Size: size, Maker: n.Maker, Last: n.Last})
 }
 
+// RememberDir has later unlinks of the names that were in the directory n forgiven.
+func (t *Table) RememberDir(n *Node, name Name, st *unix.Stat_t) {
+	t.config.History.Remember(name.Key(), history.Removed{Owner: st.Uid, Dir: n.ID, Mode: st.Mode, Group: st.Gid})
+}
+
 // IsLastName reports whether the inode st has no other name than the one it was found by.
 func IsLastName(st *unix.Stat_t) bool { return st.Nlink <= 1 || st.Mode&unix.S_IFMT == unix.S_IFDIR }
 

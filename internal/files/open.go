@@ -10,7 +10,7 @@ import (
 
 // Node returns the node that a client names, or ESTALE if that is gone.
 func (t *Table) Node(id uint64) (*Node, error) {
-	if n := t.nodes[id]; n != nil {
+	if n := t.Known(id); n != nil {
 		return n, nil
 	}
 	if !t.config.Store.ByID || !store.IsID(id) {

@@ -117,7 +117,12 @@ func (n *Node) Saw(st *unix.Stat_t) {
 }
 
 // Known returns the node with this id, or nil.
-func (t *Table) Known(id uint64) *Node { return t.nodes[id] }
+func (t *Table) Known(id uint64) *Node {
+	if id == store.TopID {
+		return t.Root
+	}
+	return t.nodes[id]
+}
 
 // At returns the node that had this name when last seen, or nil.
 func (t *Table) At(name Name) *Node { return t.names[name] }

@@ -30,7 +30,13 @@ type Removed struct {
 	Owner       uint32
 	Size        int64
 	Maker, Last *holders.Holder
+	// Only a directory has these: the id that it had, and who could search it.
+	Dir         uint64
+	Mode, Group uint32
 }
+
+// IsDir reports whether the name was a directory's, whose unlink is never forgiven.
+func (r Removed) IsDir() bool { return r.Dir != 0 }
 
 // SetTolerance says whether unlinks are forgiven, and for how long after a removal.
 func (h *History) SetTolerance(tolerant bool, window time.Duration) {
@@ -63,7 +69,7 @@ func (h *History) Recall(key NameKey) (Removed, bool) {
 // kernel has checked that the caller may remove it.
 func (h *History) Forgive(key NameKey, path string, caller proc.Thread) bool {
 	r, ok := h.removed.Forgive(key, state.Now())
-	if !ok || !h.tolerant {
+	if !ok || !h.tolerant || r.IsDir() {
 		return false
 	}
 	h.Add(Event{

@@ -27,6 +27,7 @@ func (h *History) saveRemoved(key NameKey, r Removed, at time.Duration) {
 	ref := h.holders.Ref
 	h.state.Journal.Append(&journal.Removed{
 		Name: key, At: int64(at), Owner: r.Owner, Size: r.Size, Maker: ref(r.Maker), Last: ref(r.Last),
+		Dir: r.Dir, Mode: r.Mode, Group: r.Group,
 	})
 }
 
@@ -55,6 +56,7 @@ func (h *History) Restore(record journal.Record) error {
 		h.warnings = append(h.warnings, r.Text)
 	case *journal.Removed:
 		removed := Removed{Owner: r.Owner, Size: r.Size, Maker: holder(r.Maker), Last: holder(r.Last)}
+		removed.Dir, removed.Mode, removed.Group = r.Dir, r.Mode, r.Group
 		h.removed.Remember(r.Name, removed, time.Duration(r.At))
 	case *journal.Revived:
 		h.removed.Forget(r.Name)

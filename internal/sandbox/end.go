@@ -26,6 +26,9 @@ func (k *keeper) end(last *packet.Conn) {
 	if k.supervisor != nil {
 		totals := k.supervisor.Totals()
 		s.Files, s.Segments = totals.CollectedFiles, totals.CollectedSegments
+		if reason := k.supervisor.MadeWay.Load(); reason != nil {
+			s.MadeWay = *reason
+		}
 	}
 	// Ranks that were killed with the last member may need a moment to exit.
 	s.Ending = k.unmount(250 * time.Millisecond)

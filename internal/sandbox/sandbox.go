@@ -48,6 +48,7 @@ type welcome struct {
 type Summary struct {
 	Files, Segments control.Usage // removed while the job ran, and at its end
 	Ending          bool          // the keeper is about to exit
+	MadeWay         string        // why shmgc was unmounted during the job, if it was
 }
 
 // Member is a place in a sandbox.

@@ -44,6 +44,7 @@ type Tracker struct {
 	Config
 	own        *namespace
 	ownFD      int
+	nsfs       uint64     // the device that all namespaces are on
 	entered    *namespace // by the thread that has the lock, or nil
 	namespaces map[uint64]*namespace
 	// INVARIANT: each segment is under its ID, and is either in intents under its
@@ -88,7 +89,7 @@ func New(config Config) (*Tracker, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the IPC namespace: %w", err)
 	}
-	t.own = t.namespace(st.Ino)
+	t.own, t.nsfs = t.namespace(st.Ino), st.Dev
 	t.State.Add(t)
 	t.Collector.SetSource(collector.Segments, t)
 	t.Holders.BeforeDeath(t.claimForDead)

@@ -46,6 +46,10 @@ func checkInstalled(e *Env, prefix string) {
 
 	e.Sh("mkdir mnt; echo \"shmgc $PWD/mnt fuse.shmgc defaults,nofail,size=8M,grace=7 0 0\" > /etc/fstab; mount -a; mount -a")
 	e.Contains(e.Run("shmgc", "status", "mnt"), "grace=7s")
+	e.Run("mount", "-o", "remount,size=16M", "mnt")
+	e.Contains(e.Run("shmgc", "status", "mnt"), "] 16 MiB")
+	e.Sh("sed -i s/8M/32M/ /etc/fstab; mount -o remount mnt")
+	e.Contains(e.Run("shmgc", "status", "mnt"), "] 32 MiB")
 	e.Run("umount", "mnt")
 	e.Equal("after umount", []string{e.FSType(Shm), e.FSType("mnt")}, []string{"tmpfs", "tmpfs"})
 }

@@ -58,13 +58,13 @@ func TestShimUnderSanitizers(t *testing.T) {
 func TestShimUnderMusl(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		musl := e.Need("musl-gcc", "musl-tools")
-		exerciseShim(e, e.Compile(musl, "actor", "tests/programs/actor.c"), buildShim(e, musl))
+		exerciseShim(e, e.Compile(musl, "actor", "tests/programs/actor.c"), Shim)
 	})
 }
 
-func TestShimNeedsOnlyLibc(t *testing.T) {
+func TestShimIsTiedToNoLibc(t *testing.T) {
 	Isolated(t, func(e *Env) {
-		e.Equal("libraries", e.Sh("readelf -d "+Shim+` | sed -n 's/.*NEEDED.*\[\(.*\)\]/\1/p'`), "libc.so.6\n")
+		e.Equal("libraries", e.Sh("readelf -d "+Shim+` | sed -n 's/.*NEEDED.*\[\(.*\)\]/\1/p'`), "")
 		e.Equal("exports", e.Sh("nm -D --defined-only --format=just-symbols "+Shim), "shmat\nshmget\n")
 	})
 }

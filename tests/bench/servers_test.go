@@ -52,7 +52,7 @@ func serveFloor(store, dir string) (err error) {
 	f := floor{names: map[string]uint64{}, files: map[uint64]*floorFile{}, last: 1}
 	f.store, _ = unix.Open(store, unix.O_PATH, 0)
 	f.dev, _ = shmgcd.OpenDevice()
-	mount, err := shmgcd.NewFUSE(f.dev, nil)
+	mount, err := shmgcd.NewFUSE(f.dev, nil, nil)
 	if err == nil {
 		err = unix.MoveMount(mount, "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH)
 	}

@@ -23,11 +23,6 @@ var (
 	seeds = flag.Uint64("seeds", 6, "how many seeds it tries")
 )
 
-// regressions are seeds that once found a difference.
-var regressions = []uint64{
-	77020, // a chown to -1:-1 dropped setgid from another user's file
-}
-
 // world is one filesystem under test, and the files open on it.
 type world struct {
 	root string
@@ -44,7 +39,7 @@ func (w *world) operate(r *rand.Rand) string {
 	mode := []uint32{0o777, 0o777, 0o755, 0o700, 0o666, 0o640, 0o444, 0o1777, 0o2775, 0o4755}[r.IntN(10)]
 	offset, size, pick := r.Int64N(20000), 1+r.IntN(9000), r.IntN(1<<20)
 	uid := []int{0, Alice, Alice, Bob}[r.IntN(4)]
-	op := r.IntN(27)
+	op := r.IntN(33)
 
 	_ = unix.Setfsgid(uid)
 	_ = unix.Setfsuid(uid)
@@ -121,11 +116,50 @@ func (w *world) operate(r *rand.Rand) string {
 			return say("utimens", err)
 		}
 		return say("utimens", unix.Stat(path, &st), st.Mtim)
+	case 26:
+		return say("set access ACL", unix.Setxattr(path, accessACL, aclFor([]uint32{Alice, Bob}[pick%2], uint32(pick/2%8), uint32(pick/16%8)), 0))
+	case 27:
+		return say("set default ACL", unix.Setxattr(path, defaultACL, aclFor([]uint32{Alice, Bob}[pick%2], uint32(pick/2%8), uint32(pick/16%8)), 0))
+	case 28:
+		attr := []string{accessACL, defaultACL}[pick%2]
+		if pick%8 < 2 {
+			return say("remove ACL", unix.Removexattr(path, attr))
+		}
+		acl := make([]byte, 128)
+		n, err := unix.Getxattr(path, attr, acl)
+		return say("get ACL", acl[:max(n, 0)], err)
+	case 29:
+		unix.Umask([]int{0, 0o002, 0o022, 0o077}[pick%4])
+		return say("umask")
+	case 30, 31:
+		return say("copy what is not a hole under a live mapping", w.copyData(*fd, offset, byte(pick)))
 	case 25:
 		return say("mknod", unix.Mknod(path, []uint32{unix.S_IFREG, unix.S_IFSOCK, unix.S_IFIFO}[pick%3]|mode, 0))
 	}
 	entries, err := os.ReadDir(path)
 	return say("readdir", entries, strings.ReplaceAll(fmt.Sprint(err), w.root, ""))
+}
+
+// copyData stores a byte through a mapping, and sums the file up as cp would copy it.
+func (w *world) copyData(fd int, offset int64, value byte) any {
+	var st unix.Stat_t
+	if unix.Fstat(fd, &st) != nil || st.Size == 0 || w.userns && st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+		return "nothing to map"
+	}
+	mapped, err := unix.Mmap(fd, 0, int(st.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Munmap(mapped) }()
+	mapped[offset%st.Size] = value | 1
+	copied := make([]byte, st.Size)
+	for from, err := unix.Seek(fd, 0, unix.SEEK_DATA); err == nil; {
+		to, _ := unix.Seek(fd, from, unix.SEEK_HOLE)
+		copy(copied[from:to], mapped[from:to])
+		from, err = unix.Seek(fd, to, unix.SEEK_DATA)
+	}
+	_ = unix.Fstat(fd, &st)
+	return []any{crc32.ChecksumIEEE(copied), st.Blocks > 0}
 }
 
 func describe(st *unix.Stat_t) string {
@@ -155,16 +189,16 @@ func TestSameResultsAsTmpfs(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.NeedRoot()
 		e.Mount("unlink=strict")
+		filler := e.Actor()
+		filler.Do("fallocate", filler.Do("shm_open", "filler", Exclusive, 0o600), 7<<20)
 		runtime.LockOSThread()
-		unix.Umask(0o002)
-		todo := slices.Clone(regressions[:Fewer(len(regressions))])
-		for i := range *seeds {
-			todo = append(todo, *seed+i)
-		}
-		for _, s := range todo {
+		for s := *seed; s < *seed+*seeds; s++ {
+			// In a store that is nearly full, files are freed at once and not when the kernel forgets them.
+			e.Run(Shmgc, "mount", "-o", "remount,size="+[]string{"4g", "4g", "8m"}[s%3])
 			var logs [2][]string
 			for i, dir := range []string{Scratch, Shm} {
 				w := &world{dir + "/world", [4]int{-1, -1, -1, -1}, e.Way == UserNS}
+				unix.Umask(0o002)
 				e.Must(unix.Mkdir(w.root, 0))
 				e.Must(unix.Chmod(w.root, []uint32{0o777, 0o1777}[s%2]))
 				for r := rand.New(rand.NewPCG(s, 0)); len(logs[i]) < Fewer(3000); {

@@ -63,7 +63,7 @@ func TestPrivateStoreTakesTmpfsOptions(t *testing.T) {
 		const flags = unix.ST_NOSUID | unix.ST_NODEV | unix.ST_NOEXEC
 		e.Equal("the root", []any{st.Mode & 0o7777, st.Uid, st.Gid, int64(fs.Blocks) * fs.Bsize, fs.Flags & flags}, []any{0o750, Alice, Bob, 8 << 20, flags})
 		e.Equal("type", e.FSType("dir"), control.FSType)
-		e.Fails(Command(0, Shmgc, "mount", "dir", "-o", "remount,size=1g"), 1, "size=1g cannot be changed")
+		e.Fails(Command(0, Shmgc, "mount", "dir", "-o", "remount,mode=700"), 1, "mode=700 cannot be changed")
 	})
 }
 
@@ -97,5 +97,14 @@ func TestAnyByteInAName(t *testing.T) {
 		e.Run(Shmgc, "mount", "-o", "remount,grace=0")
 		e.Empty()
 		e.Equal("event", e.Events(control.EventCollect)[0].Exact(), string(name))
+	})
+}
+
+func TestMountOverHugetlbfsIsRefused(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.NeedRoot()
+		e.Sh("mkdir huge; mount -t hugetlbfs none huge")
+		e.Fails(Command(0, Shmgc, "mount", "huge"), 1, "hugetlbfs", "small pages")
+		e.Equal("afterwards", e.FSType("huge"), "hugetlbfs")
 	})
 }

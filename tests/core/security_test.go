@@ -1,8 +1,8 @@
 package core_test
 
 import (
-	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -128,20 +128,17 @@ func TestSetIDBitsAreDroppedAsOnTmpfs(t *testing.T) {
 	}, Passthrough, Cached)
 }
 
-func TestACLOfAnOlderFileIsNotWidened(t *testing.T) {
-	Isolated(t, func(e *Env) {
+// The kernel checks no right for it, and sends the same request as before a write.
+func TestStrangersEmptyChownKeepsSetgid(t *testing.T) {
+	EachPath(t, func(e *Env) {
 		e.NeedRoot()
-		acl := binary.LittleEndian.AppendUint32(nil, 2)
-		for _, entry := range [][3]uint32{{0x1, 6, 0}, {0x2, 0, Bob}, {0x4, 4, 0}, {0x10, 4, 0}, {0x20, 4, 0}} { // all may read but Bob
-			acl = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(acl, entry[0]|entry[1]<<16), entry[2])
-		}
-		e.Must(os.WriteFile(Path("file"), nil, 0o644))
-		if err := unix.Setxattr(Path("file"), "system.posix_acl_access", acl, 0); err == unix.EOPNOTSUPP {
-			e.Must(unix.Chmod(Path("file"), 0o640)) // this tmpfs has no ACLs, so there is none to widen
-		} else {
-			e.Must(err)
-		}
 		e.Mount()
-		e.ActorOf(Bob).Fails(unix.EACCES, "open", Path("file"), unix.O_RDONLY)
+		var results [2]string
+		for i, name := range []string{Scratch + "/file", Path("file")} {
+			e.Must(errors.Join(os.WriteFile(name, nil, 0), os.Chown(name, Alice, Alice), unix.Chmod(name, 0o2775)))
+			_, errno := e.ActorOf(Bob).Try("chown", name, -1, -1)
+			results[i] = fmt.Sprint(errno, e.Sh("stat -c %a "+name))
+		}
+		e.Equal("on shmgc", results[1], results[0])
 	})
 }

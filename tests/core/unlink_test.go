@@ -144,3 +144,26 @@ func TestUnlinkedFilesStayUsable(t *testing.T) {
 		e.Await("its space is free", func() bool { return e.Status().Free == e.Status().Size })
 	})
 }
+
+func TestUnlinkIsForgivenWhenTheDirectoryIsGoneToo(t *testing.T) {
+	EachPath(t, func(e *Env) {
+		e.Mount()
+		job, stranger := e.ActorOf(Alice), e.ActorOf(Bob)
+		job.Do("mkdir", Path("job"), 0o755)
+		job.Do("mkdir", Path("job/rank"), 0o700)
+		job.Make("job/top", 4096)
+		job.Make("job/rank/segment", 4096)
+		e.Run("rm", "-r", Path("job"))
+		e.KillWorker()
+		job.Do("unlink", Path("job/rank/segment"))
+		job.Do("unlink", Shm+"//job/./top")
+		e.Equal("event", e.Events(control.EventForgive)[0].Name.Name, "job/rank/segment")
+		stranger.Fails(unix.EACCES, "unlink", Path("job/top"))
+		for _, name := range []string{"job", "job/rank", "job/never-existed", "job/top/below"} {
+			job.Fails(unix.ENOENT, "unlink", Path(name))
+			job.Fails(unix.ENOENT, "device", Path(name))
+		}
+		job.Do("mkdir", Path("job"), 0o755)
+		job.Make("job/top", 4096)
+	})
+}

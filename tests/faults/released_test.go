@@ -78,6 +78,17 @@ func TestReleasedMountsPlainFilesPassOnAfterTheUpgrade(t *testing.T) {
 	})
 }
 
+// The kernel was told at the mount that there are no ACLs, so none may widen a mode.
+func TestReleasedMountGoesOnWithoutACLs(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh("touch /dev/shm/file; chmod 644 /dev/shm/file; " + e.Need("setfacl", "acl") + " -m u:1002:- /dev/shm/file")
+		mountReleased(e, Quick)()
+		e.ActorOf(Bob).Fails(unix.EACCES, "open", Path("file"), unix.O_RDONLY)
+		e.Fails(Command(0, "setfacl", "-m", "u:1001:r", Path("file")), 1, "not supported")
+		e.Equal("mode", e.Sh("umask 027; touch /dev/shm/new; stat -c %a /dev/shm/new"), "640\n")
+	})
+}
+
 func TestSweepFindsAReleasedDaemon(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		cmd := Command(0, ActorProgram)

@@ -129,6 +129,7 @@ static long run(char **w) {
     if (IS("mmap")) return pointer(mmap(NULL, (size_t)b, PROT_READ | PROT_WRITE, MAP_SHARED, (int)a, 0));
     if (IS("munmap")) return munmap((void *)a, (size_t)b);
     if (IS("poke")) return *(volatile long *)a = b;
+    if (IS("touch")) return memset((void *)a, 1, (size_t)b) == NULL;
     if (IS("peek")) return *(volatile long *)a;
     if (IS("unlink")) return unlink(w[1]);
     if (IS("shm_unlink")) return shm_unlink(w[1]);
@@ -137,6 +138,7 @@ static long run(char **w) {
     if (IS("symlink")) return symlink(w[1], w[2]);
     if (IS("mkdir")) return mkdir(w[1], (mode_t)b);
     if (IS("chmod")) return chmod(w[1], (mode_t)b);
+    if (IS("chown")) return chown(w[1], (uid_t)b, (gid_t)c);
     if (IS("getxattr")) return getxattr(w[1], w[2], NULL, 0);
     if (IS("setxattr")) return setxattr(w[1], w[2], w[3], strlen(w[3]), 0);
     if (IS("bind")) return socket_at(w[1], SOCK_DGRAM, bind);

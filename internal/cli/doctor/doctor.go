@@ -44,7 +44,7 @@ func Examine(dir string) []Finding {
 	}{
 		{"kernel", kernel}, {"fuse", device}, {"passthrough", passthrough}, {"userns", userNamespaces}, {"glibc", glibc},
 		{"cgroup2", cgroups}, {"removeipc", removeIPC}, {"nofile", openFiles}, {"exitstatus", exitStatus},
-		{"mount", func() Finding { return mount(dir) }},
+		{"leases", leases}, {"selinux", seLinux}, {"mount", func() Finding { return mount(dir) }},
 	} {
 		f := c.run()
 		f.Check = c.name
@@ -105,7 +105,7 @@ func register() error {
 		return fmt.Errorf("open /dev/fuse: %w", err)
 	}
 	defer unix.Close(dev)
-	mount, err := supervisor.NewFUSE(dev, nil)
+	mount, err := supervisor.NewFUSE(dev, nil, nil)
 	if err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func register() error {
 		return err
 	}
 	defer unix.Close(slots)
-	conn, err := fusedev.Open(dev, slots, true)
+	conn, err := fusedev.Open(dev, slots, fusedev.Features{Passthrough: true})
 	if err == nil {
 		_, err = conn.ProbePassthrough()
 	}
@@ -132,13 +132,13 @@ func userNamespaces() Finding {
 
 func glibc() Finding {
 	if old := libc.TooOld(""); old != "" {
-		return problem(Warn, "glibc "+old, "Its shm_open and sem_open ignore a FUSE mount on /dev/shm and use some other tmpfs, "+
-			"where nothing is collected. shmgc run gives a plain tmpfs.", "Mount shmgc only for programs or containers with glibc 2.34 or later, or musl.")
+		return problem(Warn, "glibc "+old, "With shmgc mounted on /dev/shm, even under dry_run, its shm_open and sem_open fail with EACCES "+
+			"for a plain user, and put root's files on another tmpfs.", "Do not mount shmgc on this host's /dev/shm. Use shmgc run, which gives such programs a plain tmpfs.")
 	}
 	if version := libc.Version(); version != "" {
 		return ok("glibc "+version, "shm_open uses the mount. In a container it is the container's glibc that counts.")
 	}
-	return ok("no glibc", "Only glibc before 2.34 ignores the mount.")
+	return ok("no glibc", "Only glibc before 2.34 cannot use the mount.")
 }
 
 func cgroups() Finding {
@@ -204,6 +204,9 @@ func mount(dir string) Finding {
 		return problem(Fail, err.Error(), "The daemon could not be asked.", "See its log.")
 	case len(status.Warnings) > 0:
 		return problem(Warn, name+" is served, with a warning", text.Escape(status.Warnings[0]), "See shmgc status.")
+	case tmpfsInFstab(place.Path):
+		return problem(Warn, name+" is served, and /etc/fstab has a tmpfs there", "mount -o remount,size=... "+name+" exits 0 and does nothing.",
+			"Use shmgc mount -o remount,size=... "+name+".")
 	}
 	return ok(fmt.Sprintf("%s is served by shmgc %s", name, status.Version), "What dead processes leave there is collected.")
 }

@@ -15,10 +15,10 @@ var logindDirs = []string{"/etc/systemd", "/run/systemd", "/usr/local/lib/system
 
 func removeIPC() Finding {
 	files := logindFiles()
-	if len(files) == 0 {
+	if len(files) == 0 && !logindInstalled() {
 		return ok("systemd-logind is not installed", "Nothing removes a user's shared memory at logout.")
 	}
-	on, source := true, "by default"
+	on, source := builtInRemoveIPC(files)
 	for _, name := range files {
 		file, err := os.Open(name)
 		if err != nil {
@@ -35,9 +35,32 @@ func removeIPC() Finding {
 	if !on {
 		return ok("logind has RemoveIPC=no "+source, "Nothing removes a user's shared memory at logout.")
 	}
-	return problem(Warn, "logind has RemoveIPC=yes "+source,
+	found := "logind has RemoveIPC=yes " + source
+	if source == "" {
+		found = "logind's RemoveIPC is not set, and its default here is not known"
+	}
+	return problem(Warn, found,
 		"When a user's last session ends, logind removes their shared memory even if a job still uses it. shmgc cannot prevent that.",
 		"Set RemoveIPC=no in /etc/systemd/logind.conf and restart systemd-logind; shmgc collects what is really left.")
+}
+
+func logindInstalled() bool {
+	found, _ := filepath.Glob("/usr/lib/systemd/systemd-logind")
+	older, _ := filepath.Glob("/lib/systemd/systemd-logind")
+	return len(found)+len(older) > 0
+}
+
+// builtInRemoveIPC returns the default, which each distribution chooses when it
+// builds logind, and shows in a comment of the main file. source is empty if none does.
+func builtInRemoveIPC(files []string) (on bool, source string) {
+	for _, name := range slices.Concat(files, []string{"/usr/lib/systemd/logind.conf"}) {
+		for line := range strings.Lines(setting(name)) {
+			if value, ok := strings.CutPrefix(strings.TrimSpace(line), "#RemoveIPC="); ok && filepath.Base(name) == "logind.conf" {
+				return value != "no", "by default, says " + name
+			}
+		}
+	}
+	return true, ""
 }
 
 // logindFiles returns the main file and then the drop-ins, in the order that they apply.

@@ -20,6 +20,9 @@ const (
 	CheckArg = "--check"
 )
 
+// Top is the name to look up in the root of a filesystem that has ACLs.
+const Top = "store"
+
 // The descriptors that a worker starts with.
 const (
 	FDSocket = 3 + iota
@@ -46,6 +49,7 @@ const (
 	KindTotals Kind = 'T' // to the worker, which answers with its control.Totals
 
 	KindNoPassthrough Kind = 'N' // to the supervisor, before a KindError: the cause is that the kernel refuses passthrough
+	KindMadeWay       Kind = 'W' // to the supervisor: why a sandbox is a plain tmpfs from now on
 )
 
 // Hello tells a worker what it serves.

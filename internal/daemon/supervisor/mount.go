@@ -48,6 +48,10 @@ func rights(err error) error {
 
 // openStore returns the covered tmpfs where there is one, and else a new one.
 func openStore(place mounts.Place, config mountopts.Config) (store.Mount, error) {
+	if place.Mount.FSType == "hugetlbfs" {
+		return store.Mount{}, errors.New("it is on hugetlbfs, and a mount would serve small pages in its place; " +
+			"leave it as it is, or mount elsewhere with huge=always for transparent huge pages")
+	}
 	tmpfs := place.Top && place.Mount.FSType == "tmpfs" && place.Mount.Root == "/"
 	if tmpfs && len(config.Tmpfs) == 0 {
 		if len(place.Below) > 0 {
@@ -101,7 +105,7 @@ func inheritFlags(config mountopts.Config, place mounts.Place) mountopts.Config 
 
 // NewFUSE returns a mount of the device's connection that is attached nowhere
 // yet, so that nobody sees it before it serves.
-func NewFUSE(dev int, flags []string) (int, error) {
+func NewFUSE(dev int, flags, labels []string) (int, error) {
 	fs, err := unix.Fsopen("fuse", unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return -1, fmt.Errorf("make a FUSE filesystem: %w", err)
@@ -121,7 +125,16 @@ func NewFUSE(dev int, flags []string) (int, error) {
 			return -1, fmt.Errorf("FUSE refuses %s: %w; is /dev/fuse the FUSE device (character 10:229)?", o[0], err)
 		}
 	}
-	if err := unix.FsconfigCreate(fs); err != nil {
+	for _, label := range labels {
+		name, value, _ := strings.Cut(label, "=")
+		// Without SELinux a label means nothing, and mount(8) drops it too.
+		if err := unix.FsconfigSetString(fs, name, value); err != nil && unix.Access("/sys/fs/selinux/enforce", unix.F_OK) == nil {
+			return -1, fmt.Errorf("SELinux refuses %s: %w; name a context that the policy has", label, err)
+		}
+	}
+	if err := unix.FsconfigCreate(fs); err != nil && len(labels) > 0 {
+		return -1, fmt.Errorf("start the FUSE connection with %s: %w; name contexts that the policy has", strings.Join(labels, " and "), err)
+	} else if err != nil {
 		return -1, fmt.Errorf("start the FUSE connection: %w; is /dev/fuse the FUSE device (character 10:229)?", err)
 	}
 	attrs := unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV

@@ -142,6 +142,9 @@ func (s *Supervisor) receive(w *worker, m link.Message) {
 		w.complaint = string(m.Body)
 	case link.KindNoPassthrough:
 		w.noPassthrough = true
+	case link.KindMadeWay:
+		reason := string(m.Body)
+		s.MadeWay.Store(&reason)
 	case link.KindQuit:
 		s.Stop()
 	case link.KindKeep:

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -40,6 +41,8 @@ type Supervisor struct {
 	Passthrough bool
 	// Warnings are for whoever asked for the mount.
 	Warnings []string
+	// MadeWay says why the worker of a sandbox has unmounted, if it has.
+	MadeWay atomic.Pointer[string]
 
 	log      *slog.Logger
 	logFile  *os.File
@@ -113,7 +116,7 @@ func (s *Supervisor) mount(o Options) error {
 	if err := s.openFiles(); err != nil {
 		return err
 	}
-	mount, err := NewFUSE(s.files[link.FDFuse], s.config.Flags)
+	mount, err := NewFUSE(s.files[link.FDFuse], s.config.Flags, s.config.Labels)
 	if err != nil {
 		return err
 	}
@@ -134,6 +137,13 @@ func (s *Supervisor) mount(o Options) error {
 			s.Warnings = append(s.Warnings, "without passthrough, a mapping made before this mount does not see stores "+
 				"made through it; restart the programs that share the files already there")
 		}
+	}
+	if !s.config.NoACL {
+		mount, err = mountOfTop(mount)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(mount)
 	}
 	if err := unix.MoveMount(mount, "", unix.AT_FDCWD, place.Path, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS); err != nil {
 		return fmt.Errorf("attach the mount: %w", err)

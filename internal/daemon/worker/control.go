@@ -17,6 +17,7 @@ import (
 	"shmgc/internal/daemon/link"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
+	"shmgc/mountopts"
 )
 
 // control answers the messages that are not about one file or directory.
@@ -42,6 +43,7 @@ func (w *worker) control(r *fusedev.Request, attr string, value []byte) ([]byte,
 		return []byte(version.Version), nil
 	case control.AttrStatus:
 		w.holders.Refresh(r)
+		w.collector.CheckDue(r)
 		var status control.Status
 		if !r.Aside(func() { status, _ = w.status(viewer) }) {
 			return nil, unix.EAGAIN
@@ -72,6 +74,9 @@ func (w *worker) set(caller proc.Thread, attr, value string) error {
 		} else if len(config.String()) > control.MaxReply/8 {
 			return unix.E2BIG // a status must still fit in one reply
 		}
+		if asked, _ := mountopts.Parse(value); len(asked.Tmpfs) > 0 && w.store.Resize(asked.Tmpfs) != nil {
+			return unix.ERANGE
+		}
 		w.configure(config)
 		w.conn.SetSpin(config.Spin)
 		w.log.Info("options changed", "options", config.String())
@@ -84,9 +89,6 @@ func (w *worker) set(caller proc.Thread, attr, value string) error {
 func (w *worker) status(viewer report.Viewer) (control.Status, metrics.Latency) {
 	w.census.Lock()
 	defer w.census.Unlock()
-	w.state.Lock()
-	w.collector.Spare() // settles what has just lost its holders
-	w.state.Unlock()
 
 	space := w.store.Space()
 	s := control.Status{

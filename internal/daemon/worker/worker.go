@@ -68,7 +68,7 @@ func Main(args []string) error {
 
 func (w *worker) start() error {
 	_ = os.WriteFile("/proc/self/comm", []byte("shmgc"), 0) // instead of the descriptor's number
-	unix.Umask(0)                                           // the kernel has applied the caller's
+	unix.Umask(0)                                           // until a request has another
 	// The reader keeps one of these while it dozes, and others wait in system
 	// calls. More than a few would only cost memory.
 	runtime.GOMAXPROCS(4)
@@ -81,7 +81,7 @@ func (w *worker) start() error {
 	if err != nil {
 		return err
 	}
-	w.conn, err = fusedev.Open(link.FDFuse, link.FDSlots, config.Passthrough != "off")
+	w.conn, err = fusedev.Open(link.FDFuse, link.FDSlots, fusedev.Features{Passthrough: config.Passthrough != "off", ACLs: !config.NoACL})
 	if err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func (w *worker) restore(config mountopts.Config, inherited fs.Inherited) error 
 	}
 	filesystem := fs.Config{
 		Store: w.store, Conn: w.conn, Passthrough: w.passthrough, Control: w.control,
-		Keep: func(node uint64, fd int) { _ = w.socket.SendKeep(node, fd) }, // without a supervisor there is no successor
+		Keep: newKeepQueue(w.socket).Keep, OldGlibc: w.oldGlibc,
 	}
 	if err := w.assemble(config, j, filesystem); err != nil {
 		return err

@@ -76,4 +76,8 @@ func (f *File) Unlink(dir int, name string) error {
 }
 
 // Close ends the lease. If the file has no name left, it also frees its memory.
-func (f *File) Close() { unix.Close(f.fd) }
+func (f *File) Close() {
+	// Closing is not enough while a child of the daemon shares the descriptor.
+	_, _ = unix.FcntlInt(uintptr(f.fd), unix.F_SETLEASE, unix.F_UNLCK)
+	unix.Close(f.fd)
+}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"math"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -30,6 +31,25 @@ func (s *Store) Space() Space {
 		space.Inodes = math.MaxInt64
 	}
 	return space
+}
+
+// Resize applies the size= and nr_inodes= among tmpfs options.
+func (s *Store) Resize(options []string) error {
+	fs, err := unix.Fspick(s.Root, "", unix.FSPICK_EMPTY_PATH|unix.FSPICK_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fs)
+	for _, option := range options {
+		name, value, _ := strings.Cut(option, "=")
+		if name != "size" && name != "nr_inodes" {
+			continue
+		}
+		if err := unix.FsconfigSetString(fs, name, value); err != nil {
+			return err
+		}
+	}
+	return unix.FsconfigReconfigure(fs)
 }
 
 // Fits reports whether this much is free.

@@ -19,6 +19,9 @@ import (
 // RootID is the id of the store's root, as FUSE demands.
 const RootID = 1
 
+// TopID is a second id for the root, which no inode has.
+const TopID = 0xffffffff << 32
+
 // Store is an open store. Only the methods that say so are safe for concurrent use.
 type Store struct {
 	Root   int

@@ -60,8 +60,11 @@ type handlers struct {
 	server *fuse.ProtocolServer
 }
 
+// Features are what a new connection asks the kernel for.
+type Features struct{ Passthrough, ACLs bool }
+
 // Open completes the connection's INIT, or recalls how an earlier worker did.
-func Open(dev, slotFile int, passthrough bool) (*Conn, error) {
+func Open(dev, slotFile int, features Features) (*Conn, error) {
 	c := &Conn{dev: dev, slots: slots{fd: slotFile}, done: make(chan error, 1), aside: quota.New(MaxAside)}
 	all, err := c.slots.existing()
 	if err != nil {
@@ -69,12 +72,15 @@ func Open(dev, slotFile int, passthrough bool) (*Conn, error) {
 	}
 	c.init, c.left = all[0], all[1:]
 	if len(c.init.request()) == 0 {
+		if features.ACLs {
+			c.init.mem[aclsOffset] = 1
+		}
 		if err := c.read(c.init.buffer()); err != nil {
 			return nil, fmt.Errorf("read the kernel's INIT: %w", err)
 		}
 	}
 	// The reply may be a repeat, which the kernel ignores.
-	_, reply := c.negotiate(fuse.NewDefaultRawFileSystem(), passthrough)
+	_, reply := c.negotiate(fuse.NewDefaultRawFileSystem(), features.Passthrough)
 	if _, err := unix.Write(dev, reply); err != nil && !errors.Is(err, unix.ENOENT) {
 		return nil, fmt.Errorf("answer the kernel's INIT: %w", err)
 	}
@@ -89,19 +95,26 @@ func (c *Conn) negotiate(fs fuse.RawFileSystem, passthrough bool) (h handlers, r
 		MaxBackground:      1<<16 - 1,
 		DisableReadDirPlus: true,
 		// Without this the kernel asks for security.capability on each write.
-		ExtraCapabilities: fuse.CAP_HANDLE_KILLPRIV_V2,
-		Logger:            log.New(io.Discard, "", 0),
+		// The umask is the daemon's to apply, since a default ACL overrides it.
+		ExtraCapabilities: fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DONT_MASK,
+		EnableAcl:         c.ACLs(),
+		// With this, each write would make the kernel write back and drop all of a file's pages.
+		DisabledCapabilities: fuse.CAP_AUTO_INVAL_DATA,
+		Logger:               log.New(io.Discard, "", 0),
 		// State may be half changed after a panic; a successor starts clean.
 		PanicHandler: func(v any) fuse.Status { panic(v) },
 	}
 	if !passthrough {
-		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
+		opts.DisabledCapabilities |= fuse.CAP_PASSTHROUGH
 	}
 	h = handlers{fs, fuse.NewProtocolServer(fs, opts)}
 	reply = make([]byte, 512)
 	n, _ := h.server.HandleRequest([][]byte{c.init.request()}, [][]byte{reply})
 	return h, reply[:n]
 }
+
+// ACLs reports whether the kernel enforces POSIX ACLs on this connection.
+func (c *Conn) ACLs() bool { return c.init.mem[aclsOffset] != 0 }
 
 // Serve has replayer answer the requests that earlier workers left, and then
 // starts to read requests for fs. Handlers run with lock held.

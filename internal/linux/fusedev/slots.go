@@ -11,11 +11,13 @@ import (
 // The slot file is shared with every later worker, so its layout never changes.
 // Each slot starts with a count of the workers that died over its request; the
 // request follows at requestOffset, and its length field is zero if there is
-// none. Slot 0 holds the kernel's INIT for good.
+// none. Slot 0 holds the kernel's INIT for good, and at aclsOffset a 1 if the
+// answer to that asked for ACLs.
 const (
 	maxWrite      = 128 << 10
 	slotSize      = maxWrite + 64<<10
 	deathsOffset  = 0
+	aclsOffset    = 1
 	requestOffset = 8
 	bufferSize    = maxWrite + 4096
 	warmSlots     = 4

@@ -1,16 +1,21 @@
-// Package libc tells whether programs would ignore a FUSE mount on /dev/shm.
+// Package libc tells whether programs can use a FUSE mount on /dev/shm.
 // Before 2.34, glibc's shm_open and sem_open use /dev/shm only if statfs says
-// that it is a tmpfs, and otherwise put their files on some other tmpfs.
+// that it is a tmpfs. Otherwise they take the first tmpfs in /proc/mounts, which
+// is usually /dev or /run, where only root may make files.
 package libc
 
 import (
 	"debug/elf"
 	"io"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
 	"strings"
+	"sync"
+
+	"shmgc/internal/linux/proc"
 )
 
 // loader returns the path of glibc's dynamic loader, which the ABI fixes.
@@ -30,6 +35,19 @@ func TooOld(program string) string {
 		if minor, ok := strings.CutPrefix(filepath.Base(file), "ld-2."); ok && strings.HasSuffix(minor, ".so") {
 			return "2." + strings.TrimSuffix(minor, ".so")
 		}
+	}
+	return ""
+}
+
+// oldLibrary matches the libraries that had shm_open and sem_open, in /proc/PID/maps.
+var oldLibrary = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`/lib(?:rt|pthread)-(2\.\d+)\.so`) })
+
+// TooOldIn is TooOld for a running process that has those functions loaded. It
+// may wait for a moment.
+func TooOldIn(pid int) string {
+	maps, _ := proc.Promptly(pid, func() ([]byte, error) { return os.ReadFile(proc.Path(pid, "maps")) }, nil)
+	if m := oldLibrary().FindSubmatch(maps); m != nil {
+		return string(m[1])
 	}
 	return ""
 }

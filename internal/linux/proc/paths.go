@@ -14,6 +14,12 @@ func (c Call) MayCreate() bool {
 	return c.Op == OpLink || c.Op == opOpenHow || c.Op == OpOpen && c.Flags&unix.O_CREAT != 0
 }
 
+// Opens reports whether the call may go on to open a file that it finds.
+func (c Call) Opens() bool {
+	const exclusive = unix.O_CREAT | unix.O_EXCL
+	return c.Op == opOpenHow || c.Op == OpOpen && c.Flags&unix.O_PATH == 0 && c.Flags&exclusive != exclusive
+}
+
 // WithPaths returns the call completed from the thread's memory, or as it is if
 // that cannot be read. It may wait for a moment.
 func (c Call) WithPaths() Call {

@@ -35,7 +35,16 @@ func setStuck(pid int, is bool) {
 
 // Promptly returns what read finds out about a process, or ErrStuck. If the
 // result comes too late, discard gets it, unless that is nil.
-func Promptly[T any](pid int, read func() (T, error), discard func(T)) (result T, err error) {
+func Promptly[T any](pid int, read func() (T, error), discard func(T)) (T, error) {
+	return within(patience, pid, read, discard)
+}
+
+// AtOnce is Promptly for a caller that holds up every request meanwhile.
+func AtOnce[T any](pid int, read func() (T, error), discard func(T)) (T, error) {
+	return within(patience/20, pid, read, discard)
+}
+
+func within[T any](limit time.Duration, pid int, read func() (T, error), discard func(T)) (result T, err error) {
 	stuck.Lock()
 	hopeless := stuck.pids[pid] || len(stuck.pids) >= maxStuck
 	stuck.Unlock()
@@ -51,7 +60,7 @@ func Promptly[T any](pid int, read func() (T, error), discard func(T)) (result T
 		result, err := read()
 		answers <- answer{result, err}
 	}()
-	timeout := time.NewTimer(patience)
+	timeout := time.NewTimer(limit)
 	defer timeout.Stop()
 	select {
 	case a := <-answers:

@@ -2,7 +2,10 @@ package proc
 
 import (
 	"bytes"
+	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -111,4 +114,12 @@ func parseStatus(text []byte) (pid int, uid uint32, err error) {
 	// The kernel escapes newlines in the name that comes first.
 	pid, uid = int(field("\nTgid:", 0)), uint32(field("\nUid:", 1))
 	return pid, uid, err
+}
+
+// InGroup reports whether a thread that is blocked in a request has this supplementary group.
+func InGroup(tid int, gid uint32) bool {
+	status, _ := os.ReadFile(Path(tid, "status")) // or else it has none
+	_, line, _ := strings.Cut(string(status), "\nGroups:")
+	line, _, _ = strings.Cut(line, "\n")
+	return slices.Contains(strings.Fields(line), strconv.FormatUint(uint64(gid), 10))
 }

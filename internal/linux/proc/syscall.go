@@ -15,18 +15,22 @@ type Op uint8
 
 // The operations that matter to shmgc.
 const (
-	OpOther   Op = iota
-	OpUnlink     // remove a name that is not a directory
-	OpOpen       // open with Call.Flags
-	OpLink       // make a new hard link, as sem_open does
-	OpChown      // change the owner; its path is not known
-	opOpenHow    // openat2, whose flags are in memory
+	OpOther          Op = iota
+	OpUnlink            // remove a name that is not a directory
+	OpOpen              // open with Call.Flags
+	OpLink              // make a new hard link, as sem_open does
+	OpChown             // change the owner; its path is not known
+	OpStatfs            // ask about the filesystem of its path
+	OpStatDescriptor    // ask about an open file
+	opStatAt            // that with AT_EMPTY_PATH, and else OpOther
+	opOpenHow           // openat2, whose flags are in memory
 )
 
 // Call is the system call that a thread is blocked in.
 type Call struct {
 	Op    Op
 	Flags uint64
+	From  uint64 // the address of the instruction
 	// Path is the name that it acts on, and Source the old name of a link.
 	// WithPaths reads them.
 	Path, Source string
@@ -52,6 +56,10 @@ var (
 	sigLink     = signature{op: OpLink, source: 1, path: 2}
 	sigLinkat   = signature{op: OpLink, source: 2, path: 4, flags: 5}
 	sigChown    = signature{op: OpChown}
+	sigStatfs   = signature{op: OpStatfs, path: 1}
+	sigFstat    = signature{op: OpStatDescriptor}
+	sigFstatat  = signature{op: opStatAt, flags: 4}
+	sigStatx    = signature{op: opStatAt, flags: 3}
 )
 
 // ErrRunning says that the thread has sent its request but does not sleep yet.
@@ -129,18 +137,25 @@ func parseCall(tid int, text []byte) (Call, error) {
 	if n != len(fields) {
 		return Call{}, errMalformed
 	}
-	// Nothing says whether the numbers are those of a 32-bit program. No call
-	// that looks up a name means a different one of these in the other table.
+	// Nothing says whether the numbers are those of a 32-bit program, but its
+	// stack and code lie below 4 GiB. Only fstat has a number that means another
+	// of these calls in the other table.
 	sig, ok := nativeCalls[fields[0]]
-	if fields[7]>>32 == 0 && fields[8]>>32 == 0 && !ok {
+	if fields[7]>>32 == 0 && fields[8]>>32 == 0 && (!ok || sig == sigFstat) {
 		sig = compatCalls[fields[0]]
 	}
-	call := Call{Op: sig.op, tid: tid, signature: sig, args: [6]uint64(fields[1:7])}
+	call := Call{Op: sig.op, From: fields[8], tid: tid, signature: sig, args: [6]uint64(fields[1:7])}
 	if sig.flags > 0 {
 		call.Flags = call.args[sig.flags-1]
 	}
 	if call.Op == OpUnlink && call.Flags&unix.AT_REMOVEDIR != 0 {
 		call.Op = OpOther
+	}
+	if call.Op == opStatAt {
+		call.Op = OpOther
+		if call.Flags&unix.AT_EMPTY_PATH != 0 {
+			call.Op = OpStatDescriptor
+		}
 	}
 	return call, nil
 }

@@ -237,6 +237,9 @@ type Removed struct {
 	Owner       uint32
 	Size        int64
 	Maker, Last uint64 // holders
+	// Only a directory has these: its node, and who could search it.
+	Dir         uint64
+	Mode, Group uint32
 }
 
 func (r *Removed) fields(c *codec) {
@@ -246,6 +249,11 @@ func (r *Removed) fields(c *codec) {
 	number(c, &r.Size)
 	number(c, &r.Maker)
 	number(c, &r.Last)
+	if c.version >= 2 {
+		number(c, &r.Dir)
+		number(c, &r.Mode)
+		number(c, &r.Group)
+	}
 }
 
 // Revived ends a Removed.
