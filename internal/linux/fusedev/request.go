@@ -63,9 +63,10 @@ func (r *Request) AsideOrHere(fn func()) {
 }
 
 // crashAt has a test build die over each request that can change something,
-// the first time that it is handled.
+// the first time that it is handled. With ACLs, only the supervisor uses the
+// root, while it mounts and replaces no worker.
 func (r *Request) crashAt(point string) {
-	if !checked.Enabled || r.replayed {
+	if !checked.Enabled || r.replayed || r.conn.ACLs() && r.Header().NodeId == fuse.FUSE_ROOT_ID {
 		return
 	}
 	if opcode := r.Header().Opcode; opcode != opGetattr && opcode != opInterrupt {
