@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -13,6 +14,8 @@ import (
 	"shmgc/internal/daemon/link"
 	"shmgc/internal/daemon/supervisor"
 	"shmgc/internal/daemon/worker"
+	"shmgc/internal/linux/mounts"
+	"shmgc/internal/linux/proc"
 	"shmgc/mountopts"
 )
 
@@ -119,5 +122,20 @@ func mountHelper(args []string) error {
 		}
 		return nil
 	}
+	if calledForAll() && isMounted(flags.Arg(1)) {
+		return nil
+	}
 	return mount(flags.Arg(1), *options, false)
+}
+
+// calledForAll reports whether the parent is mount -a. That skips what is mounted
+// already, but does not recognise a mount whose root is link.Top.
+func calledForAll() bool {
+	cmdline, _ := os.ReadFile(proc.Path(os.Getppid(), "cmdline")) // or else it is not
+	return regexp.MustCompile(`\x00(--all|-[A-Za-z]*a[A-Za-z]*)\x00`).Match(cmdline)
+}
+
+func isMounted(dir string) bool {
+	place, err := mounts.At(dir)
+	return err == nil && place.Top && place.Mount.FSType == control.FSType && control.Ping(dir) == nil
 }
