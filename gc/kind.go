@@ -38,6 +38,10 @@ func (f Flags) Sized() Flags {
 	return f
 }
 
+// Mapped returns a file's flags after its maker was seen to have it mapped for
+// writing. That is for an engine that does not see how a file is made.
+func (f Flags) Mapped() Flags { return f &^ (Data | Mappable) }
+
 // RenamedUntouched returns a file's flags after its maker has renamed it while it
 // took no memory. Nobody publishes a segment that they have not set up, but that
 // is how rsync --sparse finishes a file of zeros.

@@ -37,6 +37,8 @@ type Config struct {
 	Labels       []string      // SELinux's context= and its kin, as name=value
 	NoACL        bool          // no POSIX ACLs
 	Remount      bool
+	Watch        bool     // these are the options of shmgc watch, which refuses those of a mount
+	Only, Except []string // globs on the cgroups of containers, for shmgc watch --all
 }
 
 // Default returns the options of a mount that is given none.
@@ -83,9 +85,19 @@ func (c Config) words() []string {
 	add(c.KeepPlain, "keep_plain")
 	add(!c.DefaultKeep, "nodefaultkeep")
 	add(c.DryRun, "dry_run")
-	w = append(w, "unlink="+c.Unlink, "unlink_window="+formatDuration(c.UnlinkWindow),
-		"sysv="+c.SysV, "passthrough="+c.Passthrough, "spin="+formatDuration(c.Spin))
-	add(c.NoACL, "noacl")
+	if c.Watch {
+		w = append(w, "sysv="+c.SysV)
+	} else {
+		w = append(w, "unlink="+c.Unlink, "unlink_window="+formatDuration(c.UnlinkWindow),
+			"sysv="+c.SysV, "passthrough="+c.Passthrough, "spin="+formatDuration(c.Spin))
+		add(c.NoACL, "noacl")
+	}
+	for _, glob := range c.Only {
+		w = append(w, "only="+quote(glob))
+	}
+	for _, glob := range c.Except {
+		w = append(w, "except="+quote(glob))
+	}
 	add(c.Metrics != "", "metrics="+c.Metrics)
 	add(c.Log != "", "log="+quote(c.Log))
 	for _, label := range c.Labels {
@@ -119,7 +131,11 @@ func (c Config) Change(texts ...string) (Config, error) {
 	before := c.words()
 	for _, word := range next.words() {
 		name, _, _ := strings.Cut(word, "=")
-		if !slices.Contains(liveOptions, name) && !slices.Contains(before, word) {
+		switch {
+		case slices.Contains(liveOptions, name) || slices.Contains(before, word):
+		case c.Watch:
+			return c, fmt.Errorf("%s cannot be changed while watching; stop the watcher and start it again", word)
+		default:
 			return c, fmt.Errorf("%s cannot be changed on a live mount (only %s can); unmount and mount again",
 				word, strings.Join(liveOptions, ", "))
 		}

@@ -24,7 +24,11 @@ func (c Config) Apply(texts ...string) (Config, error) {
 			return Config{}, err
 		}
 		for _, word := range words {
-			if err := c.set(word); err != nil {
+			err := c.set(word)
+			if err == nil {
+				err = c.checkEngine(word)
+			}
+			if err != nil {
 				return Config{}, fmt.Errorf("option %q: %w", word, err)
 			}
 		}
@@ -143,6 +147,8 @@ var valued = map[string]valuedOption{
 	"unlink":      choice(func(c *Config) *string { return &c.Unlink }, "tolerant", "strict"),
 	"sysv":        choice(func(c *Config) *string { return &c.SysV }, "shim", "all", "off"),
 	"passthrough": choice(func(c *Config) *string { return &c.Passthrough }, "auto", "on", "off"),
+	"only":        cgroupGlob(func(c *Config) *[]string { return &c.Only }),
+	"except":      cgroupGlob(func(c *Config) *[]string { return &c.Except }),
 	"keep":        {"'index-*'", (*Config).addKeep},
 	"metrics": {"9477", func(c *Config, v string) (err error) {
 		c.Metrics, err = parseAddress(v)

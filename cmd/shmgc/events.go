@@ -18,7 +18,7 @@ func init() { commands = append(commands, eventsCommand) }
 const followEvery = 100 * time.Millisecond
 
 func eventsCommand() *cobra.Command {
-	var asJSON, follow bool
+	var asJSON, follow, all bool
 	cmd := &cobra.Command{
 		Use:   "events [DIR]",
 		Short: "Show what was removed, who made it and who died",
@@ -32,9 +32,13 @@ func eventsCommand() *cobra.Command {
 
 Root sees all events, and a user those of their own files.`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(_ *cobra.Command, args []string) (err error) {
+		RunE: func(_ *cobra.Command, args []string) error {
+			dir, err := shownDir(args, all)
+			if err != nil {
+				return err
+			}
 			for cursor := uint64(0); ; time.Sleep(followEvery) {
-				cursor, err = printEvents(dirArg(args), cursor, asJSON)
+				cursor, err = printEvents(dir, cursor, asJSON)
 				if err != nil || !follow {
 					return err
 				}
@@ -43,6 +47,7 @@ Root sees all events, and a user those of their own files.`,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing new events")
+	cmd.Flags().BoolVar(&all, "all", false, allHelp)
 	return cmd
 }
 

@@ -15,7 +15,7 @@ import (
 func init() { commands = append(commands, lsCommand) }
 
 func lsCommand() *cobra.Command {
-	var asJSON, watch bool
+	var asJSON, watch, all bool
 	cmd := &cobra.Command{
 		Use:   "ls [DIR]",
 		Short: "List files and segments, who holds them, and why they are still there",
@@ -29,8 +29,12 @@ largest first. Each is in one of three states:
 Only root and a file's owner see its holders.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
+			dir, err := shownDir(args, all)
+			if err != nil {
+				return err
+			}
 			for ; ; time.Sleep(time.Second) {
-				if err := list(dirArg(args), asJSON, watch); err != nil || !watch {
+				if err := list(dir, asJSON, watch); err != nil || !watch {
 					return err
 				}
 			}
@@ -38,6 +42,7 @@ Only root and a file's owner see its holders.`,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "redraw every second")
+	cmd.Flags().BoolVar(&all, "all", false, allHelp)
 	return cmd
 }
 

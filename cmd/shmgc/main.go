@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"shmgc/internal/control"
 )
 
 const defaultDir = "/dev/shm"
@@ -84,9 +86,28 @@ func newRoot() *cobra.Command {
 }
 
 // dirArg returns the optional DIR argument of a command.
+// shownDir returns what ls, status and events are to show. Without an argument,
+// that is everything that shmgc watch --all has, if it runs.
+func shownDir(args []string, all bool) (string, error) {
+	switch {
+	case all && len(args) > 0:
+		return "", usage(errors.New("--all takes no directory; give one or the other"))
+	case all:
+		return control.Everywhere, nil
+	case len(args) > 0:
+		return dirArg(args), nil
+	}
+	return control.Widen(defaultDir), nil
+}
+
+const allHelp = "everything that shmgc watch --all has"
+
 func dirArg(args []string) string {
 	if len(args) == 0 {
 		return defaultDir
+	}
+	if args[0] == control.Everywhere { // an unset variable in a script must not mean that
+		return "''"
 	}
 	return args[0]
 }

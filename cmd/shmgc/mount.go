@@ -80,23 +80,27 @@ func mount(dir string, options []string, foreground bool) error {
 		return usage(err)
 	case config.Remount:
 		return control.Reconfigure(dir, options...)
-	case foreground:
-		var log *os.File
-		log, err = supervisor.OpenLog(config, os.Stderr)
-		if err == nil {
-			err = supervisor.Serve(dir, config, log, func([]string) {})
-		}
-	default:
-		var warnings []string
-		warnings, err = supervisor.Detach(dir, config)
-		for _, warning := range warnings {
-			fmt.Fprintln(os.Stderr, "shmgc: warning:", warning)
-		}
 	}
-	if err != nil {
+	if err := startDaemon(dir, config, foreground); err != nil {
 		return fmt.Errorf("mount %s: %w", text.Escape(dir), err)
 	}
 	return nil
+}
+
+// startDaemon returns once the daemon serves, or in the foreground once it has ended.
+func startDaemon(dir string, config mountopts.Config, foreground bool) error {
+	if foreground {
+		log, err := supervisor.OpenLog(config, os.Stderr)
+		if err != nil {
+			return err
+		}
+		return supervisor.Serve(dir, config, log, func([]string) {})
+	}
+	warnings, err := supervisor.Detach(dir, config)
+	for _, warning := range warnings {
+		fmt.Fprintln(os.Stderr, "shmgc: warning:", warning)
+	}
+	return err
 }
 
 // mountHelper is the program under the name mount.fuse.shmgc, as mount(8) calls it.

@@ -44,7 +44,8 @@ with the last of them. Started as a rank by srun or mpirun, the name defaults to
 the launcher's job; --share '' gives each rank its own.
 
 Where shmgc cannot be mounted, or only without passthrough, CMD gets a plain
-tmpfs that is freed at the end, and one line says so.
+tmpfs, and one line says so. For root, shmgc watch collects on it. For a plain
+user nothing is collected before the end, unless the node runs shmgc watch --all.
 
 The exit status is CMD's own. Otherwise it is 125 if no sandbox could be had,
 126 if CMD is not executable, and 127 if it was not found.
@@ -62,7 +63,7 @@ The options are those of shmgc mount, with keep_plain and sysv=all as defaults.`
 			if config.Log != "" {
 				config.Log, _ = filepath.Abs(config.Log) // the keeper works in /
 			}
-			o.Options = config.String()
+			o.Options, o.Watch = config.String(), true
 			if !cmd.Flags().Changed("share") {
 				o.Share = sandbox.LauncherJob()
 			}
@@ -95,9 +96,14 @@ func run(argv []string, o sandbox.Options, quiet bool) error {
 	if err != nil {
 		return runFailure(err)
 	}
-	if member.Plain != "" {
+	switch {
+	case member.Watcher == sandbox.OwnWatcher:
+		say("%s; using a private tmpfs under shmgc watch", member.Plain)
+	case member.Watcher == sandbox.NodeWatcher:
+		say("%s; using a private tmpfs under this node's shmgc watch", member.Plain)
+	case member.Plain != "":
 		say("%s; using a private tmpfs that is freed when the job ends", member.Plain)
-	} else if member.Options != o.Options {
+	case member.Options != o.Options:
 		say("joining a sandbox that has other options: %s", text.Escape(member.Options))
 	}
 	status, err := j.Run(member.Place)

@@ -10,13 +10,12 @@ import (
 )
 
 // SourceID says where an object comes from. The numbers are saved.
-type SourceID uint8
+type SourceID uint32
 
-// The sources.
+// The sources. Each tmpfs of a watcher has a higher number.
 const (
-	Files SourceID = iota
+	Files SourceID = iota // of a mount
 	Segments
-	sourceCount
 )
 
 // Source is where objects come from.
@@ -39,14 +38,22 @@ type Inspection struct {
 	Subject history.Subject
 	// Lasting are flags that the object is to have from now on.
 	Lasting gc.Flags
-	// Remove removes the object, or fails if it has come into use. It is set if Facts.Use is gc.Unused.
-	Remove func() error
+	// Remove removes the object, or fails if it has come into use. It is set if
+	// Facts.Use is gc.Unused. It calls done once the object is gone, which may be
+	// later and with the lock taken anew, or never.
+	Remove func(done func()) error
 	// Close ends the inspection. It may be nil.
 	Close func()
 }
 
-// SetSource says where the objects of one kind come from.
-func (c *Collector) SetSource(id SourceID, source Source) { c.sources[id] = source }
+// SetSource says where the objects of one kind come from, or with nil that there are no more.
+func (c *Collector) SetSource(id SourceID, source Source) {
+	if source == nil {
+		delete(c.sources, id)
+	} else {
+		c.sources[id] = source
+	}
+}
 
 // check applies the rule to o, and reports whether it was removed. With
 // inTheWay, the process by wants its name or its space. This is the only place
@@ -82,13 +89,15 @@ func (c *Collector) check(o *Object, inTheWay bool, by *holders.Holder) (removed
 		return false
 	}
 
-	if err := seen.Remove(); err != nil {
+	err = seen.Remove(func() {
+		source.Forget(o.ID)
+		c.history.Add(event)
+		removed = true
+	})
+	if err != nil || !removed {
 		c.tryLater(o)
-		return false
 	}
-	source.Forget(o.ID)
-	c.history.Add(event)
-	return true
+	return removed
 }
 
 // tryLater has o checked again after a pause, since the kernel gave no answer.

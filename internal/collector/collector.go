@@ -1,4 +1,4 @@
-// Package collector runs the rule of package gc for one tmpfs and its SysV
+// Package collector runs the rule of package gc for a daemon's files and SysV
 // segments. It records who holds what, has each object inspected when it is
 // due, and has it removed when the rule says so.
 //
@@ -28,7 +28,7 @@ type Collector struct {
 	state   *state.State
 	holders *holders.Table
 	history *history.History
-	sources [sourceCount]Source
+	sources map[SourceID]Source
 
 	// INVARIANT: machine.Check passes.
 	machine gc.Machine[*Object, *holders.Holder]
@@ -45,7 +45,7 @@ type Collector struct {
 // New returns a Collector with nothing tracked, and adds it to the state.
 func New(s *state.State, table *holders.Table, past *history.History) *Collector {
 	c := &Collector{
-		state: s, holders: table, history: past,
+		state: s, holders: table, history: past, sources: map[SourceID]Source{},
 		holdings: map[*holders.Holder]*holdings{}, holds: quota.New(MaxHolds),
 	}
 	s.Add(c)

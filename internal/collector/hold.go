@@ -1,6 +1,8 @@
 package collector
 
 import (
+	"slices"
+
 	"shmgc/gc"
 	"shmgc/internal/holders"
 	"shmgc/internal/state"
@@ -17,6 +19,48 @@ func (c *Collector) Hold(o *Object, h *holders.Holder, role gc.Role) {
 	if !complete {
 		c.Mark(o, gc.Unidentified)
 	}
+}
+
+// HoldSighted is Hold for a process that may have died since it used o. Then o
+// is left as if it had been seen in time.
+func (c *Collector) HoldSighted(o *Object, seen holders.Sighting, role gc.Role) {
+	h := seen.Holder
+	switch {
+	case h == nil || h.Alive():
+		c.Hold(o, h, role)
+	case seen.Unsure && (h == o.Maker || h == o.Last):
+		c.Changed(o)
+	case seen.Unsure:
+		c.Mark(o, gc.Unidentified)
+	default:
+		c.holdLate(o, seen, role)
+	}
+}
+
+func (c *Collector) holdLate(o *Object, seen holders.Sighting, role gc.Role) {
+	dead := []*holdings{{Value: seen.Holder}}
+	c.machine.HoldAs(&o.Object, dead[0], role)
+	for _, other := range seen.Company {
+		if !c.hold(o, other, gc.Opener) {
+			c.Mark(o, gc.Unidentified)
+		}
+		if !other.Alive() && !other.IsCgroup() {
+			held := &holdings{Value: other}
+			c.machine.HoldAs(&o.Object, held, gc.Opener)
+			dead = append(dead, held)
+		}
+	}
+	// Which of them died last is not known, so a clean exit of any one counts.
+	anyExited := slices.ContainsFunc(dead, func(held *holdings) bool {
+		return held.Value.End() == gc.Succeeded || held.Value.End() == gc.Unknown
+	})
+	for _, held := range dead {
+		c.end(held)
+	}
+	if anyExited && o.State() != gc.Held {
+		c.Mark(o, gc.LeftCleanly)
+	}
+	c.SaveObject(o)
 }
 
 // Holds reports whether h holds o.
@@ -69,6 +113,11 @@ func (c *Collector) died(h *holders.Holder) {
 	}
 	delete(c.holdings, h)
 	c.holds.Give(h.UID, held.Len())
+	c.end(held)
+}
+
+func (c *Collector) end(held *holdings) {
+	h := held.Value
 	if h.IsCgroup() {
 		c.machine.Died(held, state.Now())
 		return

@@ -78,3 +78,13 @@ func (c *Collector) Candidates(bytes, count int64, inodesShort bool) (files []*O
 	}
 	return files
 }
+
+// OrphansOf returns a source's objects that are only waiting out their grace.
+func (c *Collector) OrphansOf(source SourceID) (orphans []*Object) {
+	for o := range c.machine.Orphans() {
+		if o.Value.Source == source {
+			orphans = append(orphans, o.Value)
+		}
+	}
+	return orphans
+}

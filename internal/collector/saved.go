@@ -70,8 +70,9 @@ func (c *Collector) Restore(record journal.Record) error {
 }
 
 func (c *Collector) object(ref journal.Ref) *Object {
-	if ref.Source >= uint64(sourceCount) {
+	source := c.sources[SourceID(ref.Source)]
+	if source == nil {
 		return nil
 	}
-	return c.sources[ref.Source].Object(ref.Key)
+	return source.Object(ref.Key)
 }

@@ -15,15 +15,20 @@ import (
 
 // Errors that Ping and every other call may wrap.
 var (
-	ErrNotMount = errors.New("not on a shmgc mount; name a directory that is, or mount one with: shmgc mount DIR")
-	ErrDead     = errors.New("the daemon of this mount is gone; replace the mount with: shmgc mount DIR")
+	ErrNotMount  = errors.New("not on a shmgc mount, and not watched; name a directory that is, or mount one with: shmgc mount DIR")
+	ErrNoWatcher = errors.New("shmgc watch --all is not running")
+	ErrDead      = errors.New("the daemon of this mount is gone; replace the mount with: shmgc mount DIR")
 )
 
 func explain(name string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, unix.EOPNOTSUPP), errors.Is(err, unix.ENODATA):
+	case name == Everywhere && isUnsupported(err):
+		return ErrNoWatcher
+	case name == Everywhere:
+		return err
+	case isUnsupported(err):
 		err = ErrNotMount
 	case errors.Is(err, unix.ENOTCONN), errors.Is(err, unix.ECONNABORTED):
 		err = ErrDead
@@ -31,17 +36,16 @@ func explain(name string, err error) error {
 	return fmt.Errorf("%s: %w", text.Escape(name), err)
 }
 
-// Ping checks that name is on a shmgc mount that serves.
+// Ping checks that name is on a shmgc mount that serves, or is watched.
 func Ping(name string) error {
-	_, err := unix.Getxattr(name, AttrVersion, make([]byte, 256))
+	_, err := getAttr(name, AttrVersion)
 	return explain(name, err)
 }
 
 func get(dir, attr string, reply any) error {
-	buf := make([]byte, MaxReply)
-	n, err := unix.Getxattr(dir, attr, buf)
+	value, err := getAttr(dir, attr)
 	if err == nil {
-		err = json.Unmarshal(buf[:n], reply)
+		err = json.Unmarshal(value, reply)
 	}
 	return explain(dir, err)
 }
@@ -79,6 +83,20 @@ func List(dir string) ([]Entry, error) {
 	if err := Ping(dir); err != nil {
 		return nil, err
 	}
+	var all []Entry
+	err := get(dir, AttrListAll, &all)
+	if errors.Is(err, ErrNotMount) { // it is no watcher
+		all, err = walk(dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	segments, err := Segments(dir)
+	return append(all, segments...), err
+}
+
+// walk lists a mount, one directory at a time.
+func walk(dir string) ([]Entry, error) {
 	all := []Entry{}
 	for todo := []string{""}; len(todo) > 0; todo = todo[1:] {
 		entries, _, err := pages[Entry](dir+"/"+todo[0], AttrList, 0)
@@ -94,8 +112,7 @@ func List(dir string) ([]Entry, error) {
 			all = append(all, e)
 		}
 	}
-	segments, err := Segments(dir)
-	return append(all, segments...), err
+	return all, nil
 }
 
 // Segments returns the tracked segments that the caller may see.
@@ -116,7 +133,7 @@ func Pin(name string, on bool) error {
 	if err := Ping(name); err != nil {
 		return err
 	}
-	err := unix.Setxattr(name, AttrPin, []byte(flag(on)), 0)
+	err := setAttr(name, AttrPin, flag(on))
 	if errors.Is(err, unix.EPERM) {
 		err = fmt.Errorf("%w: only root and its owner may pin or unpin a file", err)
 	}
@@ -128,7 +145,7 @@ func PinSegment(dir string, id int, on bool) error {
 	if err := Ping(dir); err != nil {
 		return err
 	}
-	err := unix.Setxattr(dir, AttrPinSegment, fmt.Appendf(nil, "%s %d", flag(on), id), 0)
+	err := setAttr(dir, AttrPinSegment, fmt.Sprintf("%s %d", flag(on), id))
 	switch {
 	case errors.Is(err, unix.EPERM):
 		err = fmt.Errorf("%w: only root and its owner may pin or unpin a segment", err)
@@ -147,7 +164,7 @@ func Reconfigure(dir string, texts ...string) error {
 		return err
 	}
 	// The daemon checks again, but can answer only with an errno.
-	current, err := mountopts.Parse(status.Options)
+	current, err := mountopts.ParseSaved(status.Options)
 	if err != nil {
 		return explain(dir, err)
 	}
@@ -158,7 +175,7 @@ func Reconfigure(dir string, texts ...string) error {
 	for _, t := range texts {
 		value = append(append(value, t...), ',')
 	}
-	err = unix.Setxattr(dir, AttrOptions, value, 0)
+	err = setAttr(dir, AttrOptions, string(value))
 	if errors.Is(err, unix.EPERM) {
 		err = fmt.Errorf("%w: only root may change the options, with CAP_SYS_ADMIN and from the daemon's namespaces", err)
 	} else if errors.Is(err, unix.ERANGE) {

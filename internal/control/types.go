@@ -19,6 +19,12 @@ const (
 	ClassPlain   = "plain"   // any other regular file
 )
 
+// Engines.
+const (
+	EngineFUSE  = "fuse"
+	EngineWatch = "watch"
+)
+
 // States of an object.
 const (
 	StateHeld   = "held"   // a holder lives, or the kernel says it is in use
@@ -96,7 +102,8 @@ type Entry struct {
 	Namespace uint64    `json:"ipc_namespace,omitempty"` // of a segment: the inode of /proc/PID/ns/ipc
 	// Class is empty for what is not a regular file or a segment, or was made unseen.
 	Class string   `json:"class,omitempty"`
-	Heir  *Process `json:"heir,omitempty"` // to which a hold passed last
+	Heir  *Process `json:"heir,omitempty"`  // to which a hold passed last
+	Where string   `json:"where,omitempty"` // its container, under shmgc watch --all
 }
 
 // MaxHoldersShown bounds Entry.Holders, so that any entry fits in one reply.
@@ -119,6 +126,7 @@ type Event struct {
 	Lost       uint64   `json:"lost,omitempty"`
 	Class      string   `json:"class,omitempty"`
 	Heir       *Process `json:"heir,omitempty"`
+	Where      string   `json:"where,omitempty"`
 }
 
 // Usage counts objects and the memory they take.
@@ -149,6 +157,21 @@ func (b *ByState) Add(state string, bytes int64) {
 	u.Add(bytes)
 }
 
+// Merge counts the objects of another.
+func (b *ByState) Merge(other ByState) {
+	sum := func(u, v Usage) Usage { return Usage{u.Count + v.Count, u.Bytes + v.Bytes} }
+	*b = ByState{sum(b.Held, other.Held), sum(b.Orphan, other.Orphan), sum(b.Kept, other.Kept)}
+}
+
+// Tmpfs describes one of those that shmgc watch --all has.
+type Tmpfs struct {
+	Where    string  `json:"where"`
+	Size     int64   `json:"size"`
+	Free     int64   `json:"free"`
+	Files    ByState `json:"files"`
+	OptedOut bool    `json:"opted_out"`
+}
+
 // Totals count events since the mount. Bytes are allocated bytes.
 type Totals struct {
 	CollectedFiles    Usage `json:"collected_files"`    // reclaims included
@@ -166,7 +189,7 @@ type Leaker struct {
 	Usage
 }
 
-// Status describes a mount.
+// Status describes a mount or a watcher.
 type Status struct {
 	Version        string    `json:"version"` // of the worker
 	SupervisorPID  int       `json:"supervisor_pid"`
@@ -174,7 +197,7 @@ type Status struct {
 	WorkerRestarts int       `json:"worker_restarts"`
 	Mounted        time.Time `json:"mounted"`
 	Passthrough    bool      `json:"passthrough"`
-	Store          string    `json:"store"` // "covered" or "private"
+	Store          string    `json:"store"` // "covered", "private" or "watched"
 	Options        string    `json:"options"`
 	DryRun         bool      `json:"dry_run"`
 	Size           int64     `json:"size"` // of the store; 0 if unlimited
@@ -192,11 +215,21 @@ type Status struct {
 	// ExitStatusFrom is where the daemon learns how a process ended: "pidfd",
 	// "connector", or "none" if it can tell only of one that is not reaped yet.
 	ExitStatusFrom string `json:"exit_status_from"`
+	Engine         string `json:"engine"` // an earlier release leaves it empty, and is a mount
+
+	// Only a watcher has the rest.
+
+	All         bool    `json:"all,omitempty"`          // it is shmgc watch --all
+	ProcessFeed bool    `json:"process_feed,omitempty"` // it hears of every fork, exec and exit
+	Watched     []Tmpfs `json:"watched,omitempty"`
 }
 
 // UnknownEndCost says what it means that a daemon learns exit statuses from "none".
 const UnknownEndCost = "A crash mostly counts as an exit: its plain files stay until their session ends, " +
 	"a semaphore that it locked is not reclaimed, and collect=crashed keeps what it leaves."
+
+// NoFeedCost says what it means that a watcher has no process feed.
+const NoFeedCost = "A file is kept if a process that used it was gone before the daemon could look."
 
 // Page is one reply to a listing. Next is the cursor to ask with, unless Done.
 type Page[T any] struct {

@@ -23,9 +23,7 @@ func (t *Table) Object(id uint64) *collector.Object {
 func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 	n := t.nodes[id]
 	if n.Handles > 0 || n.Wanted || n.Unlinked {
-		seen.Facts = t.facts(n.Names)
-		seen.Facts.Use = gc.InUse
-		return seen, nil
+		return t.InUse(n), nil
 	}
 	t.config.Engine.LetGo(n)
 	fd, err := t.Open(n, unix.O_RDONLY)
@@ -44,10 +42,50 @@ func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 
 	// No request marks the last munmap, so having no handles proves nothing.
 	use := t.takeLease(file)
-	names, err := t.presentNames(n, file)
+	seen, names, err := t.examine(n, file)
 	if err != nil {
 		file.Close()
 		return seen, err
+	}
+	seen.Facts.Use = use
+	seen.Remove = func(done func()) error { return t.remove(n, names, file, done) }
+	seen.Close = func() { t.config.Store.Free(n.Large && len(n.Names) == 0, file.Close) }
+	return seen, nil
+}
+
+// InUse returns the Inspection of a file that the engine knows to be in use.
+func (t *Table) InUse(n *Node) (seen collector.Inspection) {
+	seen.Facts = t.facts(n.Names)
+	seen.Facts.Use = gc.InUse
+	return seen
+}
+
+// Glance is Inspect without the lease, which no program can notice. The file
+// counts as unused, and it is left to the engine to remove these names.
+func (t *Table) Glance(n *Node) (seen collector.Inspection, names []Name, err error) {
+	fd, err := t.Open(n, unix.O_PATH)
+	if errors.Is(err, unix.ESTALE) {
+		return seen, nil, collector.ErrGone
+	}
+	if err != nil {
+		return seen, nil, err
+	}
+	file := lease.New(fd)
+	defer file.Close()
+	n.Saw(&file.Stat)
+	if file.Stat.Nlink == 0 {
+		return seen, nil, collector.ErrGone
+	}
+	seen, names, err = t.examine(n, file)
+	seen.Facts.Use = gc.Unused
+	return seen, names, err
+}
+
+// examine returns all of an Inspection that does not depend on a lease, and the file's names.
+func (t *Table) examine(n *Node, file *lease.File) (seen collector.Inspection, names []Name, err error) {
+	names, err = t.presentNames(n, file)
+	if err != nil {
+		return seen, nil, err
 	}
 	if len(names) != int(file.Stat.Nlink) {
 		seen.Lasting = gc.Moved
@@ -56,14 +94,12 @@ func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 	if t.belowMovedDirectory(names) {
 		seen.Facts.Flags |= gc.Moved
 	}
-	seen.Facts.Use, seen.Facts.Bytes = use, file.Stat.Blocks*512
+	seen.Facts.Bytes = file.Stat.Blocks * 512
 	seen.Subject = subject("", &file.Stat)
 	if len(names) > 0 {
 		seen.Subject.Name = seen.Facts.Paths[0]
 	}
-	seen.Remove = func() error { return t.remove(n, names, file) }
-	seen.Close = func() { t.config.Store.Free(n.Large && len(n.Names) == 0, file.Close) }
-	return seen, nil
+	return seen, names, nil
 }
 
 func (t *Table) takeLease(file *lease.File) gc.Use {
@@ -121,7 +157,7 @@ func (t *Table) inDir(name Name, fn func(dir int, base string) error) error {
 }
 
 // remove unlinks the names of a file whose lease was granted.
-func (t *Table) remove(n *Node, names []Name, file *lease.File) error {
+func (t *Table) remove(n *Node, names []Name, file *lease.File, done func()) error {
 	for _, name := range names {
 		if err := t.inDir(name, file.Unlink); err != nil {
 			return err
@@ -132,6 +168,7 @@ func (t *Table) remove(n *Node, names []Name, file *lease.File) error {
 			t.config.Engine.Stale(name.Dir)
 		}
 	}
+	done()
 	return nil
 }
 

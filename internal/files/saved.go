@@ -11,12 +11,14 @@ import (
 	"shmgc/internal/state/journal"
 )
 
+func (t *Table) in() journal.In { return journal.In{Source: uint64(t.source)} }
+
 func (t *Table) saveNode(n *Node) {
-	t.config.State.Journal.Append(&journal.Node{ID: n.ID, Type: n.Type, Unlinked: n.Unlinked})
+	t.config.State.Journal.Append(&journal.Node{In: t.in(), ID: n.ID, Type: n.Type, Unlinked: n.Unlinked})
 }
 
 func (t *Table) saveName(n *Node, name Name) {
-	t.config.State.Journal.Append(&journal.Name{Node: n.ID, Dir: name.Dir.ID, Base: name.Base})
+	t.config.State.Journal.Append(&journal.Name{In: t.in(), Node: n.ID, Dir: name.Dir.ID, Base: name.Base})
 }
 
 // Save implements state.Part. Directories come first, since names refer to them.

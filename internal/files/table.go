@@ -45,6 +45,7 @@ type Config struct {
 // remember. Where the store opens by id, a missing Node can be made again from its id.
 type Table struct {
 	config Config
+	source collector.SourceID
 	Root   *Node
 
 	// INVARIANT: each node is under its ID, and the root is one of them.
@@ -87,12 +88,18 @@ func (name Name) Key() history.NameKey { return history.KeyOf(name.Dir.ID, name.
 
 // New returns a Table that knows only its root, and adds it to the state and the collector.
 func New(config Config) *Table {
-	t := &Table{config: config, nodes: map[uint64]*Node{}, names: map[Name]*Node{}}
+	t := NewPart(collector.Files, config)
+	config.Collector.SetSource(collector.Files, t)
+	config.State.Add(t)
+	return t
+}
+
+// NewPart is New for one of several tables, which the engine saves and inspects.
+func NewPart(source collector.SourceID, config Config) *Table {
+	t := &Table{config: config, source: source, nodes: map[uint64]*Node{}, names: map[Name]*Node{}}
 	t.Root = t.Ensure(store.RootID, unix.S_IFDIR)
 	t.Root.FD = int32(config.Store.Root)
 	config.Collector.Track(&t.Root.Object, gc.Special, nil)
-	config.Collector.SetSource(collector.Files, t)
-	config.State.Add(t)
 	return t
 }
 
@@ -132,7 +139,7 @@ func (t *Table) Ensure(id uint64, mode uint32) *Node {
 	n := t.nodes[id]
 	if n == nil {
 		n = &Node{Type: uint16(mode & unix.S_IFMT), FD: -1}
-		n.Source, n.ID = collector.Files, id
+		n.Source, n.ID = t.source, id
 		t.nodes[id] = n
 		t.saveNode(n)
 	}
@@ -160,7 +167,7 @@ func (t *Table) Drop(n *Node) {
 	t.config.Collector.Drop(&n.Object)
 	if n.children == 0 && t.nodes[n.ID] == n { // else it stays to give their paths
 		delete(t.nodes, n.ID)
-		t.config.State.Journal.Append(&journal.NodeGone{ID: n.ID})
+		t.config.State.Journal.Append(&journal.NodeGone{In: t.in(), ID: n.ID})
 	}
 }
 
@@ -185,7 +192,7 @@ func (t *Table) DropName(name Name) {
 	n.Names = slices.Delete(n.Names, i, i+1)
 	name.Dir.children--
 	delete(t.names, name)
-	t.config.State.Journal.Append(&journal.NameGone{Dir: name.Dir.ID, Base: name.Base})
+	t.config.State.Journal.Append(&journal.NameGone{In: t.in(), Dir: name.Dir.ID, Base: name.Base})
 }
 
 func (t *Table) dropNames(n *Node) {

@@ -50,6 +50,7 @@ type Subject struct {
 	Kind, Name      string
 	Size, Allocated int64
 	Owner           uint32
+	Where           string // its container, under shmgc watch --all
 }
 
 // Event is one thing that the daemon did or saw.

@@ -33,6 +33,9 @@ func (h *History) logEvent(e Event) {
 	if e.Last != nil {
 		attrs = append(attrs, group("holder", e.Last, "ended", e.Last.Ending()))
 	}
+	if e.Where != "" {
+		attrs = append(attrs, slog.String("where", e.Where))
+	}
 	if e.Class != "" {
 		attrs = append(attrs, slog.String("class", e.Class))
 	}

@@ -19,7 +19,7 @@ func (h *History) saveEvent(e Event) {
 	h.state.Journal.Append(&journal.Event{
 		Seq: e.Seq, At: e.At, Type: e.Type, Kind: e.Kind, Name: e.Name,
 		Size: e.Size, Allocated: e.Allocated, Owner: e.Owner, DryRun: e.DryRun,
-		Maker: ref(e.Maker), Last: ref(e.Last), By: ref(e.By), Class: e.Class, Heir: ref(e.Heir),
+		Maker: ref(e.Maker), Last: ref(e.Last), By: ref(e.By), Class: e.Class, Where: e.Where, Heir: ref(e.Heir),
 	})
 }
 
@@ -66,7 +66,7 @@ func (h *History) Restore(record journal.Record) error {
 		}
 		h.push(Event{
 			Seq: r.Seq, At: r.At, Type: r.Type, DryRun: r.DryRun,
-			Subject: Subject{Kind: r.Kind, Name: r.Name, Size: r.Size, Allocated: r.Allocated, Owner: r.Owner},
+			Subject: Subject{Kind: r.Kind, Name: r.Name, Size: r.Size, Allocated: r.Allocated, Owner: r.Owner, Where: r.Where},
 			Maker:   holder(r.Maker), Last: holder(r.Last), By: holder(r.By), Class: r.Class, Heir: holder(r.Heir),
 		})
 	case *journal.Totals:

@@ -53,19 +53,35 @@ const connectorKey = 0
 // ListenForEndings finds out where this kernel tells how a process ended, and
 // returns that. It is called once, before the table is in use.
 func (t *Table) ListenForEndings() (from string) {
-	if proc.PidfdTellsStatus() {
-		return FromPidfd
+	t.pidfdTells = proc.PidfdTellsStatus()
+	if !t.pidfdTells {
+		t.connect(proc.Exits)
 	}
-	connector, err := proc.OpenConnector()
+	return t.endingsFrom()
+}
+
+func (t *Table) endingsFrom() string {
+	switch {
+	case t.pidfdTells:
+		return FromPidfd
+	case t.connector != nil:
+		return FromConnector
+	}
+	return FromNowhere
+}
+
+// connect subscribes to the connector, and reports whether that can be had.
+func (t *Table) connect(interest proc.Interest) bool {
+	connector, err := proc.OpenConnector(interest)
 	if err != nil {
-		return FromNowhere
+		return false
 	}
 	if unix.EpollCtl(t.epoll, unix.EPOLL_CTL_ADD, connector.FD, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: connectorKey}) != nil {
 		connector.Close()
-		return FromNowhere
+		return false
 	}
 	t.connector = connector
-	return FromConnector
+	return true
 }
 
 // dying is a dead process whose status the connector has yet to announce. The
@@ -80,7 +96,7 @@ const announcementTime = time.Second
 
 // exited acts on a pidfd that has become readable.
 func (t *Table) exited(h *Holder) {
-	if !h.life.recorded { // so nobody will ask how
+	if !h.life.recorded && !t.recalls { // so nobody will ask how
 		t.died(h)
 		return
 	}
@@ -106,15 +122,19 @@ func (t *Table) endDying(h *Holder) {
 	}
 }
 
-// readConnector takes in the announced exits. A process's status is that of its
+// readConnector takes in the connector's news. A process's status is that of its
 // first thread, unless others outlived that one.
 func (t *Table) readConnector() {
 	for exit, ok := t.connector.Read(); ok; exit, ok = t.connector.Read() {
+		t.hear(exit)
+		if exit.What != proc.Ended {
+			continue
+		}
 		h := t.dying[exit.PID].holder
 		if h == nil {
 			h = t.byPID[exit.PID]
 		}
-		if h != nil && (exit.Thread == exit.PID || h.life.announced != 0) {
+		if h != nil && !h.life.superseded && (exit.Thread == exit.PID || h.life.announced != 0) {
 			h.life.announced = uint32(exit.Status) + 1
 			t.endDying(h)
 		}

@@ -37,6 +37,8 @@ type life struct {
 	recorded bool
 	// announced is what ended will be: a wait status + 1, or 0.
 	announced uint32
+	// superseded says that the feed has told of a later process with its pid.
+	superseded bool
 
 	starterSavedIn uint64 // the epoch of the journal that has its starter
 	traceOnResume  bool

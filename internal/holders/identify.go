@@ -122,30 +122,6 @@ func (t *Table) adoptFamily(h *Holder, family []proc.Process, complete bool) {
 	}
 }
 
-// Find is Identify for a process that is not blocked in a request. It may wait,
-// so it is called without the lock. If the process is dead, the error says so to
-// proc.Vanished.
-func (t *Table) Find(pid int) (*Holder, error) {
-	p, err := proc.Open(pid)
-	if err != nil {
-		return nil, err
-	}
-	family, familyErr := proc.Family(pid, p.Stat)
-
-	t.State.Lock()
-	defer t.State.Unlock()
-	t.Reap()
-	h := t.adopt(p, p.UID)
-	t.adoptFamily(h, family, familyErr == nil)
-	if h == nil {
-		return nil, unix.EMFILE
-	}
-	if t.Mode == "cgroup" && !t.joinCgroup(h, p.Cgroups.Unified) {
-		h.life.resolved = false
-	}
-	return h, nil
-}
-
 // Refresh takes in the deaths that the kernel has queued, so that whatever is
 // decided next holds from the moment a holder was reaped. It steps aside, and says
 // so, while holders are looked up after a handover or an exit status is on its way.

@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/linux/proc"
-	"shmgc/internal/state"
 )
 
 const (
@@ -92,16 +91,4 @@ func (t *Table) rewatchProcess(h *Holder) (settled bool) {
 		t.Trace(background{t.State}, h)
 	}
 	return !h.Alive() || h.watched()
-}
-
-// background is a Request for work that no client waits for.
-type background struct{ state *state.State }
-
-func (background) Thread() proc.Thread { return proc.Thread{} }
-
-func (b background) Aside(fn func()) bool {
-	b.state.Unlock()
-	defer b.state.Lock()
-	fn()
-	return true
 }

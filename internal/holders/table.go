@@ -41,9 +41,15 @@ type Table struct {
 
 	epoll       int             // has the descriptor of each watched holder
 	connector   *proc.Connector // nil where it is not needed, or not to be had
+	pidfdTells  bool            // how a process ended, even after it was reaped
 	ready       [64]unix.EpollEvent
 	beforeDeath []func(*Holder)
 	afterDeath  []func(*Holder)
+
+	// Only a daemon that hears of processes late recalls the dead.
+	recalls  bool
+	departed recent[Sighting]
+	feed     feed
 
 	hierarchy        proc.Hierarchy     // of cgroup v2, once it is needed
 	hierarchyExpires time.Duration      // from then on, it is read again if it does not show a cgroup
@@ -206,6 +212,7 @@ func (t *Table) died(h *Holder) {
 	if h.life.recorded {
 		t.State.Journal.Append(&journal.Died{Holder: t.Ref(h), Ended: h.ended})
 	}
+	t.noteDeparture(h)
 	cgroup := h.life.cgroup
 	t.remove(h)
 	// The kernel holds a cgroup's event back, and a restart may be under way.

@@ -8,9 +8,12 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/control"
+	"shmgc/internal/control/presence"
 	"shmgc/internal/daemon/supervisor"
 	"shmgc/internal/files/store"
 	"shmgc/internal/linux/packet"
@@ -93,7 +96,10 @@ func (k *keeper) build(o Options) error {
 	if err != nil {
 		return err
 	}
-	defer tmpfs.Close()
+	// A node's watcher leaves the tmpfs alone for as long as this lasts.
+	if err := presence.Announcer(tmpfs.Root).Serve(); err != nil {
+		return err
+	}
 	if err := tmpfs.Attach(Dir); err != nil {
 		return fmt.Errorf("mount on %s: %w", Dir, err)
 	}
@@ -104,7 +110,7 @@ func (k *keeper) build(o Options) error {
 		}
 		k.place = append(k.place, fd)
 	}
-	if o.Plain != "" {
+	if o.Plain != "" && !o.Watch {
 		return nil
 	}
 	log, err := supervisor.OpenLog(config, os.Stderr)
@@ -112,25 +118,66 @@ func (k *keeper) build(o Options) error {
 		return err
 	}
 	config.Tmpfs = nil
+	if o.Plain == "" {
+		if err := k.mount(config, o.Cached, log); err != nil {
+			return err
+		}
+	}
+	if k.supervisor == nil && o.Watch {
+		k.supervisor, err = supervisor.Mount(supervisor.Options{Dir: Dir, Config: config.ForWatch(), Log: log, Sandbox: true})
+		if err == nil {
+			k.welcome.Watcher = OwnWatcher
+		}
+	}
+	if k.supervisor != nil {
+		k.unmounted = make(chan struct{})
+		go func() {
+			_ = k.supervisor.Run() // after an error the job has the tmpfs underneath
+			close(k.unmounted)
+		}()
+		tmpfs.Close()
+	} else if o.Watch && !asksToKeep(config) {
+		tmpfs.Close()
+		k.callNodeWatcher()
+	}
+	return nil
+}
+
+// mount sets k.supervisor, or says in the welcome why not. It fails only if the options demand a mount.
+func (k *keeper) mount(config mountopts.Config, cached bool, log *os.File) (err error) {
 	demanded := config.Passthrough == "on" || config.Metrics != ""
-	if config.Passthrough == "auto" && !o.Cached {
+	if config.Passthrough == "auto" && !cached {
 		config.Passthrough = "on"
 	}
 	k.supervisor, err = supervisor.Mount(supervisor.Options{Dir: Dir, Config: config, Log: log, Sandbox: true})
-	if err != nil {
-		k.welcome.Plain, _, _ = strings.Cut(err.Error(), ";") // the cause, without the advice
-		if errors.As(err, new(supervisor.NoPassthroughError)) {
-			k.welcome.Plain = "no FUSE passthrough (--cached does without it)"
-		}
-		if demanded {
-			return err
-		}
+	if err == nil {
 		return nil
 	}
-	k.unmounted = make(chan struct{})
-	go func() {
-		_ = k.supervisor.Run() // after an error the job has the tmpfs underneath
-		close(k.unmounted)
-	}()
+	k.welcome.Plain, _, _ = strings.Cut(err.Error(), ";") // the cause, without the advice
+	if errors.As(err, new(supervisor.NoPassthroughError)) {
+		k.welcome.Plain = "no FUSE passthrough (--cached does without it)"
+	}
+	if demanded {
+		return err
+	}
 	return nil
+}
+
+// asksToKeep reports whether the options spare anything by name, or everything.
+// A node's watcher would not know of that.
+func asksToKeep(config mountopts.Config) bool {
+	return config.DryRun || len(config.Keep)+len(config.KeepKeys) > 0 || config.Grace > mountopts.Default().Grace
+}
+
+// callNodeWatcher has shmgc watch --all take the tmpfs before the job starts, if one runs and answers.
+func (k *keeper) callNodeWatcher() {
+	answer := make(chan error, 1)
+	go func() { answer <- control.Ping(Dir) }()
+	select {
+	case err := <-answer:
+		if err == nil {
+			k.welcome.Watcher = NodeWatcher
+		}
+	case <-time.After(time.Second):
+	}
 }

@@ -24,6 +24,12 @@ import (
 // Dir is what a sandbox makes private.
 const Dir = "/dev/shm"
 
+// The watchers of a sandbox.
+const (
+	OwnWatcher  = "own"
+	NodeWatcher = "node" // shmgc watch --all, with its own options
+)
+
 // Options say what sandbox is wanted. Of those who share one, the first decides.
 type Options struct {
 	Share   string // empty for a sandbox of one's own
@@ -32,6 +38,8 @@ type Options struct {
 	Plain string
 	// Cached has shmgc mounted even if there is no passthrough.
 	Cached bool
+	// Watch has a tmpfs without shmgc watched, where that is possible.
+	Watch bool
 }
 
 // welcome is the keeper's first message. Unless it has an Error, it comes with
@@ -41,6 +49,7 @@ type welcome struct {
 	Error   string
 	Options string
 	Plain   string // why shmgc is not mounted, if it is not
+	Watcher string // who watches the tmpfs instead, if anybody
 	First   bool   // this member started the sandbox
 }
 
@@ -56,8 +65,10 @@ type Member struct {
 	Place job.Place
 	// Options are the mount's, which another member may have chosen.
 	Options string
-	// Plain says why nothing is collected before the end. Only the first member is told.
+	// Plain says why shmgc is not mounted. Only the first member is told.
 	Plain string
+	// Watcher says who collects instead. If it is empty, nothing goes before the end.
+	Watcher string
 
 	socket *packet.Conn
 	keeper int // its pid, if it is our child
@@ -77,7 +88,7 @@ func found(o Options, listener int) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	wishes, _ := json.Marshal(o) // strings and a bool
+	wishes, _ := json.Marshal(o) // strings and bools
 	pid, err := spawn([]string{KeeperStage, string(wishes)}, false, theirs, listener)
 	unix.Close(theirs)
 	if err != nil {
@@ -110,7 +121,7 @@ func join(socket *packet.Conn) (*Member, error) {
 	}
 	m := &Member{Place: job.Place{User: fds[0], Mount: fds[1], IPC: fds[2], Root: fds[3]}, Options: w.Options, socket: socket}
 	if w.First {
-		m.Plain = w.Plain
+		m.Plain, m.Watcher = w.Plain, w.Watcher
 	}
 	return m, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/collector"
+	"shmgc/internal/control/presence"
 	"shmgc/internal/history"
 	"shmgc/internal/linux/proc"
 )
@@ -53,10 +54,34 @@ func (t *Tracker) Inspect(id uint64) (seen collector.Inspection, err error) {
 	seen.Facts = gc.Facts{Key: info.Key(), Use: gc.Unused}
 	if info.Nattch > 0 || touched || unscannedUser || mayBeAnother {
 		seen.Facts.Use = gc.InUse
+	} else if t.isSharedWithAnother(s.ns) {
+		seen.Facts.Use = gc.Unconfirmed
 	}
 	seen.Subject = history.Subject{
 		Kind: history.SysV, Name: info.Name(), Size: int64(info.Segsz), Allocated: int64(info.Segsz), Owner: info.Perm.Uid,
 	}
-	seen.Remove = func() error { return t.within(s.ns, info.RemoveIfUnchanged) }
+	seen.Subject.Where = t.where(s.ns)
+	seen.Remove = func(done func()) error {
+		err := t.within(s.ns, info.RemoveIfUnchanged)
+		if err == nil {
+			done()
+		}
+		return err
+	}
 	return seen, nil
+}
+
+// isSharedWithAnother reports whether a daemon that Yields has company in ns.
+// The other may know of a pin, or of a holder.
+func (t *Tracker) isSharedWithAnother(ns *namespace) bool {
+	if !t.Yields {
+		return false
+	}
+	daemons, err := presence.Find()
+	for _, other := range daemons.Except(t.Announcer) {
+		if other.Tracks(ns.inode) {
+			return true
+		}
+	}
+	return err != nil
 }

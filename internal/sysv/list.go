@@ -16,9 +16,10 @@ import (
 )
 
 // List returns a page of the segments after cursor. A user sees their own, and
-// those that ipcs would show them.
-func (t *Tracker) List(r holders.Request, cursor uint64) []byte {
-	if cursor == 0 && t.All {
+// those that ipcs would show them. Unless where is empty, only that container's are listed.
+func (t *Tracker) List(r holders.Request, cursor uint64, where string) []byte {
+	if cursor == 0 && (t.All || len(t.containers) > 0) {
+		t.ScanAllSoon()
 		r.Aside(t.Scan) // or else the listing is up to a second old
 	}
 	t.Holders.Refresh(r)
@@ -31,6 +32,9 @@ func (t *Tracker) List(r holders.Request, cursor uint64) []byte {
 	for _, serial := range slices.Sorted(maps.Keys(t.bySerial)) {
 		s := t.bySerial[serial]
 		if s == nil || serial <= cursor || s.tid != 0 || s.ns != theirs && !viewer.Owns(s.info.Perm.Uid) {
+			continue
+		}
+		if where != "" && t.where(s.ns) != where {
 			continue
 		}
 		t.Collector.Settle(&s.Object)
@@ -47,6 +51,7 @@ func (t *Tracker) describe(s *segment, viewer report.Viewer) control.Entry {
 	e := control.Entry{
 		Kind: control.KindSysV, Name: control.NameOf(i.Name()), Type: "segment", Size: int64(i.Segsz), Allocated: int64(i.Segsz),
 		UID: i.Perm.Uid, Modified: time.Unix(i.Ctime, 0).UTC(), Key: fmt.Sprintf("0x%08x", i.Key()), Namespace: s.ns.inode,
+		Where: t.where(s.ns),
 	}
 	report.Describe(&e, t.Collector.Policy(), &s.Object, gc.Facts{Key: i.Key()}, viewer)
 	return e

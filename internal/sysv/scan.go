@@ -5,17 +5,18 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/holders"
-	"shmgc/internal/linux/proc"
 )
 
 // scanEvery is how often sysv=all looks, since nothing announces a segment.
 const scanEvery = time.Second
 
-func (t *Tracker) scans(ns *namespace) bool { return ns == t.own && t.All }
+func (t *Tracker) scans(ns *namespace) bool {
+	return ns == t.own && t.All || t.containers[ns.inode] != nil
+}
 
 // SpareExisting keeps for good the segments that sysv=all would take for new.
 func (t *Tracker) SpareExisting() error {
-	if !t.scans(t.own) {
+	if !t.All {
 		return nil
 	}
 	all, err := All()
@@ -27,7 +28,7 @@ func (t *Tracker) SpareExisting() error {
 	return err
 }
 
-// Watch tracks every new segment in the daemon's own namespace, for sysv=all.
+// Watch tracks every new segment in the namespaces that are scanned, for sysv=all.
 // It is called without the lock, and never returns.
 func (t *Tracker) Watch() {
 	for range time.Tick(scanEvery) {
@@ -37,63 +38,69 @@ func (t *Tracker) Watch() {
 
 // Scan is one round of Watch.
 func (t *Tracker) Scan() {
-	all, _ := All() // the next round tries again
-	for _, info := range all {
-		t.State.Lock()
-		s := t.own.segments[info.ID]
-		fresh := s == nil || !s.info.Same(info) || s.Flags&gc.Unclaimed != 0
-		attached := info.Atime != 0 && (fresh || s.Flags&gc.Foreign == 0 && (info.Lpid != s.adopted || info.Lpid == 0))
-		t.State.Unlock()
-		if fresh || attached {
-			t.adopt(info, fresh, attached)
-		}
+	var all []Info
+	if t.All {
+		all, _ = All() // the next round tries again
 	}
 	t.State.Lock()
 	defer t.State.Unlock()
-	if len(t.own.segments) > len(all) {
+	if t.All {
+		t.takeIn(t.own, all)
+	}
+	t.scanContainers()
+}
+
+// takeIn acts on a list of the segments in ns. It steps aside.
+func (t *Tracker) takeIn(ns *namespace, all []Info) {
+	for _, info := range all {
+		s := ns.segments[info.ID]
+		fresh := s == nil || !s.info.Same(info) || s.Flags&gc.Unclaimed != 0
+		attached := info.Atime != 0 && (fresh || s.Flags&gc.Foreign == 0 && (info.Lpid != s.adopted || info.Lpid == 0))
+		if fresh || attached {
+			t.adopt(ns, info, fresh, attached)
+		}
+	}
+	if len(ns.segments) > len(all) {
 		t.prune()
 	}
 }
 
 // adopt makes holders of the two processes that the kernel names: a segment's
 // creator, and the last to attach or detach it.
-func (t *Tracker) adopt(info Info, creator, attacher bool) {
-	var found [2]*holders.Holder
-	unknown := false
-	for i, pid := range [2]int32{info.Cpid, info.Lpid} {
-		if i == 0 && !creator || i == 1 && !attacher {
-			continue
-		}
-		h, err := t.Holders.Find(int(pid))
-		found[i] = h
-		// Pid 0 is a process outside the daemon's pid namespace.
-		unknown = unknown || pid == 0 || err != nil && !proc.Vanished(err)
+func (t *Tracker) adopt(ns *namespace, info Info, creator, attacher bool) {
+	var users []holders.Sighting
+	if creator {
+		users = append(users, t.Holders.Lookup(holders.Background(t.State), int(info.Cpid)))
 	}
-
-	t.State.Lock()
-	defer t.State.Unlock()
-	now, err := Stat(info.ID)
+	if attacher {
+		users = append(users, t.Holders.Lookup(holders.Background(t.State), int(info.Lpid)))
+	}
+	if known := t.namespaces[ns.inode]; known != nil { // it may have been pruned and made anew
+		ns = known
+	}
+	var now Info
+	err := t.within(ns, func() (err error) {
+		now, err = Stat(info.ID)
+		return err
+	})
 	if err != nil || !now.Same(info) {
 		return
 	}
-	s, err := t.record(t.own, now, info.Perm.Cuid)
+	s, err := t.record(ns, now, info.Perm.Cuid)
 	if err != nil || !creator && s.Flags&gc.Unclaimed != 0 {
 		return
 	}
-	for _, h := range found {
-		if h != nil {
-			t.Collector.Hold(&s.Object, h, gc.Opener)
+	for _, seen := range users {
+		if !seen.Vanished && !seen.Unsure {
+			t.Collector.HoldSighted(&s.Object, seen, gc.Opener)
 		}
-	}
-	if unknown {
-		t.Collector.Mark(&s.Object, gc.Unidentified)
 	}
 	lastUserIsKnown := s.Last != nil && s.Last.PID == int(info.Lpid)
 	if s.State() != gc.Held && !lastUserIsKnown {
 		t.Collector.Mark(&s.Object, gc.LeftCleanly) // nobody knows how its last process ended
 	}
-	if found[0] != nil {
-		t.Collector.Attribute(&s.Object, found[0])
+	if creator && users[0].Holder != nil {
+		t.Collector.Attribute(&s.Object, users[0].Holder)
 	}
 	s.adopted = info.Lpid
 	t.save(s)

@@ -37,6 +37,8 @@ type Config struct {
 	Announcer presence.Announcer
 	// All has the daemon's own namespace scanned, for sysv=all.
 	All bool
+	// Yields has nothing removed in a namespace where another daemon tracks segments.
+	Yields bool
 }
 
 // Tracker implements collector.Source for segments.
@@ -49,12 +51,14 @@ type Tracker struct {
 	namespaces map[uint64]*namespace
 	// INVARIANT: each segment is under its ID, and is either in intents under its
 	// thread, or in its namespace's segments under the kernel's id.
-	bySerial  map[uint64]*segment
-	intents   map[int]*segment
-	quota     *quota.Quota
-	serial    uint64
-	pruneAt   int
-	announced bool // the journal has been restored, and Announce called
+	bySerial    map[uint64]*segment
+	intents     map[int]*segment
+	quota       *quota.Quota
+	serial      uint64
+	pruneAt     int
+	containers  map[uint64]*container // by namespace
+	scanAllSoon bool
+	announced   bool // the journal has been restored, and Announce called
 }
 
 // segment is a tracked segment, or an intent: the record of a shmget that is
@@ -99,7 +103,7 @@ func New(config Config) (*Tracker, error) {
 // Close frees a Tracker that is not used any more.
 func (t *Tracker) Close() { unix.Close(t.ownFD) }
 
-// Announce lets a sweep know of this daemon, and of the namespaces that it has segments in.
+// Announce lets others know of the namespaces that this daemon has segments in.
 func (t *Tracker) Announce() error {
 	var inodes []uint64
 	for inode, ns := range t.namespaces {
@@ -108,7 +112,7 @@ func (t *Tracker) Announce() error {
 		}
 	}
 	t.announced = true
-	return t.Announcer.Announce(inodes)
+	return t.Announcer.TrackOnly(inodes)
 }
 
 // add starts to track s on its payer's behalf.

@@ -105,7 +105,11 @@ func (a *Actor) Answer() (int, unix.Errno) {
 func (a *Actor) Try(words ...any) (int, unix.Errno) {
 	a.e.Helper()
 	a.Say(words...)
-	return a.Answer()
+	n, errno := a.Answer()
+	if words[0] == "open" || words[0] == "mmap" {
+		a.e.catchUp()
+	}
+	return n, errno
 }
 
 // Do makes a call that must succeed.

@@ -27,7 +27,7 @@ func EachPathKnowingEnds(t *testing.T, test func(*Env), ways ...string) {
 	for _, way := range []string{Passthrough, Cached} {
 		t.Run(way, func(t *testing.T) {
 			isolated(t, way, true, func(e *Env) {
-				connector, err := proc.OpenConnector()
+				connector, err := proc.OpenConnector(proc.Exits)
 				if err != nil {
 					e.Lacks("Linux 6.15, or " + err.Error())
 				}
@@ -36,6 +36,12 @@ func EachPathKnowingEnds(t *testing.T, test func(*Env), ways ...string) {
 			})
 		})
 	}
+}
+
+// EachEngineKnowingEnds is EachPathKnowingEnds with Watch as one more way.
+func EachEngineKnowingEnds(t *testing.T, test func(*Env)) {
+	EachPathKnowingEnds(t, test)
+	t.Run(Watch, func(t *testing.T) { Watched(t, test) })
 }
 
 // endDescendants stands in for the end of a pid namespace, in a subreaper.

@@ -26,6 +26,8 @@ const (
 type Env struct {
 	testing.TB
 	Way string // see EachPath
+	// Unhurried keeps actors from having a watcher catch up after each open and mmap.
+	Unhurried bool
 }
 
 // Setenv sets a variable for the rest of the test, which has the process to itself.

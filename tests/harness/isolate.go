@@ -184,14 +184,15 @@ func again(ctx context.Context, userns, connector bool, args ...string) *exec.Cm
 // Isolated runs test in namespaces of its own.
 func Isolated(t *testing.T, test func(*Env)) { isolated(t, "", false, test) }
 
-// The ways that a mount can work.
+// The ways that a daemon can work.
 const (
 	Passthrough = "passthrough" // where the kernel has it
 	Cached      = "cached"
 	UserNS      = "userns" // cached, and the store cannot be opened by id
+	Watch       = "watch"  // no mount, but shmgc watch
 )
 
-// EachPath runs test once for each of ways, by default all.
+// EachPath runs test once for each of ways, by default those of a mount.
 func EachPath(t *testing.T, test func(*Env), ways ...string) {
 	if len(ways) == 0 {
 		ways = []string{Passthrough, Cached, UserNS}
@@ -201,6 +202,16 @@ func EachPath(t *testing.T, test func(*Env), ways ...string) {
 		t.Run(way, func(t *testing.T) { isolated(t, way, false, test) })
 	}
 }
+
+// EachEngine is EachPath with Watch as one more way.
+func EachEngine(t *testing.T, test func(*Env), ways ...string) {
+	EachPath(t, test, ways...)
+	t.Run(Watch, func(t *testing.T) { Watched(t, test) })
+}
+
+// Watched runs test in the way Watch. For the sake of the process feed, it stays
+// in the machine's pid and network namespaces, so it must not use watch --all.
+func Watched(t *testing.T, test func(*Env)) { isolated(t, Watch, true, test) }
 
 func isolated(t *testing.T, way string, connector bool, test func(*Env)) {
 	if Inside() {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/control"
+	"shmgc/internal/linux/fanotify"
 	"shmgc/internal/linux/mounts"
 	"shmgc/internal/sysv"
 )
@@ -22,6 +23,10 @@ const Quick = "grace=50ms"
 // Mount mounts shmgc on /dev/shm, in the way that the test is run for.
 func (e *Env) Mount(options ...string) {
 	e.Helper()
+	if e.Way == Watch {
+		e.Watch(Shm, append([]string{"collect=dead"}, options...)...)
+		return
+	}
 	options = append(options, "log="+LogFile)
 	if e.Way == Cached {
 		options = append(options, "passthrough=off")
@@ -30,6 +35,44 @@ func (e *Env) Mount(options ...string) {
 	if want := e.Way != Cached && HasPassthrough(); e.Status().Passthrough != want {
 		e.Fatalf("passthrough is not %v", want)
 	}
+	e.checkLogAtEnd()
+}
+
+// Watch starts shmgc watch for a directory, or "--all".
+func (e *Env) Watch(what string, options ...string) {
+	e.Helper()
+	if err := fanotify.Probe(); err != nil {
+		e.Lacks("root outside any user namespace: " + err.Error())
+	}
+	if what == "--all" && !HasOwnPIDs() {
+		e.Fatal("watch --all would see the machine's processes")
+	}
+	e.Run(Shmgc, "watch", what, "-o", strings.Join(append(options, "log="+LogFile), ","))
+	e.Way = Watch
+	e.checkLogAtEnd()
+}
+
+// HasOwnPIDs reports whether the test has a pid namespace of its own.
+func HasOwnPIDs() bool { return Inside() && os.Getppid() == 1 }
+
+// Remount changes the options of the daemon.
+func (e *Env) Remount(options string) {
+	e.Helper()
+	command := "mount"
+	if e.Way == Watch {
+		command = "watch"
+	}
+	e.Run(Shmgc, command, "-o", "remount,"+options)
+}
+
+// catchUp lets a watcher see what the processes have mapped, which takes it a moment otherwise.
+func (e *Env) catchUp() {
+	if e.Way == Watch && !e.Unhurried {
+		_, _ = control.GetStatus(Shm) // it may have been stopped
+	}
+}
+
+func (e *Env) checkLogAtEnd() {
 	e.Cleanup(func() {
 		log := e.Log()
 		if strings.Contains(log, "panic") || strings.Contains(log, "DATA RACE") || strings.Contains(log, "fatal error") {

@@ -44,7 +44,7 @@ func Examine(dir string) []Finding {
 	}{
 		{"kernel", kernel}, {"fuse", device}, {"passthrough", passthrough}, {"userns", userNamespaces}, {"glibc", glibc},
 		{"cgroup2", cgroups}, {"removeipc", removeIPC}, {"nofile", openFiles}, {"exitstatus", exitStatus},
-		{"leases", leases}, {"selinux", seLinux}, {"mount", func() Finding { return mount(dir) }},
+		{"leases", leases}, {"selinux", seLinux}, {"engine", engine}, {"mount", func() Finding { return mount(dir) }},
 	} {
 		f := c.run()
 		f.Check = c.name
@@ -133,7 +133,7 @@ func userNamespaces() Finding {
 func glibc() Finding {
 	if old := libc.TooOld(""); old != "" {
 		return problem(Warn, "glibc "+old, "With shmgc mounted on /dev/shm, even under dry_run, its shm_open and sem_open fail with EACCES "+
-			"for a plain user, and put root's files on another tmpfs.", "Do not mount shmgc on this host's /dev/shm. Use shmgc run, which gives such programs a plain tmpfs.")
+			"for a plain user, and put root's files on another tmpfs.", "Do not mount shmgc on this host's /dev/shm. Use shmgc watch, or shmgc run, which gives such programs a plain tmpfs.")
 	}
 	if version := libc.Version(); version != "" {
 		return ok("glibc "+version, "shm_open uses the mount. In a container it is the container's glibc that counts.")
@@ -154,7 +154,7 @@ func exitStatus() Finding {
 	if proc.PidfdTellsStatus() {
 		return ok("a pidfd tells how its process ended", meaning)
 	}
-	connector, err := proc.OpenConnector()
+	connector, err := proc.OpenConnector(proc.Exits)
 	if err != nil {
 		return problem(Warn, "nothing tells how a process ended ("+err.Error()+")", control.UnknownEndCost,
 			"Use Linux 6.15 or later, or mount as root in the host's pid, network and user namespaces.")

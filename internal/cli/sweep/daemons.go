@@ -15,6 +15,7 @@ import (
 	"shmgc/internal/control"
 	"shmgc/internal/control/presence"
 	"shmgc/internal/daemon/link"
+	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
 )
 
@@ -25,9 +26,9 @@ import (
 // themselves, and can be found only like this.
 type worker struct {
 	pid       int
-	dir       string // its mount, through /proc
-	store     uint64 // the device; 0 if that may not be seen, and likewise for
-	namespace uint64 // its IPC namespace
+	dir       string        // its mount, through /proc
+	store     presence.File // zero if that may not be seen, and likewise for
+	namespace uint64        // its IPC namespace
 }
 
 func visibleWorkers() (all []worker) {
@@ -37,14 +38,21 @@ func visibleWorkers() (all []worker) {
 			continue
 		}
 		cmdline, _ := os.ReadFile(proc.Path(pid, "cmdline"))
-		if args := strings.Split(string(cmdline), "\x00"); len(args) > 3 && args[1] == link.Stage {
+		if args := strings.Split(string(cmdline), "\x00"); len(args) > 3 && args[1] == link.Stage && !isWatcher(pid) {
+			store := stat(proc.Path(pid, fmt.Sprint("fd/", link.FDStore)))
 			all = append(all, worker{
 				pid: pid, dir: proc.Path(pid, "root"+args[2]),
-				store: stat(proc.Path(pid, fmt.Sprint("fd/", link.FDStore))).Dev, namespace: stat(proc.Path(pid, "ns/ipc")).Ino,
+				store: presence.File{Device: store.Dev, Inode: store.Ino}, namespace: stat(proc.Path(pid, "ns/ipc")).Ino,
 			})
 		}
 	}
 	return all
+}
+
+// isWatcher reports whether a worker is known to have no FUSE device. A watcher always announces itself.
+func isWatcher(pid int) bool {
+	store, _ := os.Readlink(proc.Path(pid, fmt.Sprint("fd/", link.FDStore))) // or else it may not be seen
+	return strings.HasPrefix(store, "/memfd:")
 }
 
 func stat(path string) (st unix.Stat_t) {
@@ -52,14 +60,22 @@ func stat(path string) (st unix.Stat_t) {
 	return st
 }
 
-// checkUnserved fails if a daemon has the tmpfs with this device as its store.
-func checkUnserved(device uint64) error {
+// checkUnserved fails if a daemon serves the tmpfs that place is on.
+func checkUnserved(place mounts.Place) error {
 	announced, err := presence.Find()
 	if err != nil {
 		return err
 	}
-	if announced[device] != nil || slices.ContainsFunc(visibleWorkers(), func(w worker) bool { return w.store == device }) {
-		return errors.New("a shmgc mount serves this tmpfs, in this or another mount namespace, and collects by itself; see shmgc ls there")
+	var st unix.Statfs_t
+	if err := unix.Statfs(place.Path, &st); err != nil {
+		return err
+	}
+	err = announced.CheckUnserved(place.Device, mounts.FilesystemID(&st))
+	if err == nil && slices.ContainsFunc(visibleWorkers(), func(w worker) bool { return w.store.Device == place.Device }) {
+		err = presence.ErrMounted
+	}
+	if err != nil {
+		return fmt.Errorf("%w, and collects by itself; see shmgc ls there", err)
 	}
 	return nil
 }
@@ -96,9 +112,12 @@ func trackedSegments(namedDir string) (map[string]bool, error) {
 			return nil, err
 		}
 	}
-	for store, namespaces := range announced {
-		answered := slices.ContainsFunc(q.answers, func(s control.Status) bool { return s.StoreDevice == store })
-		if !answered && slices.Contains(namespaces, q.namespace) {
+	for store, daemon := range announced {
+		if !daemon.IsMount() && daemon.Tracks(q.namespace) {
+			return nil, errors.New("shmgc watch tracks them, and collects by itself; see shmgc ls")
+		}
+		answered := slices.ContainsFunc(q.answers, func(s control.Status) bool { return s.StoreDevice == store.Device })
+		if !answered && daemon.Tracks(q.namespace) {
 			return nil, errors.New("a daemon tracks some of them, and its mount cannot be reached from here; name it in SHMGC_DIR")
 		}
 	}

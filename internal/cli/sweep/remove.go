@@ -37,7 +37,7 @@ func startRemover(root int) *remover {
 
 // remove takes over a file whose lease was granted, and removes all its paths or none.
 func (r *remover) remove(f *Finding, file *lease.File, paths []string) {
-	p := removal{lease.Remove(file), f}
+	p := removal{lease.Remove(file, lease.StragglerTime), f}
 	for _, name := range paths {
 		dir, err := openBeneath(r.root, path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
 		if err == nil {

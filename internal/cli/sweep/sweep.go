@@ -101,7 +101,7 @@ func open(dir string) (int, error) {
 		err = errors.New("not on a tmpfs; sweep is only for shared memory, such as /dev/shm")
 	}
 	if err == nil {
-		if err = checkUnserved(place.Device); err != nil {
+		if err = checkUnserved(place); err != nil {
 			unix.Close(fd)
 		}
 	}

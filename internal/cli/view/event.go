@@ -62,5 +62,5 @@ func (t Terminal) Event(w io.Writer, e control.Event) {
 	if detail == "" {
 		gap = ""
 	}
-	fmt.Fprintf(w, "%s  %s  %7s  %s%s%s\n", at, t.Paint(eventColours[e.Type], pad(e.Type, 11)), text.Size(e.Size), text.Escape(e.Exact()), gap, detail)
+	fmt.Fprintf(w, "%s  %s  %7s  %s%s%s\n", at, t.Paint(eventColours[e.Type], pad(e.Type, 11)), text.Size(e.Size), located(e.Where, e.Name), gap, detail)
 }

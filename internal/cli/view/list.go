@@ -22,6 +22,14 @@ func Sort(entries []control.Entry) {
 	})
 }
 
+// located returns a name for people, with its container if it has one.
+func located(where string, name control.Name) string {
+	if where == "" {
+		return text.Escape(name.Exact())
+	}
+	return "[" + text.Escape(where) + "] " + text.Escape(name.Exact())
+}
+
 // minWhy is the room that the last column keeps, however long the names are.
 const minWhy = 18
 
@@ -33,7 +41,7 @@ func (t Terminal) List(w io.Writer, entries []control.Entry, now time.Time) {
 	}
 	names, owners, longest := make([]string, len(entries)), len("OWNER"), len("NAME")
 	for i, e := range entries {
-		names[i] = text.Escape(e.Exact())
+		names[i] = located(e.Where, e.Name)
 		if e.Type == "directory" {
 			names[i] += "/"
 		}

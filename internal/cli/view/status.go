@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -15,12 +16,22 @@ func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Tim
 	const indent = 11
 	row := func(label, value string) { fmt.Fprintf(w, "%s%s\n", pad(label, indent), t.Wrap(value, indent)) }
 
-	fmt.Fprintf(w, "%s  shmgc %s, mounted %s ago\n", t.Paint(Bold, text.Escape(dir)), s.Version, text.Age(now.Sub(s.Mounted)))
-	path := "cached (no passthrough)"
-	if s.Passthrough {
-		path = "passthrough"
+	started := "mounted"
+	if s.Engine == control.EngineWatch {
+		started = "started"
 	}
-	row("data path", fmt.Sprintf("%s, on a %s tmpfs", path, s.Store))
+	title := text.Escape(cmp.Or(dir, "every /dev/shm"))
+	fmt.Fprintf(w, "%s  shmgc %s, %s %s ago\n", t.Paint(Bold, title), s.Version, started, text.Age(now.Sub(s.Mounted)))
+	switch {
+	case s.Engine == control.EngineWatch && s.ProcessFeed:
+		row("engine", "watch, with the process feed")
+	case s.Engine == control.EngineWatch:
+		row("engine", "watch, without the process feed. "+control.NoFeedCost)
+	case s.Passthrough:
+		row("data path", fmt.Sprintf("passthrough, on a %s tmpfs", s.Store))
+	default:
+		row("data path", fmt.Sprintf("cached (no passthrough), on a %s tmpfs", s.Store))
+	}
 	row("daemon", fmt.Sprintf("supervisor %d, worker %d, %s; watching %s",
 		s.SupervisorPID, s.WorkerPID, text.Count(s.WorkerRestarts, "restart"), text.Count(s.Holders, "holder")))
 	if s.ExitStatusFrom == "none" {
@@ -41,7 +52,16 @@ func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Tim
 		row("dry run", fmt.Sprintf("would have collected %d (%s)", sums.WouldCollect.Count, text.Size(sums.WouldCollect.Bytes)))
 	}
 	row("unlinks", fmt.Sprintf("%d forgiven, %d of a file that another process held", sums.Forgiven, sums.UnlinkedWhileHeld))
-	label := "leakers"
+	label := "watched"
+	for _, one := range s.Watched {
+		about := fmt.Sprintf("%s: %s of %s in use", text.Escape(one.Where), text.Size(max(one.Size-one.Free, 0)), text.Size(one.Size))
+		if one.OptedOut {
+			about += ", opted out"
+		}
+		row(label, about)
+		label = ""
+	}
+	label = "leakers"
 	for _, l := range s.Leakers {
 		row(label, fmt.Sprintf("%7s  %s (%s), %s", text.Size(l.Bytes), text.Escape(l.Comm), userName(l.UID), text.Count(l.Count, "leak")))
 		label = ""

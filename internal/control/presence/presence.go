@@ -1,14 +1,17 @@
 // Package presence lets any process find out which daemons serve a tmpfs, or
 // track segments in an IPC namespace, from whatever namespaces it is in.
 //
-// A daemon announces itself by read locks on the root directory of its store,
-// and /proc/locks shows those to everybody. The locks belong to a descriptor that
-// the supervisor shares, so they last through a handover and end with the mount.
-// They are in nobody's way, since a directory cannot be locked for writing.
+// A daemon announces itself by read locks, and /proc/locks shows those to
+// everybody. A mount puts them on the root directory of its store, where they are
+// in nobody's way, since a directory cannot be locked for writing. A watcher puts
+// them on a memory file. Either descriptor is shared with the supervisor, so the
+// locks last through a handover and end with the daemon.
 package presence
 
 import (
+	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -16,51 +19,87 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Each lock covers one byte. The one at serving says that the tmpfs is served,
-// and that at serving + 2*N that segments are tracked in the namespace with the
-// inode number N. The gaps keep the kernel from merging locks. Other releases
-// read this, so it never changes.
-const serving = 0x73686d67 << 32
+// Each lock covers one byte, with gaps that keep the kernel from merging locks.
+// Other releases read these offsets, so they never change.
+const (
+	// serving says that the locked file is on a tmpfs that a mount serves.
+	// At serving + 2*N, segments are tracked in the namespace with the inode number N.
+	serving = 0x73686d67 << 32
+	// At watching + 2*F, the tmpfs is watched whose id from statfs has F as its lower bits.
+	watching       = serving + 1<<40
+	filesystemBits = 56
+)
 
-// Announcer is a descriptor of the root of a daemon's store.
+// Announcer is a descriptor to put a daemon's locks on.
 type Announcer int
 
 func (a Announcer) set(kind int16, start, length int64) error {
 	return unix.FcntlFlock(uintptr(a), unix.F_OFD_SETLK, &unix.Flock_t{Type: kind, Start: start, Len: length})
 }
 
-func offsetOf(namespace uint64) int64 { return serving + 2*int64(namespace) }
+func (a Announcer) lock(offset int64) error {
+	if err := a.set(unix.F_RDLCK, offset, 1); err != nil {
+		return fmt.Errorf("announce the daemon with a lock: %w", err)
+	}
+	return nil
+}
 
-// Announce says that the store is served, and that segments are tracked in
-// exactly these namespaces.
-func (a Announcer) Announce(namespaces []uint64) error {
-	if err := a.set(unix.F_RDLCK, serving, 1); err != nil {
-		return fmt.Errorf("announce the mount with a lock on the tmpfs: %w", err)
-	}
-	next := int64(serving + 1)
-	for _, namespace := range slices.Sorted(slices.Values(namespaces)) {
-		_ = a.set(unix.F_UNLCK, next, offsetOf(namespace)-next) // what is left only makes a sweep ask
-		if err := a.Track(namespace); err != nil {
-			return err
-		}
-		next = offsetOf(namespace) + 1
-	}
-	return a.set(unix.F_UNLCK, next, 0)
+// unlock cannot fail but for want of memory, and what is left only makes others careful.
+func (a Announcer) unlock(from, to int64) { _ = a.set(unix.F_UNLCK, from, to-from) }
+
+func ofNamespace(inode uint64) int64 { return serving + 2*int64(inode) }
+
+func ofFilesystem(id uint64) int64 { return watching + 2*int64(id%(1<<filesystemBits)) }
+
+// Serve says that a mount serves the tmpfs that the descriptor is on.
+func (a Announcer) Serve() error { return a.lock(serving) }
+
+// Watch says that the tmpfs with this id is watched.
+func (a Announcer) Watch(filesystem uint64) error { return a.lock(ofFilesystem(filesystem)) }
+
+// Unwatch undoes Watch.
+func (a Announcer) Unwatch(filesystem uint64) {
+	a.unlock(ofFilesystem(filesystem), ofFilesystem(filesystem)+1)
 }
 
 // Track says that segments are tracked in a namespace.
-func (a Announcer) Track(namespace uint64) error { return a.set(unix.F_RDLCK, offsetOf(namespace), 1) }
+func (a Announcer) Track(namespace uint64) error { return a.lock(ofNamespace(namespace)) }
 
 // Untrack undoes Track.
 func (a Announcer) Untrack(namespace uint64) {
-	_ = a.set(unix.F_UNLCK, offsetOf(namespace), 1) // what is left only makes a sweep ask
+	a.unlock(ofNamespace(namespace), ofNamespace(namespace)+1)
 }
 
-// Daemons has, by the device number of each store that is served, the namespaces
-// in which its daemon tracks segments.
-type Daemons map[uint64][]uint64
+// TrackOnly says that segments are tracked in exactly these namespaces.
+func (a Announcer) TrackOnly(namespaces []uint64) error {
+	next := int64(serving + 1)
+	for _, namespace := range slices.Sorted(slices.Values(namespaces)) {
+		a.unlock(next, ofNamespace(namespace))
+		if err := a.Track(namespace); err != nil {
+			return err
+		}
+		next = ofNamespace(namespace) + 1
+	}
+	a.unlock(next, watching)
+	return nil
+}
 
-// Find returns the daemons of this machine.
+// File is what a daemon has its locks on. For a mount, Device is that of its store.
+type File struct{ Device, Inode uint64 }
+
+// Daemon is the offsets of one daemon's locks.
+type Daemon map[int64]bool
+
+// IsMount reports whether the daemon serves a mount, and is not a watcher.
+func (d Daemon) IsMount() bool { return d[serving] }
+
+// Tracks reports whether the daemon tracks segments in a namespace.
+func (d Daemon) Tracks(namespace uint64) bool { return d[ofNamespace(namespace)] }
+
+// Daemons are some daemons of this machine.
+type Daemons map[File]Daemon
+
+// Find returns all daemons of this machine.
 func Find() (Daemons, error) {
 	found := Daemons{}
 	for range 2 { // a listing may skip a line while locks come and go
@@ -74,14 +113,60 @@ func Find() (Daemons, error) {
 }
 
 // add reads lines like "1: OFDLCK ADVISORY READ -1 00:1a:1 START END".
-func (d Daemons) add(table string) {
+func (all Daemons) add(table string) {
 	for line := range strings.Lines(table) {
-		var number, pid, inode, start, end int64
+		var number, pid, start, end int64
 		var major, minor uint32
+		var inode uint64
+		if !strings.Contains(line, "OFDLCK") {
+			continue
+		}
 		_, err := fmt.Sscanf(line, "%d: OFDLCK ADVISORY READ %d %x:%x:%d %d %d", &number, &pid, &major, &minor, &inode, &start, &end)
-		if err == nil && start >= serving && start == end {
-			store := unix.Mkdev(major, minor)
-			d[store] = append(d[store], uint64(start-serving)/2)
+		if err != nil || start < serving || start != end {
+			continue
+		}
+		file := File{unix.Mkdev(major, minor), inode}
+		if all[file] == nil {
+			all[file] = Daemon{}
+		}
+		all[file][start] = true
+	}
+}
+
+// Except returns the daemons other than the one that has this Announcer.
+func (all Daemons) Except(a Announcer) Daemons {
+	var st unix.Stat_t
+	_ = unix.Fstat(int(a), &st) // cannot fail on an open file
+	others := maps.Clone(all)
+	delete(others, File{st.Dev, st.Ino})
+	return others
+}
+
+// Errors of CheckUnserved.
+var (
+	ErrMounted = errors.New("a shmgc mount serves this tmpfs, in this or another mount namespace")
+	ErrWatched = errors.New("shmgc watch serves this tmpfs")
+)
+
+// CheckUnserved fails if any of the daemons serves the tmpfs with this device and id.
+func (all Daemons) CheckUnserved(device, filesystem uint64) error {
+	for file, d := range all {
+		if d.IsMount() && file.Device == device {
+			return ErrMounted
 		}
 	}
+	if all.Watch(filesystem) {
+		return ErrWatched
+	}
+	return nil
+}
+
+// Watch reports whether any of the daemons watches the tmpfs with this id.
+func (all Daemons) Watch(filesystem uint64) bool {
+	for _, d := range all {
+		if d[ofFilesystem(filesystem)] {
+			return true
+		}
+	}
+	return false
 }

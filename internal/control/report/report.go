@@ -83,15 +83,16 @@ func Describe(e *control.Entry, policy *gc.Policy, o *collector.Object, facts gc
 	}
 }
 
-// Events returns a page of the viewer's events after cursor.
-func Events(past *history.History, cursor uint64, viewer Viewer) []byte {
+// Events returns a page of the viewer's events after cursor, and unless where is
+// empty, only those of that container.
+func Events(past *history.History, cursor uint64, viewer Viewer, where string) []byte {
 	var page control.PageWriter
 	dropped, newest := past.Span()
 	if cursor < dropped {
 		page.Add(control.Event{Seq: dropped, Time: time.Now(), Type: control.EventLost, Lost: dropped - cursor}, dropped)
 	}
 	for e := range past.After(cursor) {
-		if viewer.Owns(e.Owner) && !page.Add(event(e), e.Seq) {
+		if viewer.Owns(e.Owner) && (where == "" || e.Where == where) && !page.Add(event(e), e.Seq) {
 			return page.Bytes()
 		}
 	}
@@ -102,7 +103,7 @@ func Events(past *history.History, cursor uint64, viewer Viewer) []byte {
 func event(e history.Event) control.Event {
 	return control.Event{
 		Seq: e.Seq, Time: time.Unix(0, e.At), Type: e.Type, Kind: e.Kind, Name: control.NameOf(e.Name),
-		Size: e.Size, Allocated: e.Allocated, UID: e.Owner, DryRun: e.DryRun,
+		Size: e.Size, Allocated: e.Allocated, UID: e.Owner, DryRun: e.DryRun, Where: e.Where,
 		Maker: process(e.Maker), LastHolder: process(e.Last), By: process(e.By), Class: e.Class, Heir: process(e.Heir),
 	}
 }

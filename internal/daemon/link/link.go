@@ -23,7 +23,8 @@ const (
 // Top is the name to look up in the root of a filesystem that has ACLs.
 const Top = "store"
 
-// The descriptors that a worker starts with.
+// The descriptors that a worker starts with. A watcher has no FDFuse, and as
+// FDStore the memory file by which it announces itself.
 const (
 	FDSocket = 3 + iota
 	FDFuse
@@ -33,6 +34,7 @@ const (
 	FDJournalB
 	FDProgram // the worker's own executable
 	FDMetrics // a listening socket, if there is a metrics= option
+	FDControl // a watcher's listening socket
 )
 
 // Kind is the first byte of a message.
@@ -62,6 +64,7 @@ type Hello struct {
 	Restarts    int  // 0 for the first worker
 	Passthrough bool // as the first worker found
 	Kept        int
+	Watch       bool // it is a watcher, and an empty Dir stands for every container
 	Ephemeral   bool // end with the supervisor, and not on a signal
 }
 

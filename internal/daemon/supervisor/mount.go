@@ -12,6 +12,7 @@ import (
 
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
+	"shmgc/internal/control/presence"
 	"shmgc/internal/files/store"
 	"shmgc/internal/linux/mounts"
 	"shmgc/mountopts"
@@ -72,6 +73,23 @@ func openStore(place mounts.Place, config mountopts.Config) (store.Mount, error)
 		return store.Mount{}, fmt.Errorf("it is not the root of a tmpfs, so the mount would hide %s; empty the directory or choose another", hidden)
 	}
 	return store.Private(config.Tmpfs)
+}
+
+// announce says that a mount serves the tmpfs whose root is open, unless that is watched.
+func announce(root int) error {
+	if err := presence.Announcer(root).Serve(); err != nil {
+		return err
+	}
+	daemons, err := presence.Find()
+	if err != nil {
+		return err
+	}
+	var st unix.Statfs_t
+	_ = unix.Fstatfs(root, &st) // cannot fail on an open tmpfs
+	if daemons.Watch(mounts.FilesystemID(&st)) {
+		return fmt.Errorf("%w; end that with shmgc watch --stop, or give size= for a tmpfs of the mount's own", presence.ErrWatched)
+	}
+	return nil
 }
 
 // OpenDevice opens /dev/fuse.

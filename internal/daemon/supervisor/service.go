@@ -105,7 +105,7 @@ func Background(args []string) error {
 	_ = os.WriteFile("/proc/self/comm", []byte("shmgc"), 0) // instead of "exe"
 	unix.CloseOnExec(3)
 	report := os.NewFile(3, "report")
-	config, err := mountopts.Parse(args[1])
+	config, err := mountopts.ParseSaved(args[1])
 	var log *os.File
 	if err == nil {
 		log, err = OpenLog(config, nil)

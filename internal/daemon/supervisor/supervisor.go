@@ -44,18 +44,19 @@ type Supervisor struct {
 	// MadeWay says why the worker of a sandbox has unmounted, if it has.
 	MadeWay atomic.Pointer[string]
 
-	log      *slog.Logger
-	logFile  *os.File
-	hello    link.Hello
-	config   mountopts.Config
-	store    store.Mount
-	files    [link.FDMetrics + 1]int // a worker's descriptors by their number there, or -1
-	kept     map[uint64]int
-	program  string // the path that an upgrade starts from
-	worker   *worker
-	orders   chan order
-	totals   chan control.Totals // the answer to orderTotals
-	stopping bool
+	log        *slog.Logger
+	logFile    *os.File
+	hello      link.Hello
+	config     mountopts.Config
+	store      store.Mount
+	files      [link.FDControl + 1]int // a worker's descriptors by their number there, or -1
+	kept       map[uint64]int
+	program    string // the path that an upgrade starts from
+	socketPath string // of a watcher
+	worker     *worker
+	orders     chan order
+	totals     chan control.Totals // the answer to orderTotals
+	stopping   bool
 }
 
 type order int
@@ -66,7 +67,8 @@ const (
 	orderTotals
 )
 
-// Mount mounts shmgc, and returns once it serves. After an error nothing is mounted.
+// Mount mounts shmgc, or with Config.Watch starts a watcher, and returns once it
+// serves. After an error nothing is mounted or watched.
 func Mount(o Options) (s *Supervisor, err error) {
 	s = &Supervisor{
 		log: slog.New(slog.NewTextHandler(o.Log, nil)), logFile: o.Log,
@@ -75,6 +77,14 @@ func Mount(o Options) (s *Supervisor, err error) {
 	}
 	for i := range s.files {
 		s.files[i] = -1
+	}
+	if o.Config.Watch {
+		if err := s.startWatcher(o); err != nil {
+			s.close()
+			return nil, err
+		}
+		s.log.Info("started", "dir", s.hello.Dir, "options", s.hello.Options)
+		return s, nil
 	}
 	if err := s.mount(o); err != nil {
 		s.close()
@@ -111,6 +121,13 @@ func (s *Supervisor) mount(o Options) error {
 		s.store, err = openStore(place, s.config)
 	}
 	if err != nil {
+		return err
+	}
+	s.files[link.FDStore], err = unix.FcntlInt(uintptr(s.store.Root), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	if err := announce(s.store.Root); err != nil {
 		return err
 	}
 	if err := s.openFiles(); err != nil {
@@ -152,10 +169,6 @@ func (s *Supervisor) mount(o Options) error {
 }
 
 func (s *Supervisor) openFiles() (err error) {
-	s.files[link.FDStore], err = unix.FcntlInt(uintptr(s.store.Root), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
 	for fd, name := range map[int]string{link.FDSlots: "shmgc-requests", link.FDJournalA: "shmgc-state", link.FDJournalB: "shmgc-state"} {
 		s.files[fd], err = unix.MemfdCreate(name, unix.MFD_CLOEXEC)
 		if err != nil {
@@ -189,6 +202,9 @@ func (s *Supervisor) close() {
 	if s.worker != nil {
 		s.worker.kill()
 		s.await(s.worker)
+	}
+	if s.socketPath != "" {
+		_ = os.Remove(s.socketPath) // or else the next watcher does
 	}
 	for _, fd := range s.files {
 		if fd >= 0 {
@@ -224,7 +240,14 @@ func (s *Supervisor) Totals() (totals control.Totals) {
 }
 
 // Unmount unmounts, which ends Run, unless a file is open: then it returns EBUSY.
-func (s *Supervisor) Unmount() error { return mounts.Unmount(s.hello.Dir, s.hello.Device) }
+// A watcher just stops.
+func (s *Supervisor) Unmount() error {
+	if s.hello.Watch {
+		s.Stop()
+		return nil
+	}
+	return mounts.Unmount(s.hello.Dir, s.hello.Device)
+}
 
 func (s *Supervisor) order(o order) {
 	select {

@@ -3,12 +3,12 @@ package supervisor
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/daemon/link"
+	"shmgc/internal/linux/mounts"
 )
 
 // The kernel makes the root inode of a FUSE filesystem before it learns that
@@ -24,7 +24,7 @@ func mountOfTop(whole int) (int, error) {
 		err error
 	}
 	done := make(chan result, 1)
-	onThrowawayThread(func() {
+	go mounts.OnThrowawayThread(func() {
 		fd, err := cloneTop(whole)
 		done <- result{fd, err}
 	})
@@ -52,22 +52,4 @@ func cloneTop(whole int) (int, error) {
 		return -1, err
 	}
 	return unix.OpenTree(whole, link.Top, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-}
-
-// onThrowawayThread starts fn on a thread that ends with it. The first thread
-// never ends, and stands for the process in /proc, so that one will not do.
-func onThrowawayThread(fn func()) {
-	started := make(chan struct{})
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() {
-			onThrowawayThread(fn)
-			runtime.UnlockOSThread()
-			close(started)
-			return
-		}
-		close(started)
-		fn()
-	}()
-	<-started
 }

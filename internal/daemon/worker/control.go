@@ -15,6 +15,7 @@ import (
 	"shmgc/internal/control/metrics"
 	"shmgc/internal/control/report"
 	"shmgc/internal/daemon/link"
+	"shmgc/internal/holders"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
 	"shmgc/mountopts"
@@ -32,12 +33,6 @@ func (w *worker) control(r *fusedev.Request, attr string, value []byte) ([]byte,
 		}
 		return nil, w.segments.Receive(r, message)
 	}
-	if cursor, ok := control.Cursor(attr, control.AttrEvents); ok {
-		return report.Events(w.history, cursor, viewer), nil
-	}
-	if cursor, ok := control.Cursor(attr, control.AttrSegments); ok {
-		return w.segments.List(r, cursor), nil
-	}
 	switch attr {
 	case control.AttrVersion:
 		return []byte(version.Version), nil
@@ -50,7 +45,24 @@ func (w *worker) control(r *fusedev.Request, attr string, value []byte) ([]byte,
 		}
 		return json.Marshal(status)
 	}
+	return w.page(r, attr, "")
+}
+
+// page returns a part of a listing. Unless where is empty, it is that container's.
+func (w *worker) page(r holders.Request, attr, where string) ([]byte, error) {
+	if cursor, ok := control.Cursor(attr, control.AttrEvents); ok {
+		return report.Events(w.history, cursor, report.Viewer(r.Thread().UID), where), nil
+	}
+	if cursor, ok := control.Cursor(attr, control.AttrSegments); ok {
+		return w.segments.List(r, cursor, where), nil
+	}
 	return nil, unix.EOPNOTSUPP
+}
+
+// mayAdminister reports whether the caller may change the options. A sandbox's
+// job has no capabilities, and no neighbours to harm.
+func (w *worker) mayAdminister(caller proc.Thread) bool {
+	return report.Viewer(caller.UID).Admin() && (w.hello.Ephemeral || proc.MayMount(caller.ID))
 }
 
 func (w *worker) set(caller proc.Thread, attr, value string) error {
@@ -64,8 +76,7 @@ func (w *worker) set(caller proc.Thread, attr, value string) error {
 		}
 		return w.segments.Pin(id, on, caller)
 	case control.AttrOptions:
-		// A sandbox's job has no capabilities, and no neighbours to harm.
-		if !report.Viewer(caller.UID).Admin() || !w.hello.Ephemeral && !proc.MayMount(caller.ID) {
+		if !w.mayAdminister(caller) {
 			return unix.EPERM
 		}
 		config, err := w.config.Change(value)
@@ -78,7 +89,9 @@ func (w *worker) set(caller proc.Thread, attr, value string) error {
 			return unix.ERANGE
 		}
 		w.configure(config)
-		w.conn.SetSpin(config.Spin)
+		if !w.hello.Watch {
+			w.conn.SetSpin(config.Spin)
+		}
 		w.log.Info("options changed", "options", config.String())
 		return nil
 	}
@@ -90,14 +103,15 @@ func (w *worker) status(viewer report.Viewer) (control.Status, metrics.Latency) 
 	w.census.Lock()
 	defer w.census.Unlock()
 
+	if w.hello.Watch {
+		w.state.Lock()
+		defer w.state.Unlock()
+		return w.watcherStatus(0, viewer), metrics.Latency{}
+	}
 	space := w.store.Space()
 	s := control.Status{
-		Version: version.Version, WorkerPID: os.Getpid(), WorkerRestarts: w.hello.Restarts, Mounted: w.hello.Mounted,
-		Passthrough: w.passthrough, Store: "private", Size: space.Size, Files: w.files.Census(), Goroutines: runtime.NumGoroutine(),
-		StoreDevice: w.store.Device, ExitStatusFrom: w.exitStatusFrom,
-	}
-	if os.Getppid() == w.supervisor {
-		s.SupervisorPID = w.supervisor
+		Engine: control.EngineFUSE, Passthrough: w.passthrough, Store: "private", Size: space.Size, Files: w.files.Census(),
+		StoreDevice: w.store.Device,
 	}
 	if w.hello.Covered {
 		s.Store = "covered"
@@ -109,11 +123,22 @@ func (w *worker) status(viewer report.Viewer) (control.Status, metrics.Latency) 
 	w.state.Lock()
 	defer w.state.Unlock()
 	stats := w.conn.Stats()
-	s.Segments, s.Requests = w.segments.Census(), stats.Requests()
-	s.Options, s.DryRun, s.Holders = w.config.String(), w.config.DryRun, w.holders.Len()
-	s.Totals, s.Leakers, s.Warnings = report.Totals(w.history), report.Leakers(w.history, viewer), w.history.Warnings()
+	s.Requests = stats.Requests()
+	w.describe(&s, viewer)
 	count, below := stats.Latency()
 	return s, metrics.Latency{Count: count, Total: stats.Total, Below: below}
+}
+
+// describe fills in the part of a status that is the same for both engines.
+func (w *worker) describe(s *control.Status, viewer report.Viewer) {
+	s.Version, s.WorkerPID, s.WorkerRestarts, s.Mounted = version.Version, os.Getpid(), w.hello.Restarts, w.hello.Mounted
+	s.Goroutines, s.ExitStatusFrom = runtime.NumGoroutine(), w.exitStatusFrom
+	if os.Getppid() == w.supervisor {
+		s.SupervisorPID = w.supervisor
+	}
+	s.Segments = w.segments.Census()
+	s.Options, s.DryRun, s.Holders = w.config.String(), w.config.DryRun, w.holders.Len()
+	s.Totals, s.Leakers, s.Warnings = report.Totals(w.history), report.Leakers(w.history, viewer), w.history.Warnings()
 }
 
 func (w *worker) serveMetrics() {

@@ -24,7 +24,7 @@ func (w *worker) oldGlibc(r *fusedev.Request, version string) (madeWay bool) {
 	}
 	if len(w.history.Warnings()) < maxOldPrograms {
 		w.history.Warn(fmt.Sprintf("%s has glibc %s, whose shm_open and sem_open cannot use this mount: they fail with EACCES, "+
-			"or for root put their files on another tmpfs. Start it under shmgc run, or unmount", name, version))
+			"or for root put their files on another tmpfs. Unmount and use shmgc watch, or start it under shmgc run", name, version))
 	}
 	return false
 }

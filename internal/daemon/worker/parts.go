@@ -12,11 +12,13 @@ import (
 	"shmgc/internal/base/quota"
 	"shmgc/internal/collector"
 	"shmgc/internal/control/presence"
+	"shmgc/internal/daemon/link"
 	"shmgc/internal/history"
 	"shmgc/internal/holders"
 	"shmgc/internal/state"
 	"shmgc/internal/state/journal"
 	"shmgc/internal/sysv"
+	"shmgc/internal/watch"
 	"shmgc/mountopts"
 )
 
@@ -30,12 +32,26 @@ type parts struct {
 	holders   *holders.Table
 	history   *history.History
 	collector *collector.Collector
-	files     fs.Filesystem
-	segments  *sysv.Tracker
+	// Either of these two is the engine.
+	files    fs.Filesystem
+	watcher  *watch.Engine
+	segments *sysv.Tracker
 }
 
-// assemble makes the parts, with nothing tracked. It completes filesystem with them.
-func assemble(config mountopts.Config, j *journal.Journal, log *slog.Logger, filesystem fs.Config) (p *parts, err error) {
+// engine makes the last of the parts from the others.
+type engine func(p *parts, descriptors *quota.Quota)
+
+// fuseEngine completes filesystem with the other parts.
+func fuseEngine(filesystem fs.Config) engine {
+	return func(p *parts, descriptors *quota.Quota) {
+		filesystem.State, filesystem.Holders, filesystem.History = p.state, p.holders, p.history
+		filesystem.Collector, filesystem.Descriptors = p.collector, descriptors
+		p.files = fs.New(filesystem)
+	}
+}
+
+// assemble makes the parts, with nothing tracked. scansOwn has the daemon's IPC namespace scanned.
+func assemble(config mountopts.Config, j *journal.Journal, log *slog.Logger, scansOwn bool, addEngine engine) (p *parts, err error) {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // cannot fail
 	fds := int(min(limit.Cur, 1<<30))
@@ -53,13 +69,13 @@ func assemble(config mountopts.Config, j *journal.Journal, log *slog.Logger, fil
 	p.collector = collector.New(p.state, p.holders, p.history)
 	p.configure(config)
 
-	filesystem.State, filesystem.Holders, filesystem.History = p.state, p.holders, p.history
-	filesystem.Collector, filesystem.Descriptors = p.collector, descriptors
-	p.files = fs.New(filesystem)
 	p.segments, err = sysv.New(sysv.Config{
-		State: p.state, Holders: p.holders, Collector: p.collector, Log: log, All: config.SysV == "all",
-		Announcer: presence.Announcer(filesystem.Store.Root),
+		State: p.state, Holders: p.holders, Collector: p.collector, Log: log, All: scansOwn, Yields: config.Watch,
+		Announcer: presence.Announcer(link.FDStore),
 	})
+	if err == nil {
+		addEngine(p, descriptors)
+	}
 	return p, err
 }
 
@@ -90,7 +106,7 @@ func (p *parts) Restore(record journal.Record) error {
 	if !ok {
 		return errors.ErrUnsupported
 	}
-	config, err := mountopts.Parse(r.Text)
+	config, err := mountopts.ParseSaved(r.Text)
 	if err == nil {
 		p.configure(config)
 	}
@@ -100,18 +116,19 @@ func (p *parts) Restore(record journal.Record) error {
 // Check implements state.Part.
 func (p *parts) Check() error { return nil }
 
-// resume carries on from the predecessor's state, which was restored whole.
-func (p *parts) resume(inherited fs.Inherited) error {
+// resume carries on from the predecessor's state, which was restored whole from
+// a journal of this format. It calls resumeEngine with the lock.
+func (p *parts) resume(format int, resumeEngine func()) error {
 	p.state.Lock()
 	defer p.state.Unlock()
 	// Nothing is appended to a journal of an older format, so that the
 	// predecessor can still read it until it is replaced whole.
-	outdated := inherited.Format != journal.Version
+	outdated := format != journal.Version
 	if !outdated {
 		p.state.Journal.Resume()
 	}
-	p.files.Resume(inherited)
-	if inherited.Format == 1 {
+	resumeEngine()
+	if format == 1 {
 		p.segments.GuessOptIns()
 	}
 	if outdated {
@@ -123,14 +140,14 @@ func (p *parts) resume(inherited fs.Inherited) error {
 
 // begin starts a new journal. If there was a predecessor, unreadable says why
 // its state could not be restored.
-func (p *parts) begin(inherited fs.Inherited, unreadable error) error {
+func (p *parts) begin(unreadable error, resumeEngine func()) error {
 	p.state.Lock()
 	defer p.state.Unlock()
-	p.files.Resume(inherited)
+	resumeEngine()
 	if err := p.segments.SpareExisting(); err != nil {
 		return fmt.Errorf("list the SysV segments: %w", err)
 	}
-	if inherited.StateLost {
+	if unreadable != nil {
 		p.history.Warn(fmt.Sprintf("the saved state cannot be read (%v); every file and segment that exists now is kept, "+
 			"pins on directories are lost, and so may be options that were changed by a remount", unreadable))
 	}

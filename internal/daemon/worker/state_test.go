@@ -28,7 +28,7 @@ func restored(t testing.TB, log []byte) (p *parts, err error) {
 	}
 	j, err := journal.Open(fds)
 	if err == nil {
-		p, err = assemble(mountopts.Default(), j, slog.New(slog.DiscardHandler), fs.Config{Store: store.New(-1)})
+		p, err = assemble(mountopts.Default(), j, slog.New(slog.DiscardHandler), false, fuseEngine(fs.Config{Store: store.New(-1)}))
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -24,15 +24,20 @@ func (w *worker) answerSupervisor(ended chan<- struct{}) {
 		signal.Notify(terminate, unix.SIGTERM, unix.SIGINT)
 	}
 	finish := sync.OnceFunc(func() {
-		w.awaitQuiet()
+		if !w.hello.Watch {
+			w.awaitQuiet()
+		}
 		ended <- struct{}{}
 	})
 	go func() {
 		for range terminate {
-			if w.socket.Send(link.KindQuit, nil) != nil {
-				_ = mounts.Detach(w.hello.Dir, w.hello.Device) // gone already, or not ours to remove
-				finish()
+			if w.socket.Send(link.KindQuit, nil) == nil {
+				continue
 			}
+			if !w.hello.Watch {
+				_ = mounts.Detach(w.hello.Dir, w.hello.Device) // gone already, or not ours to remove
+			}
+			finish()
 		}
 	}()
 	for m, err := w.socket.Receive(); err == nil; m, err = w.socket.Receive() {
@@ -55,7 +60,7 @@ func (w *worker) answerSupervisor(ended chan<- struct{}) {
 	}
 	w.state.Lock()
 	defer w.state.Unlock()
-	w.history.Warn("the supervisor is gone, so nothing will replace this worker; unmount and mount again when you can")
+	w.history.Warn("the supervisor is gone, so nothing will replace this worker; end the daemon and start it again when you can")
 }
 
 // awaitQuiet gives write-back and the calls under way a moment to finish.

@@ -1,4 +1,4 @@
-// Package worker is the process that serves a mount. It puts the parts
+// Package worker is the process that serves a mount, or watches. It puts the parts
 // together, takes over from its predecessor, and answers the supervisor.
 //
 // It has no orderly way to hand over: it is killed, at any point, and its
@@ -8,7 +8,6 @@ package worker
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"runtime"
@@ -17,7 +16,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/fs"
 	"shmgc/internal/base/version"
 	"shmgc/internal/daemon/link"
 	"shmgc/internal/files/store"
@@ -37,6 +35,7 @@ type worker struct {
 	store          *store.Store
 	passthrough    bool
 	exitStatusFrom string
+	hasFeed        bool
 	census         sync.Mutex // one at a time, whoever asks
 
 	*parts
@@ -58,6 +57,10 @@ func Main(args []string) error {
 	}
 	ended := make(chan struct{}, 2)
 	go w.answerSupervisor(ended)
+	if w.hello.Watch {
+		w.awaitEndOfWatch(ended)
+		return nil
+	}
 	select {
 	case err := <-w.conn.Done():
 		return err
@@ -73,35 +76,25 @@ func (w *worker) start() error {
 	// calls. More than a few would only cost memory.
 	runtime.GOMAXPROCS(4)
 
-	inherited, err := w.receiveHello()
+	kept, err := w.receiveHello()
 	if err != nil {
 		return err
 	}
-	config, err := mountopts.Parse(w.hello.Options)
+	config, err := mountopts.ParseSaved(w.hello.Options)
 	if err != nil {
 		return err
 	}
-	w.conn, err = fusedev.Open(link.FDFuse, link.FDSlots, fusedev.Features{Passthrough: config.Passthrough != "off", ACLs: !config.NoACL})
-	if err != nil {
-		return err
-	}
-	inherited.NextID, err = w.conn.ProbePassthrough()
-	w.passthrough = err == nil && (w.isFirst() || w.hello.Passthrough)
-	if !w.passthrough && (config.Passthrough == "on" || w.hello.Passthrough) {
-		_ = w.socket.Send(link.KindNoPassthrough, nil) // the error follows
-		return fmt.Errorf("passthrough=on: the kernel refuses it (%w); it takes Linux 6.9 with CONFIG_FUSE_PASSTHROUGH, "+
-			"and root outside any user namespace; use passthrough=auto", err)
-	}
-	w.store = store.New(link.FDStore)
-
 	debug.SetGCPercent(-1) // nearly all that is allocated now stays
-	if err := w.restore(config, inherited); err != nil {
+	if w.hello.Watch {
+		err = w.startWatcher(config, kept)
+	} else {
+		err = w.startMount(config, kept)
+	}
+	if err != nil {
 		return err
 	}
 	debug.SetGCPercent(50)
 
-	w.conn.SetSpin(w.config.Spin)
-	w.files.Serve()
 	w.holders.Start()
 	w.collector.Start()
 	if config.SysV == "all" {
@@ -113,64 +106,55 @@ func (w *worker) start() error {
 	return w.socket.SendJSON(link.KindReady, link.Ready{Version: version.Version, Passthrough: w.passthrough})
 }
 
-func (w *worker) receiveHello() (fs.Inherited, error) {
-	inherited := fs.Inherited{Kept: map[uint64]int{}}
+// receiveHello returns the descriptors that the supervisor has kept.
+func (w *worker) receiveHello() (kept map[uint64]int, err error) {
 	m, err := w.socket.Receive()
 	if err != nil || m.Kind != link.KindHello || json.Unmarshal(m.Body, &w.hello) != nil {
-		return inherited, errNoSupervisor
+		return nil, errNoSupervisor
 	}
+	kept = map[uint64]int{}
 	for range w.hello.Kept {
 		m, err = w.socket.Receive()
 		if err != nil || m.FD < 0 {
-			return inherited, errors.Join(errors.New("receive the open files"), err)
+			return nil, errors.Join(errors.New("receive the open files"), err)
 		}
-		inherited.Kept[m.Node()] = m.FD
+		kept[m.Node()] = m.FD
 	}
-	return inherited, nil
+	return kept, nil
 }
 
 func (w *worker) isFirst() bool { return w.hello.Restarts == 0 }
 
-func (w *worker) assemble(config mountopts.Config, j *journal.Journal, filesystem fs.Config) (err error) {
-	w.parts, err = assemble(config, j, w.log, filesystem)
-	if err == nil {
-		w.exitStatusFrom = w.holders.ListenForEndings()
-	}
-	return err
-}
-
-// restore takes over the predecessor's state. State that cannot be read whole
-// is not used at all, since the part that is missing may be a holder: then
-// everything that exists is kept, as if it had been there before the mount.
-func (w *worker) restore(config mountopts.Config, inherited fs.Inherited) error {
+// restore takes over the predecessor's state, and calls resumeEngine with the lock.
+// State that cannot be read whole is not used at all, since the part that is missing
+// may be a holder: then everything that exists is kept, as if it had been there first.
+func (w *worker) restore(config mountopts.Config, addEngine engine, resumeEngine func(format int, stateLost bool)) error {
 	j, err := journal.Open([2]int{link.FDJournalA, link.FDJournalB})
 	if err != nil {
 		return err
 	}
-	filesystem := fs.Config{
-		Store: w.store, Conn: w.conn, Passthrough: w.passthrough, Control: w.control,
-		Keep: newKeepQueue(w.socket).Keep, OldGlibc: w.oldGlibc,
-	}
-	if err := w.assemble(config, j, filesystem); err != nil {
+	scansOwn := config.SysV == "all" && !w.watchesAll()
+	w.parts, err = assemble(config, j, w.log, scansOwn, addEngine)
+	if err != nil {
 		return err
 	}
 	if w.isFirst() {
-		return w.begin(inherited, nil)
+		return w.begin(nil, func() { resumeEngine(0, false) })
 	}
 	saved, unreadable := j.Saved()
 	if unreadable == nil {
 		unreadable = w.state.Restore(saved, false)
 	}
 	if unreadable == nil {
-		inherited.Format = journal.VersionOf(saved)
-		return w.resume(inherited)
+		format := journal.VersionOf(saved)
+		return w.resume(format, func() { resumeEngine(format, false) })
 	}
 
 	w.discard()
-	if err := w.assemble(config, j, filesystem); err != nil {
+	w.parts, err = assemble(config, j, w.log, scansOwn, addEngine)
+	if err != nil {
 		return err
 	}
 	_ = w.state.Restore(saved, true) // whatever comes before the damage helps
-	inherited.StateLost = true
-	return w.begin(inherited, unreadable)
+	return w.begin(unreadable, func() { resumeEngine(0, true) })
 }

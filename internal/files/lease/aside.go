@@ -11,7 +11,7 @@ import (
 // An open looks its name up first, and meets the lease only afterwards. If the
 // name is unlinked in between, the opener gets a file that nobody else can find.
 // A mount sees both steps. Elsewhere, a Removal takes the name away, gives such
-// an open StragglerTime to arrive, and puts the name back if one does.
+// an open some time to arrive, and puts the name back if one does.
 
 // StragglerTime outlasts the wait for a processor on all but a swamped machine.
 const StragglerTime = 100 * time.Millisecond
@@ -20,6 +20,7 @@ const StragglerTime = 100 * time.Millisecond
 type Removal struct {
 	file  *File
 	names []setAside
+	wait  time.Duration
 	due   time.Time
 }
 
@@ -28,8 +29,15 @@ type setAside struct {
 	name, alias string
 }
 
-// Remove begins to remove a file whose lease was granted. Finish closes the file.
-func Remove(f *File) *Removal { return &Removal{file: f} }
+// Remove begins to remove a file whose lease was granted, with so long a wait
+// for stragglers. Finish closes the file.
+func Remove(f *File, wait time.Duration) *Removal { return &Removal{file: f, wait: wait} }
+
+// Due reports whether the wait for stragglers is over.
+func (r *Removal) Due() bool { return !time.Now().Before(r.due) }
+
+// Await sleeps until then.
+func (r *Removal) Await() { time.Sleep(time.Until(r.due)) }
 
 // SetAside renames one of the file's names to a hidden one, and takes over the
 // descriptor of its directory.
@@ -47,14 +55,14 @@ func (r *Removal) SetAside(dir int, name string) error {
 		return err
 	}
 	r.names = append(r.names, setAside{dir, name, alias})
-	r.due = time.Now().Add(StragglerTime)
+	r.due = time.Now().Add(r.wait)
 	return nil
 }
 
 // Finish waits for stragglers, and then unlinks the names that were set aside.
 // If anybody came it is Cancel instead, and returns ErrWanted.
 func (r *Removal) Finish() error {
-	time.Sleep(time.Until(r.due))
+	r.Await()
 	for len(r.names) > 0 {
 		first := r.names[0]
 		if err := r.file.Unlink(first.dir, first.alias); err != nil {

@@ -51,6 +51,16 @@ func (f *File) Intact() bool {
 	return err == nil && kind == unix.F_WRLCK
 }
 
+// Renew takes the lease anew after an open has broken it. That fails unless the
+// open has given up, as one with O_NONBLOCK does.
+func (f *File) Renew() bool {
+	if f.Take() != gc.Unused {
+		return false
+	}
+	_, _ = unix.FcntlInt(uintptr(f.fd), unix.F_SETLEASE, unix.F_UNLCK) // nothing else ends the break
+	return f.Take() == gc.Unused
+}
+
 // IsAt returns nil if name in the directory dir leads to the file. Being open,
 // the file cannot pass its inode number to another.
 func (f *File) IsAt(dir int, name string) error {

@@ -42,13 +42,21 @@ func New(root int) *Store {
 	var st unix.Stat_t
 	_ = unix.Fstat(root, &st) // cannot fail on an open directory
 	s.Device = st.Dev
-	if h, err := handleAt(root, ""); err == nil {
-		if fd, err := h.open(root, unix.O_PATH); err == nil {
-			s.ByID = true
-			unix.Close(fd)
-		}
-	}
+	s.ByID = CheckByID(root) == nil
 	return s
+}
+
+// CheckByID returns nil if inodes can be opened by id in the tmpfs that root is on.
+func CheckByID(root int) error {
+	h, err := handleAt(root, "")
+	if err != nil {
+		return err
+	}
+	fd, err := h.open(root, unix.O_PATH)
+	if err == nil {
+		unix.Close(fd)
+	}
+	return err
 }
 
 // handle is struct file_handle with tmpfs's contents.

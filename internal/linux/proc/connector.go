@@ -5,22 +5,47 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// Connector is the kernel's proc connector, which announces each exit with its
-// status on any kernel. It serves only the first pid, network and user
+// Connector is the kernel's proc connector, which announces each fork, exec and
+// exit, the last with its status, on any kernel. It serves only the first pid, network and user
 // namespaces, and before Linux 6.6 only root.
 type Connector struct {
 	FD int // readable when Read has something
 }
 
-// Exit is the end of one thread.
-type Exit struct {
+// News is something that happened to one thread.
+type News struct {
+	What        What
 	PID, Thread int
-	Status      int // as from wait
+	Parent      int           // of one that was Forked
+	Status      int           // of one that Ended, as from wait
+	At          time.Duration // by CLOCK_MONOTONIC
 }
+
+// What says which kind of News it is.
+type What uint32
+
+// The kernel's numbers, but for Lost.
+const (
+	Forked      What = 1
+	Execed      What = 2
+	MadeSession What = 0x80
+	Ended       What = 1 << 31
+	Lost        What = 3 // the queue has overflowed
+)
+
+// Interest says which News to subscribe to.
+type Interest bool
+
+// The interests.
+const (
+	Exits   Interest = false
+	AllNews Interest = true
+)
 
 // A message is a netlink header, a connector header, and a struct proc_event.
 // These are offsets from its start.
@@ -29,23 +54,27 @@ const (
 	atAck    = atIndex + 12
 	atLength = atIndex + 16
 	atWhat   = atIndex + 20
+	atTime   = atWhat + 8
 	atThread = atWhat + 16 // for an acknowledgement, the errno
 	atPID    = atWhat + 20
 	atStatus = atWhat + 24
+	// A fork has the parent at atThread and atPID.
+	atChildThread = atWhat + 24
+	atChildPID    = atWhat + 28
 
 	procIndex, procValue = 1, 1 // CN_IDX_PROC, CN_VAL_PROC
 	listen               = 1    // PROC_CN_MCAST_LISTEN
-	whatAck, whatExit    = 0, 1 << 31
+	whatAck              = 0
 )
 
-// OpenConnector subscribes to the exits of all processes.
-func OpenConnector() (*Connector, error) {
+// OpenConnector subscribes to the news of all processes.
+func OpenConnector(interest Interest) (*Connector, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_CONNECTOR)
 	if err != nil {
 		return nil, fmt.Errorf("the proc connector: %w", err)
 	}
 	c := &Connector{fd}
-	if err := c.subscribe(); err != nil {
+	if err := c.subscribe(interest); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("the proc connector: %w", err)
 	}
@@ -55,9 +84,11 @@ func OpenConnector() (*Connector, error) {
 // Close ends the subscription.
 func (c *Connector) Close() { unix.Close(c.FD) }
 
-func (c *Connector) subscribe() error {
-	if err := c.filter(); err != nil {
-		return err
+func (c *Connector) subscribe(interest Interest) error {
+	if interest == Exits {
+		if err := c.filter(); err != nil {
+			return err
+		}
 	}
 	_ = unix.SetsockoptInt(c.FD, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 8<<20) // the default overflows sooner
 	if err := unix.Bind(c.FD, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: procIndex}); err != nil {
@@ -92,7 +123,7 @@ func (c *Connector) subscribe() error {
 // but a process's first that ends with status 0.
 func (c *Connector) filter() error {
 	const load, equal, ret = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_RET
-	exit := binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, whatExit)) // as BPF loads it
+	exit := binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, uint32(Ended))) // as BPF loads it
 	// A jump gives the number of instructions to skip.
 	program := []unix.SockFilter{
 		{Code: load, K: atWhat},
@@ -110,7 +141,7 @@ func (c *Connector) filter() error {
 	return unix.SetsockoptSockFprog(c.FD, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
 }
 
-type connectorMessage [atStatus + 4]byte
+type connectorMessage [atChildPID + 4]byte
 
 func (m *connectorMessage) word(at int) uint32 { return binary.NativeEndian.Uint32(m[at:]) }
 
@@ -118,7 +149,11 @@ func (m *connectorMessage) word(at int) uint32 { return binary.NativeEndian.Uint
 func (c *Connector) receive() (m connectorMessage, ok bool) {
 	for {
 		size, from, err := unix.Recvfrom(c.FD, m[:], 0)
-		if err != nil && !errors.Is(err, unix.ENOBUFS) { // after an overflow some exits go untold
+		if errors.Is(err, unix.ENOBUFS) {
+			binary.NativeEndian.PutUint32(m[atWhat:], uint32(Lost))
+			return m, true
+		}
+		if err != nil {
 			return m, false
 		}
 		if sender, _ := from.(*unix.SockaddrNetlink); size == len(m) && sender != nil && sender.Pid == 0 {
@@ -127,12 +162,32 @@ func (c *Connector) receive() (m connectorMessage, ok bool) {
 	}
 }
 
-// Read returns the next exit, if one is queued.
-func (c *Connector) Read() (Exit, bool) {
+// Read returns the next news, if any is queued.
+func (c *Connector) Read() (News, bool) {
 	for m, ok := c.receive(); ok; m, ok = c.receive() {
-		if m.word(atWhat) == whatExit {
-			return Exit{PID: int(m.word(atPID)), Thread: int(m.word(atThread)), Status: int(m.word(atStatus))}, true
+		n := News{
+			What: What(m.word(atWhat)), PID: int(m.word(atPID)), Thread: int(m.word(atThread)),
+			At: time.Duration(binary.NativeEndian.Uint64(m[atTime:])),
 		}
+		switch n.What {
+		case Forked:
+			n.Parent, n.PID, n.Thread = n.PID, int(m.word(atChildPID)), int(m.word(atChildThread))
+		case Ended:
+			n.Status = int(m.word(atStatus))
+		case Execed, MadeSession, Lost:
+		default:
+			continue
+		}
+		return n, true
 	}
-	return Exit{}, false
+	return News{}, false
+}
+
+// Ticks returns the time of the news on the clock of Stat.Start.
+func (n News) Ticks() uint64 {
+	const tick = 10 * time.Millisecond
+	var awake, booted unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &awake) // cannot fail for these clocks
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &booted)
+	return uint64((n.At + time.Duration(booted.Nano()-awake.Nano())) / tick)
 }

@@ -3,7 +3,7 @@ package journal
 // Version is the format of the records from firstVersioned on. A change to any
 // of them, or to their meaning, needs a new Version and a reader for the old.
 //
-// Version 2 added Starter, and the fields that are read only from that version on.
+// Version 2 added Starter, Site, Workers, and the fields that are read only from that version on.
 const Version = 2
 
 // Record is one of the structs in this file. Its fields method names each field
@@ -32,6 +32,8 @@ func (*NodeGone) kind() kind    { return 17 }
 func (*Name) kind() kind        { return 18 }
 func (*NameGone) kind() kind    { return 19 }
 func (*Exchange) kind() kind    { return 20 }
+func (*Site) kind() kind        { return 21 }
+func (*Workers) kind() kind     { return 22 }
 func (*Holder) kind() kind      { return 32 }
 func (*Object) kind() kind      { return 33 }
 func (*ObjectGone) kind() kind  { return 34 }
@@ -50,7 +52,7 @@ func (*SegmentGone) kind() kind { return 49 }
 func blanks() []Record {
 	return []Record{
 		&format{}, &Options{}, &Backing{}, &Opened{}, &Released{}, &Issued{},
-		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{},
+		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{}, &Site{}, &Workers{},
 		&Holder{}, &Object{}, &ObjectGone{}, &Hold{}, &Died{}, &Starter{},
 		&Removed{}, &Revived{}, &Event{}, &Totals{}, &Warning{},
 		&Segment{}, &SegmentGone{},
@@ -96,8 +98,56 @@ type Issued struct{ ID int32 }
 
 func (r *Issued) fields(c *codec) { number(c, &r.ID) }
 
+// OfStore is a record about the files of one tmpfs.
+type OfStore interface {
+	// Store returns the Source of its Site, or 0 for a mount's store.
+	Store() uint64
+}
+
+// In implements OfStore.
+type In struct{ Source uint64 }
+
+// Store implements OfStore.
+func (r In) Store() uint64 { return r.Source }
+
+func (r *In) source(c *codec) {
+	if c.version >= 2 {
+		number(c, &r.Source)
+	}
+}
+
+// Site is a watched tmpfs, or with Gone the end of one.
+type Site struct {
+	Source, Filesystem, Device uint64
+	Group                      uint32
+	Name                       string
+	LastUnseen                 uint64
+	OptedOut, Gone             bool
+}
+
+func (r *Site) fields(c *codec) {
+	number(c, &r.Source)
+	number(c, &r.Filesystem)
+	number(c, &r.Device)
+	number(c, &r.Group)
+	text(c, &r.Name)
+	number(c, &r.LastUnseen)
+	flag(c, &r.OptedOut)
+	flag(c, &r.Gone)
+}
+
+// Workers are the pids of a watcher's latest workers.
+type Workers struct{ PIDs [4]int }
+
+func (r *Workers) fields(c *codec) {
+	for i := range r.PIDs {
+		number(c, &r.PIDs[i])
+	}
+}
+
 // Node is an inode of the store.
 type Node struct {
+	In
 	ID       uint64
 	Type     uint16 // the S_IFMT bits
 	Unlinked bool
@@ -107,15 +157,23 @@ func (r *Node) fields(c *codec) {
 	number(c, &r.ID)
 	number(c, &r.Type)
 	flag(c, &r.Unlinked)
+	r.source(c)
 }
 
 // NodeGone ends a Node.
-type NodeGone struct{ ID uint64 }
+type NodeGone struct {
+	In
+	ID uint64
+}
 
-func (r *NodeGone) fields(c *codec) { number(c, &r.ID) }
+func (r *NodeGone) fields(c *codec) {
+	number(c, &r.ID)
+	r.source(c)
+}
 
 // Name is a name of a node in a directory.
 type Name struct {
+	In
 	Node, Dir uint64
 	Base      string
 }
@@ -124,10 +182,12 @@ func (r *Name) fields(c *codec) {
 	number(c, &r.Node)
 	number(c, &r.Dir)
 	text(c, &r.Base)
+	r.source(c)
 }
 
 // NameGone ends a Name.
 type NameGone struct {
+	In
 	Dir  uint64
 	Base string
 }
@@ -135,6 +195,7 @@ type NameGone struct {
 func (r *NameGone) fields(c *codec) {
 	number(c, &r.Dir)
 	text(c, &r.Base)
+	r.source(c)
 }
 
 // Exchange is the last RENAME_EXCHANGE request that was carried out.
@@ -270,7 +331,7 @@ type Event struct {
 	Owner            uint32
 	DryRun           bool
 	Maker, Last, By  uint64 // holders
-	Class            string
+	Class, Where     string
 	Heir             uint64 // a holder
 }
 
@@ -290,6 +351,7 @@ func (r *Event) fields(c *codec) {
 	if c.version >= 2 {
 		text(c, &r.Class)
 		number(c, &r.Heir)
+		text(c, &r.Where)
 	}
 }
 

@@ -30,13 +30,13 @@ func (s *Supervisor) Run() error {
 	for failures := 0; ; {
 		w := s.worker
 		if w.ready.Version != "" {
-			s.watch(w)
+			s.attend(w)
 		}
 		if !s.await(w) {
 			return s.giveUp(errors.New("a killed worker does not exit"))
 		}
 		if w.status.Exited() && w.status.ExitStatus() == 0 || s.stopping {
-			s.log.Info("unmounted", "dir", s.hello.Dir)
+			s.log.Info(s.ending(), "dir", s.hello.Dir)
 			return nil
 		}
 		failures++
@@ -57,8 +57,15 @@ func (s *Supervisor) Run() error {
 	}
 }
 
-// watch returns once w has exited or been killed.
-func (s *Supervisor) watch(w *worker) {
+func (s *Supervisor) ending() string {
+	if s.hello.Watch {
+		return "stopped"
+	}
+	return "unmounted"
+}
+
+// attend returns once w has exited or been killed.
+func (s *Supervisor) attend(w *worker) {
 	ticker := time.NewTicker(pingEvery)
 	defer ticker.Stop()
 	for missed := 0; ; {
@@ -99,6 +106,10 @@ func (s *Supervisor) watch(w *worker) {
 // worker finish what is under way.
 func (s *Supervisor) stop(w *worker) {
 	s.stopping = true
+	if s.hello.Watch {
+		w.quit()
+		return
+	}
 	go func() {
 		if !s.Passthrough && s.store.Covered {
 			s.flush()
@@ -113,7 +124,7 @@ func (s *Supervisor) stop(w *worker) {
 // rescue gives one more worker the chance to write back what only the cached
 // path's pages hold. They are lost with the connection.
 func (s *Supervisor) rescue() {
-	if s.Passthrough {
+	if s.Passthrough || s.hello.Watch {
 		return
 	}
 	s.log.Warn("writing back mapped pages before giving up")
@@ -125,11 +136,15 @@ func (s *Supervisor) rescue() {
 		s.flush()
 		w.quit()
 	}()
-	s.watch(w)
+	s.attend(w)
 	s.await(w)
 }
 
 func (s *Supervisor) giveUp(cause error) error {
+	if s.hello.Watch {
+		s.log.Error("giving up; nothing is collected any more", "cause", cause)
+		return fmt.Errorf("gave up watching: %w", cause)
+	}
 	err := mounts.Detach(s.hello.Dir, s.hello.Device)
 	if err == nil && !s.store.Covered {
 		err = s.store.Attach(s.hello.Dir)

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"shmgc/internal/base/text"
+	"shmgc/internal/control"
+	"shmgc/mountopts"
+)
+
+func init() { commands = append(commands, watchCommand) }
+
+func watchCommand() *cobra.Command {
+	var options []string
+	var foreground, all, stop bool
+	cmd := &cobra.Command{
+		Use:   "watch [DIR | --all]",
+		Short: "Collect on a tmpfs that stays a tmpfs, or in every container",
+		Long: `Apply shmgc's rule to the tmpfs at DIR (default /dev/shm), and return once it is
+watched. It stays a tmpfs, so this suits any glibc and Linux 5.14 or later, and
+no program notices if the daemon stops. Unlinks are not forgiven, and a name is
+not reclaimed for a program that restarts within the grace. It takes root.
+
+With --all, watch every tmpfs that some process has as its /dev/shm, now or
+later. A container opts out with SHMGC_WATCH=off in its environment.
+
+Options for -o, separated by commas:
+
+    collect=crashed    or dead: also remove what clean exits leave
+    sysv=all           or off: whether to scan for SysV segments
+    only=GLOB          with --all, only where a part of the cgroup's path matches
+    except=GLOB        with --all, not where one does; both may repeat
+    remount            change the options of the running watcher
+    grace= holders= keep= keep_plain nodefaultkeep dry_run metrics= log=
+                       as for shmgc mount`,
+		Example: "  shmgc watch -o dry_run\n  shmgc watch --all -o only='kubepods*'\n  shmgc watch --stop --all",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			dir, name := dirArg(args), text.Escape(dirArg(args))
+			if all {
+				dir, name = control.Everywhere, "--all"
+			}
+			config, err := mountopts.ParseWatch(options...)
+			switch {
+			case all && len(args) > 0:
+				return usage(errors.New("--all takes no directory; give one or the other"))
+			case stop && (len(options) > 0 || foreground):
+				return usage(errors.New("--stop takes no options"))
+			case err != nil:
+				return usage(err)
+			case !all && len(config.Only)+len(config.Except) > 0:
+				return usage(errors.New("only= and except= choose among containers, and need --all"))
+			case stop:
+				return control.StopWatcher(dir)
+			case config.Remount:
+				return control.Reconfigure(dir, options...)
+			}
+			if err := startDaemon(dir, config, foreground); err != nil {
+				return fmt.Errorf("watch %s: %w", name, err)
+			}
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&options, "options", "o", nil, "options; may repeat")
+	flags.BoolVarP(&foreground, "foreground", "f", false, "stay in front and log to stderr")
+	flags.BoolVar(&all, "all", false, "every /dev/shm of every container and sandbox")
+	flags.BoolVar(&stop, "stop", false, "end the watcher")
+	return cmd
+}

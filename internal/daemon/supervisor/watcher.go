@@ -1,0 +1,121 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/control"
+	"shmgc/internal/control/presence"
+	"shmgc/internal/daemon/link"
+	"shmgc/internal/linux/fanotify"
+	"shmgc/internal/linux/mounts"
+	"shmgc/internal/linux/proc"
+)
+
+// startWatcher is mount for the engine that watches. The supervisor then holds
+// the socket, the fanotify groups and the memory files, and nothing of any tmpfs.
+func (s *Supervisor) startWatcher(o Options) error {
+	if err := proc.CheckView(); err != nil {
+		return err
+	}
+	s.config = o.Config
+	s.hello = link.Hello{Watch: true, Options: s.config.String(), Mounted: time.Now(), Ephemeral: o.Sandbox}
+	var filesystem uint64
+	if o.Dir != control.Everywhere {
+		place, err := watchable(o.Dir)
+		if err != nil {
+			return err
+		}
+		var st unix.Statfs_t
+		if err := unix.Statfs(place.Path, &st); err != nil {
+			return err
+		}
+		s.hello.Dir, filesystem = place.Path, mounts.FilesystemID(&st)
+		if !o.Sandbox { // whose keeper has reserved it
+			if err := checkUnserved(place.Device, filesystem); err != nil {
+				return err
+			}
+		}
+	}
+	if err := fanotify.Probe(); err != nil {
+		return err
+	}
+	announcer, err := unix.MemfdCreate("shmgc-presence", unix.MFD_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("make a memory file: %w", err)
+	}
+	s.files[link.FDStore] = announcer
+	if err := s.openFiles(); err != nil {
+		return err
+	}
+	if err := s.listen(control.SocketOf(filesystem)); err != nil {
+		return err
+	}
+	return s.start()
+}
+
+// watchable checks that dir is the root of a tmpfs.
+func watchable(dir string) (mounts.Place, error) {
+	place, err := mounts.At(dir)
+	switch {
+	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENOTDIR):
+		return place, errors.New("no such directory; name one on which a tmpfs is mounted")
+	case err != nil:
+		return place, err
+	case place.Mount.FSType == control.FSType:
+		return place, errors.New("shmgc is mounted there and collects already; umount it first")
+	case place.Mount.FSType != "tmpfs":
+		return place, fmt.Errorf("it is on %s, and only a tmpfs can be watched; mount one there, or use shmgc mount", place.Mount.FSType)
+	case !place.Top || place.Mount.Root != "/":
+		return place, fmt.Errorf("it is only a part of the tmpfs at %s; watch the root of that, or mount a tmpfs there", place.Mount.Mountpoint)
+	}
+	return place, nil
+}
+
+// checkUnserved fails if a daemon serves the tmpfs with this device and id.
+func checkUnserved(device, filesystem uint64) error {
+	daemons, err := presence.Find()
+	if err != nil {
+		return err
+	}
+	err = daemons.CheckUnserved(device, filesystem)
+	if errors.Is(err, presence.ErrWatched) {
+		return fmt.Errorf("%w already; end that with shmgc watch --stop", err)
+	} else if err != nil {
+		return fmt.Errorf("%w; unmount that first", err)
+	}
+	return nil
+}
+
+// listen makes the socket on which the commands ask, unless a watcher has it.
+func (s *Supervisor) listen(path string) error {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	s.files[link.FDControl] = fd
+	if os.Mkdir(control.SocketDir, 0o755) == nil {
+		_ = os.Chmod(control.SocketDir, 0o755) // whatever the umask
+	}
+	// The lock keeps two that start at once from each taking the other's socket for a dead one.
+	dir, err := os.Open(control.SocketDir)
+	if err != nil {
+		return fmt.Errorf("make the directory for its socket: %w", err)
+	}
+	defer dir.Close()
+	_ = unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	address := &unix.SockaddrUnix{Name: path}
+	if err := unix.Connect(fd, address); err == nil || errors.Is(err, unix.EAGAIN) {
+		return errors.New("a watcher is running already; end it with shmgc watch --stop")
+	}
+	_ = os.Remove(path) // a dead watcher's, or else bind says why not
+	if err := unix.Bind(fd, address); err != nil {
+		return fmt.Errorf("listen on %s: %w", path, err)
+	}
+	s.socketPath = path
+	return errors.Join(os.Chmod(path, 0o666), unix.Listen(fd, 1024))
+}

@@ -1,0 +1,155 @@
+package files
+
+import (
+	"errors"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/control"
+	"shmgc/internal/control/report"
+	"shmgc/internal/files/store"
+)
+
+// This file is for an engine that is not asked about each change of the store,
+// but hears of it afterwards.
+
+// Observe looks a name up in the store, and returns the id and st of what it leads
+// to. If that is not the node that the table had there, the name is dropped and
+// that node is returned as lost, even with an error.
+func (t *Table) Observe(dirID uint64, base string, st *unix.Stat_t) (name Name, lost *Node, id uint64, err error) {
+	if known := t.nodes[dirID]; known != nil {
+		name = Name{known, base}
+	}
+	dir, err := t.Borrow(dirID)
+	if err == nil {
+		defer dir.Close()
+		name = dir.Name(base)
+		id, err = t.config.Store.Identify(dir.FD, base, st)
+	}
+	if err != nil && !isGone(err) {
+		return name, nil, 0, err
+	}
+	if had := t.names[name]; had != nil && (err != nil || had.ID != id) {
+		lost = had
+		t.DropName(name)
+		t.config.Collector.Changed(&had.Object)
+	}
+	return name, lost, id, err
+}
+
+// Unlinked reports whether n has no name in the store any more.
+func (t *Table) Unlinked(n *Node) bool {
+	var st unix.Stat_t
+	err := t.config.Store.StatID(n.ID, &st)
+	return errors.Is(err, unix.ESTALE) || err == nil && st.Nlink == 0
+}
+
+// DropTree is Drop for a node that was removed, and for what the table still has below it.
+func (t *Table) DropTree(n *Node) {
+	for name, below := range t.names {
+		if n.children == 0 {
+			break
+		}
+		if name.Dir == n {
+			t.DropName(name)
+			if len(below.Names) == 0 && t.Unlinked(below) {
+				t.DropTree(below)
+			}
+		}
+	}
+	t.Drop(n)
+}
+
+// EnterDirectory records the one name of a directory.
+func (t *Table) EnterDirectory(id uint64, name Name) *Node {
+	n := t.Ensure(id, unix.S_IFDIR)
+	if !n.Tracked() {
+		t.config.Collector.Track(&n.Object, gc.Special, nil)
+	}
+	if t.names[name] != n {
+		t.dropNames(n)
+		t.addName(n, name)
+		if n.children > 0 {
+			t.config.Collector.Reconsider() // what is below may have left a pin or a keep=
+		}
+	}
+	return n
+}
+
+// FindDirectories enters every directory of the store, so that files have paths.
+func (t *Table) FindDirectories() {
+	for todo := []*Node{t.Root}; len(todo) > 0; todo = todo[1:] {
+		fd, err := t.Open(todo[0], unix.O_RDONLY|unix.O_DIRECTORY)
+		if err != nil {
+			continue // the files below it are kept
+		}
+		for d := range (&store.Stream{FD: fd}).All() {
+			if isDot(d.Name) || d.Mode&unix.S_IFMT != unix.S_IFDIR {
+				continue
+			}
+			var st unix.Stat_t
+			if id, err := t.config.Store.Identify(fd, d.Name, &st); err == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
+				todo = append(todo, t.EnterDirectory(id, Name{todo[0], d.Name}))
+			}
+		}
+		unix.Close(fd)
+	}
+}
+
+// MarkAll sets flags of every file that might be collected.
+func (t *Table) MarkAll(flags gc.Flags) {
+	for _, n := range t.nodes {
+		if n.Collectable() {
+			t.config.Collector.Mark(&n.Object, flags)
+		}
+	}
+}
+
+// Untrack has the collector drop all nodes, because the table is about to go.
+func (t *Table) Untrack() {
+	for _, n := range t.nodes {
+		t.config.Collector.Drop(&n.Object)
+	}
+}
+
+// ListAll returns the viewer's own files below a directory, named relative to it.
+// It is called without the lock, and takes it for a few names at a time.
+func (t *Table) ListAll(dirID uint64, viewer report.Viewer) (all []control.Entry) {
+	type directory struct {
+		id   uint64
+		path string
+	}
+	for todo := []directory{{dirID, ""}}; len(todo) > 0; todo = todo[1:] {
+		dir, fd := (*Node)(nil), -1
+		t.config.State.Do(func() {
+			dir = t.nodes[todo[0].id]
+			if dir != nil && dir.IsDir() {
+				fd, _ = t.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY) // or else it is gone
+			}
+		})
+		if fd < 0 {
+			continue
+		}
+		for chunk := range slices.Chunk(slices.Collect((&store.Stream{FD: fd}).All()), 64) {
+			t.config.State.Lock()
+			for _, d := range chunk {
+				name := Name{dir, d.Name}
+				entry, ok := t.describe(name, fd, viewer)
+				full := path.Join(todo[0].path, d.Name)
+				if below := t.names[name]; below != nil && below.IsDir() {
+					todo = append(todo, directory{below.ID, full})
+				}
+				if ok && viewer.Owns(entry.UID) {
+					entry.Name = control.NameOf(full)
+					all = append(all, entry)
+				}
+			}
+			t.config.State.Unlock()
+		}
+		unix.Close(fd)
+	}
+	return all
+}

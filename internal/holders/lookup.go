@@ -1,0 +1,168 @@
+package holders
+
+import (
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/linux/proc"
+	"shmgc/internal/state"
+)
+
+// A scan of the SysV segments, or a notification, names a process that is not
+// blocked in any request, and may be dead by now.
+
+// Sighting is such a process, as far as it could be made out.
+type Sighting struct {
+	// Holder may be dead. It is nil if the process cannot be identified.
+	Holder *Holder
+	// Company is that which a dead Holder had.
+	Company []*Holder
+	// Vanished says that the process is dead, and nothing is known of it.
+	Vanished bool
+	// Unsure says that Holder is dead, and there is no feed to tell whether another
+	// process has had its pid since.
+	Unsure bool
+}
+
+// Lookup is Identify and Trace for a process that is not blocked in a request.
+func (t *Table) Lookup(r Request, pid int) Sighting {
+	if pid == 0 { // outside the daemon's pid namespace
+		return Sighting{}
+	}
+	t.Reap()
+	if h := t.byPID[pid]; h.Resolved() && h.origin != untraced && t.Mode != "cgroup" {
+		t.noticeExec(r, h)
+		if h.Alive() {
+			return Sighting{Holder: h}
+		}
+	}
+	h, err := t.find(r, pid)
+	if proc.Vanished(err) {
+		t.Reap()
+		return t.recall(r, pid)
+	}
+	t.Trace(r, h)
+	if h != nil && !h.Alive() {
+		return t.recall(r, pid)
+	}
+	return Sighting{Holder: h}
+}
+
+// noticeExec ends the family of a process that has exec'd since it was last seen.
+func (t *Table) noticeExec(r Request, h *Holder) {
+	if !h.life.stat.Forked {
+		return
+	}
+	var stat proc.Stat
+	err := proc.ErrStuck
+	r.Aside(func() {
+		stat, err = proc.Promptly(h.PID, func() (proc.Stat, error) { return proc.ReadStat(h.PID) }, nil)
+	})
+	if err == nil && h.Alive() && stat.Start == h.start() && !stat.Forked {
+		h.update(stat)
+	}
+}
+
+func (t *Table) find(r Request, pid int) (*Holder, error) {
+	var p proc.Process
+	var family []proc.Process
+	var familyErr error
+	err := proc.ErrStuck
+	r.Aside(func() {
+		p, err = proc.Open(pid)
+		if err == nil {
+			family, familyErr = proc.Family(pid, p.Stat)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	h := t.adopt(p, p.UID)
+	t.adoptFamily(h, family, familyErr == nil)
+	if h == nil {
+		return nil, unix.EMFILE
+	}
+	if t.Mode == "cgroup" && !t.joinCgroup(h, p.Cgroups.Unified) {
+		h.life.resolved = false
+	}
+	return h, nil
+}
+
+// Background returns a Request for work that no client waits for.
+func Background(s *state.State) Request { return background{s} }
+
+type background struct{ state *state.State }
+
+func (background) Thread() proc.Thread { return proc.Thread{} }
+
+func (b background) Aside(fn func()) bool {
+	b.state.Unlock()
+	defer b.state.Lock()
+	fn()
+	return true
+}
+
+// Inline is a Request that keeps the lock, for a daemon that no program waits for.
+type Inline proc.Thread
+
+// Thread implements Request.
+func (i Inline) Thread() proc.Thread { return proc.Thread(i) }
+
+// Aside implements Request.
+func (Inline) Aside(fn func()) bool {
+	fn()
+	return true
+}
+
+// recallTime is how long a dead process is remembered, for news of it that comes late.
+const recallTime = 10 * time.Second
+
+// recent is a map by pid that forgets each entry between one and two recallTimes
+// after it was set, provided that anything is set.
+type recent[V any] struct {
+	newer, older map[int]V
+	turned       time.Duration
+}
+
+func (r *recent[V]) set(pid int, v V) {
+	if now := state.Now(); r.newer == nil || now-r.turned > recallTime {
+		r.newer, r.older, r.turned = map[int]V{}, r.newer, now
+	}
+	r.newer[pid] = v
+}
+
+func (r *recent[V]) get(pid int) (V, bool) {
+	if v, ok := r.newer[pid]; ok {
+		return v, true
+	}
+	v, ok := r.older[pid]
+	return v, ok
+}
+
+func (r *recent[V]) forget(pid int) {
+	delete(r.newer, pid)
+	delete(r.older, pid)
+}
+
+// noteDeparture remembers a process that is about to be taken out of the table.
+func (t *Table) noteDeparture(h *Holder) {
+	if t.recalls && !h.IsCgroup() && h.Resolved() && h.origin != untraced && !h.life.superseded {
+		t.departed.set(h.PID, Sighting{Holder: h, Company: slices.Collect(h.Company()), Unsure: t.connector == nil})
+	}
+}
+
+// recall returns what is known of a process that is dead.
+func (t *Table) recall(r Request, pid int) Sighting {
+	if h := t.dying[pid].holder; h != nil {
+		return Sighting{Holder: h}
+	}
+	if known, ok := t.departed.get(pid); ok {
+		return known
+	}
+	if entry := t.feed.find(pid); entry != nil {
+		return t.fromFeed(r, entry, 0)
+	}
+	return Sighting{Vanished: true}
+}

@@ -1,0 +1,156 @@
+// Package fanotify hears of what happens on a tmpfs. It asks for notifications
+// only, so no program ever waits for the listener, and for nothing that Linux
+// 5.14 lacks.
+//
+// An event comes after the fact. The kernel merges one process's events on one
+// file while they are queued, so their order means little: the tmpfs is the truth.
+package fanotify
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Group is a queue of events, as a descriptor that never blocks.
+type Group int
+
+// NewGroup returns an empty group. It takes CAP_SYS_ADMIN in the first user namespace.
+func NewGroup() (Group, error) {
+	const flags = unix.FAN_CLASS_NOTIF | unix.FAN_REPORT_DFID_NAME | unix.FAN_REPORT_FID | unix.FAN_UNLIMITED_MARKS |
+		unix.FAN_NONBLOCK | unix.FAN_CLOEXEC
+	fd, err := unix.FanotifyInit(flags, unix.O_RDONLY)
+	return Group(fd), err
+}
+
+// Probe returns nil if this process can watch a tmpfs, and otherwise says why not.
+func Probe() error {
+	g, err := NewGroup()
+	if err != nil {
+		return Explain(fmt.Errorf("start fanotify: %w", err))
+	}
+	return unix.Close(int(g))
+}
+
+// Explain adds the way out to an error of fanotify's.
+func Explain(err error) error {
+	switch {
+	case errors.Is(err, unix.EPERM):
+		return fmt.Errorf("%w; watching takes root (CAP_SYS_ADMIN and CAP_DAC_READ_SEARCH) outside any user namespace, "+
+			"or use shmgc run for one command", err)
+	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENODEV):
+		return fmt.Errorf("%w; watching takes Linux 5.14 with CONFIG_FANOTIFY, or use shmgc mount", err)
+	case errors.Is(err, unix.EMFILE):
+		return fmt.Errorf("%w; raise the sysctl fs.fanotify.max_user_groups", err)
+	}
+	return err
+}
+
+// What an event may say.
+const (
+	Named    = unix.FAN_CREATE | unix.FAN_MOVED_TO
+	Unnamed  = unix.FAN_DELETE | unix.FAN_MOVED_FROM
+	Created  = unix.FAN_CREATE
+	Deleted  = unix.FAN_DELETE
+	Opened   = unix.FAN_OPEN
+	Modified = unix.FAN_MODIFY // by a write, or a change of size
+	Closed   = unix.FAN_CLOSE  // for the last time, mappings included
+	OnDir    = unix.FAN_ONDIR
+	Overflow = unix.FAN_Q_OVERFLOW // events were lost
+)
+
+const watched = Named | Unnamed | Opened | Modified | OnDir
+
+// Watch has the group hear of all but Closed on the tmpfs that dir is on. That
+// keeps nothing alive, and ends without an event when the tmpfs does.
+func (g Group) Watch(dir int) error {
+	return unix.FanotifyMark(int(g), unix.FAN_MARK_ADD|unix.FAN_MARK_FILESYSTEM, watched, dir, "")
+}
+
+// WatchClose has the group hear when the open file fd is Closed by anybody.
+func (g Group) WatchClose(fd int) error {
+	return unix.FanotifyMark(int(g), unix.FAN_MARK_ADD, Closed, fd, "")
+}
+
+// Read fills the start of buf with events, and returns how many bytes they take.
+func (g Group) Read(buf []byte) int {
+	for {
+		size, err := unix.Read(int(g), buf)
+		if !errors.Is(err, unix.EINTR) {
+			return max(size, 0)
+		}
+	}
+}
+
+// QueueLength returns how many events a group holds before it overflows.
+var QueueLength = sync.OnceValue(func() int {
+	text, _ := os.ReadFile("/proc/sys/fs/fanotify/max_queued_events")
+	length, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return max(length, 16384)
+})
+
+// Handle is how tmpfs names an inode. Its zero value is none.
+type Handle struct {
+	Generation uint32
+	Inode      uint64
+}
+
+// Event is something that a process did.
+type Event struct {
+	Mask       uint64
+	PID        int // 0 if it is outside this pid namespace
+	Filesystem uint64
+	File       Handle // of what was Opened, Modified or Closed
+	Dir        Handle
+	Name       []byte // in Dir; a part of the buffer
+}
+
+// Events yields the events at the start of buf, which end with it or with a zero length.
+func Events(buf []byte) iter.Seq[Event] {
+	return func(yield func(Event) bool) {
+		const headerSize = int(unsafe.Sizeof(unix.FanotifyEventMetadata{}))
+		for len(buf) >= headerSize {
+			size := int(binary.NativeEndian.Uint32(buf))
+			if size < headerSize || size > len(buf) {
+				return
+			}
+			e := Event{Mask: binary.NativeEndian.Uint64(buf[8:]), PID: int(int32(binary.NativeEndian.Uint32(buf[20:])))}
+			e.readInfo(buf[headerSize:size])
+			if !yield(e) {
+				return
+			}
+			buf = buf[size:]
+		}
+	}
+}
+
+// readInfo reads records of a type, a length, the filesystem's id, a struct
+// file_handle with tmpfs's three words, and for some types a name.
+func (e *Event) readInfo(info []byte) {
+	const atFilesystem, atGeneration, atLow, atHigh, atName = 4, 20, 24, 28, 32
+	word := binary.NativeEndian.Uint32
+	for len(info) >= atName {
+		size := int(binary.NativeEndian.Uint16(info[2:]))
+		if size < atName || size > len(info) {
+			return
+		}
+		e.Filesystem = uint64(word(info[atFilesystem:]))<<32 | uint64(word(info[atFilesystem+4:]))
+		handle := Handle{word(info[atGeneration:]), uint64(word(info[atHigh:]))<<32 | uint64(word(info[atLow:]))}
+		if info[0] == unix.FAN_EVENT_INFO_TYPE_FID {
+			e.File = handle
+		} else {
+			e.Dir = handle
+			e.Name, _, _ = bytes.Cut(info[atName:size], []byte{0})
+		}
+		info = info[size:]
+	}
+}

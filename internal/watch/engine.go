@@ -1,0 +1,178 @@
+// Package watch is the second engine. It applies the rule to a tmpfs that stays
+// a tmpfs, from fanotify's notifications. No program ever waits for it.
+//
+// A site is one watched tmpfs. The engine holds nothing of a site while that is
+// quiet, since a descriptor would keep its memory alive: see reach.go. Events
+// come late, so before anything is removed, all that are queued are taken in:
+// see events.go and remove.go. Sites are found as discover.go says.
+//
+// Everything here runs with the lock of package state held, unless it says
+// otherwise. Since only commands wait for that lock, it is kept while /proc is read.
+package watch
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+
+	"shmgc/internal/collector"
+	"shmgc/internal/control/presence"
+	"shmgc/internal/history"
+	"shmgc/internal/holders"
+	"shmgc/internal/state"
+	"shmgc/internal/state/journal"
+	"shmgc/internal/sysv"
+)
+
+// Config is what an Engine is made of.
+type Config struct {
+	State     *state.State
+	Holders   *holders.Table
+	History   *history.History
+	Collector *collector.Collector
+	Segments  *sysv.Tracker
+	Announcer presence.Announcer
+	Log       *slog.Logger
+
+	// Dir is the tmpfs to watch. If it is empty, that is every /dev/shm whose
+	// first process is in a cgroup that Selects accepts.
+	Dir     string
+	Selects func(cgroup string) bool
+	// Reserved says that whoever made Dir keeps other daemons away from it.
+	Reserved bool
+	// ScanSysV has the IPC namespaces of those processes scanned too.
+	ScanSysV bool
+	// Buffer is a memory file that outlives the worker, for the events in hand.
+	Buffer int
+	// Keep has the supervisor hold a copy of a descriptor.
+	Keep func(id uint64, fd int) error
+}
+
+// Engine watches the sites.
+type Engine struct {
+	config Config
+
+	// INVARIANT: bySource and byFilesystem have the same sites, each under its own ids.
+	bySource     map[collector.SourceID]*site
+	byFilesystem map[uint64]*site
+	lastSource   collector.SourceID
+
+	groups    groups
+	workers   [4]int // the pids of this worker and its predecessors, whose opens make no holder
+	removals  []*removal
+	youngest  youngFiles
+	discovery discovery
+	ended     chan struct{}
+}
+
+// New returns an Engine without sites, and adds it to the state.
+func New(config Config) *Engine {
+	e := &Engine{
+		config: config, bySource: map[collector.SourceID]*site{}, byFilesystem: map[uint64]*site{},
+		lastSource: collector.Segments, ended: make(chan struct{}), discovery: newDiscovery(),
+	}
+	config.State.Add(e)
+	return e
+}
+
+// Start takes over the groups that the supervisor kept, and begins to watch. It
+// is called without the lock. After stateLost, nothing that exists is known.
+func (e *Engine) Start(kept map[uint64]int, stateLost bool) error {
+	e.config.State.Lock()
+	defer e.config.State.Unlock()
+	copy(e.workers[1:], e.workers[:])
+	e.workers[0] = os.Getpid()
+	e.saveWorkers()
+	if err := e.openGroups(kept, stateLost); err != nil {
+		return err
+	}
+	if err := e.startDiscovery(); err != nil {
+		return err
+	}
+	e.finishBuffer()
+	go e.awaitEvents()
+	return nil
+}
+
+// Ended is closed once the tmpfs at Dir is no longer there.
+func (e *Engine) Ended() <-chan struct{} { return e.ended }
+
+// Stop settles the removals that are under way.
+func (e *Engine) Stop() {
+	for len(e.removals) > 0 {
+		e.finishOldestRemoval()
+	}
+}
+
+// sites returns the sites in the order in which they were found.
+func (e *Engine) sites() (all []*site) {
+	for _, source := range slices.Sorted(maps.Keys(e.bySource)) {
+		all = append(all, e.bySource[source])
+	}
+	return all
+}
+
+func (e *Engine) saveWorkers() { e.config.State.Journal.Append(&journal.Workers{PIDs: e.workers}) }
+
+// Save implements state.Part.
+func (e *Engine) Save() {
+	e.saveWorkers()
+	for _, s := range e.bySource {
+		s.save()
+		s.table.Save()
+	}
+}
+
+// Restore implements state.Part.
+func (e *Engine) Restore(record journal.Record) error {
+	switch r := record.(type) {
+	case *journal.Workers:
+		e.workers = r.PIDs
+	case *journal.Site:
+		return e.restoreSite(r)
+	case journal.OfStore:
+		s := e.bySource[collector.SourceID(r.Store())]
+		if s == nil {
+			return journal.ErrInconsistent
+		}
+		return s.table.Restore(record)
+	default:
+		return errors.ErrUnsupported
+	}
+	return nil
+}
+
+func (e *Engine) restoreSite(r *journal.Site) error {
+	source := collector.SourceID(r.Source)
+	s := e.bySource[source]
+	if s == nil && (source <= collector.Segments || r.Group >= maxGroups || e.byFilesystem[r.Filesystem] != nil) {
+		return journal.ErrInconsistent
+	}
+	if s == nil {
+		s = e.addSite(source, r.Filesystem, r.Device, int(r.Group))
+	}
+	s.name, s.lastUnseen, s.optedOut = r.Name, r.LastUnseen, r.OptedOut
+	if r.Gone {
+		s.drop()
+	}
+	return nil
+}
+
+// Check implements state.Part.
+func (e *Engine) Check() error {
+	if len(e.bySource) != len(e.byFilesystem) {
+		return fmt.Errorf("%d sites are on %d filesystems", len(e.bySource), len(e.byFilesystem))
+	}
+	for source, s := range e.bySource {
+		if s.source != source || e.byFilesystem[s.filesystem] != s {
+			return fmt.Errorf("site %d is out of place", source)
+		}
+		if err := s.table.Check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,206 @@
+package watch
+
+import (
+	"math"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/files"
+	"shmgc/internal/history"
+	"shmgc/internal/holders"
+	"shmgc/internal/linux/fanotify"
+)
+
+// An event says where to look, and who was there. By then the name may belong to
+// a later file. That process then holds a file that it never saw, which only keeps
+// more: the true maker has an event of its own to come.
+
+// batch is the events of one read. Each process is looked up once for all of them.
+type batch struct {
+	engine    *Engine
+	processes map[int]holders.Sighting
+}
+
+func newBatch(e *Engine) batch { return batch{e, map[int]holders.Sighting{}} }
+
+func (b batch) process(pid int) holders.Sighting {
+	seen, ok := b.processes[pid]
+	if diedSince := seen.Holder != nil && !seen.Holder.Alive() && seen.Company == nil; !ok || diedSince {
+		seen = b.engine.config.Holders.Lookup(holders.Inline{}, pid)
+		b.processes[pid] = seen
+	}
+	return seen
+}
+
+func (b batch) handle(group int, event fanotify.Event) {
+	if event.Mask&fanotify.Overflow != 0 {
+		for _, s := range b.engine.sites() {
+			if s.group == group {
+				s.loseSight("more happened on a tmpfs than the daemon could keep up with (fs.fanotify.max_queued_events)")
+			}
+		}
+		return
+	}
+	s := b.engine.byFilesystem[event.Filesystem]
+	own := event.PID != 0 && slices.Contains(b.engine.workers[:], event.PID)
+	aboutNames := event.Mask&(fanotify.Named|fanotify.Unnamed) != 0
+	if s == nil || !aboutNames && (own || event.Mask&fanotify.OnDir != 0) {
+		return
+	}
+	var err error
+	if aboutNames {
+		err = b.nameChanged(s, event, own)
+	}
+	if event.File != (fanotify.Handle{}) && err == nil {
+		err = b.fileUsed(s, event)
+	}
+	if err != nil && !isGone(err) {
+		s.missed()
+	}
+}
+
+// missed is for an event that could not be followed up. Mostly the site has ended.
+func (s *site) missed() {
+	s.table.MarkAll(gc.Unidentified)
+	if s.lastUnseen != math.MaxUint64 {
+		s.lastUnseen = math.MaxUint64
+		s.reach.missed = true
+		s.save()
+	}
+}
+
+// prepare reaches the site, and ends a time in which it was not seen.
+func (s *site) prepare() error {
+	if err := s.use(); err != nil {
+		return err
+	}
+	if s.reach.missed {
+		s.reach.missed = false
+		s.loseSight("a tmpfs could not be reached for a while")
+	}
+	if s.lastUnseen == math.MaxUint64 {
+		s.startOver()
+	}
+	return nil
+}
+
+func (s *site) idOf(h fanotify.Handle) uint64 { return s.store.IDOf(h.Generation, h.Inode) }
+
+// nameChanged brings one name up to date. Whoever gave a new file its name holds it.
+func (b batch) nameChanged(s *site, event fanotify.Event, own bool) error {
+	if err := s.prepare(); err != nil {
+		return err
+	}
+	if event.Mask&fanotify.OnDir != 0 {
+		s.dirsMoved++
+	}
+	var st unix.Stat_t
+	name, lost, id, err := s.table.Observe(s.idOf(event.Dir), string(event.Name), &st)
+	if lost != nil && len(lost.Names) == 0 && s.table.Unlinked(lost) {
+		if event.Mask&fanotify.Deleted != 0 && !own {
+			b.noteUnlink(s, lost, name, event.PID)
+		}
+		s.table.DropTree(lost)
+	}
+	if err != nil {
+		return err
+	}
+	n := s.table.Known(id)
+	isNew := n == nil && !own && event.Mask&fanotify.Named != 0 && s.isUnderWatch(&st)
+	switch {
+	case isNew:
+		n = b.track(s, id, &st, event.PID)
+	case st.Mode&unix.S_IFMT == unix.S_IFDIR:
+		s.table.EnterDirectory(id, name)
+		return nil
+	case n == nil:
+		return nil
+	}
+	if s.table.At(name) != n {
+		s.table.Renamed(n, name)
+	}
+	if isNew || event.Mask&fanotify.Created != 0 && !own {
+		b.hold(n, event.PID, gc.Maker)
+		s.noteSemaphore(n, name, &st)
+	}
+	return nil
+}
+
+func (s *site) isUnderWatch(st *unix.Stat_t) bool {
+	return st.Mode&unix.S_IFMT == unix.S_IFREG && st.Ino > s.lastUnseen && st.Nlink > 0
+}
+
+// track starts to track a file. It is plain until it is seen to be a segment.
+func (b batch) track(s *site, id uint64, st *unix.Stat_t, pid int) *files.Node {
+	n := s.table.Ensure(id, st.Mode)
+	n.Saw(st)
+	maker := b.process(pid)
+	if maker.Unsure {
+		maker.Holder = nil
+	}
+	b.engine.config.Collector.Track(&n.Object, gc.Data, maker.Holder)
+	b.engine.lookLater(s, n)
+	return n
+}
+
+func (b batch) hold(n *files.Node, pid int, role gc.Role) {
+	if n.Collectable() {
+		b.engine.config.Collector.HoldSighted(&n.Object, b.process(pid), role)
+	}
+}
+
+// fileUsed makes a holder of a process that has opened a file, and a maker of one that has changed it.
+func (b batch) fileUsed(s *site, event fanotify.Event) error {
+	id, role := s.idOf(event.File), gc.Opener
+	n := s.table.Known(id)
+	if n == nil && event.File.Inode > s.lastUnseen { // it was renamed before its name was looked up
+		var st unix.Stat_t
+		if err := s.prepare(); err != nil {
+			return err
+		}
+		if err := s.store.StatID(id, &st); err != nil || !s.isUnderWatch(&st) {
+			return err
+		}
+		n, role = b.track(s, id, &st, event.PID), gc.Maker
+	}
+	if n == nil {
+		return nil
+	}
+	if event.Mask&fanotify.Closed != 0 {
+		delete(s.busy, n)
+		b.engine.config.Collector.Changed(&n.Object)
+	}
+	if event.Mask&fanotify.Modified != 0 {
+		role = gc.Maker
+	}
+	// A change alone may come through a descriptor that was inherited, or sent.
+	if event.Mask&fanotify.Opened != 0 || role == gc.Maker && b.process(event.PID).Holder != nil {
+		b.hold(n, event.PID, role)
+	}
+	if _, orphans := b.engine.config.Collector.Spare(); orphans > 0 && role == gc.Maker {
+		_ = s.use() // only to see whether it is filling up
+	}
+	return nil
+}
+
+// noteUnlink records an event if a process removed a file that a stranger held.
+func (b batch) noteUnlink(s *site, n *files.Node, name files.Name, pid int) {
+	all := n.Holders()
+	if len(all) == 0 || len(all) == 1 && all[0].Value.PID == pid {
+		return
+	}
+	by := b.process(pid)
+	own := slices.Concat(by.Company, slices.Collect(by.Holder.Company()))
+	for _, held := range all {
+		if h := held.Value; !h.IsCgroup() && h.PID != pid && h != n.Heir && !slices.Contains(own, h) {
+			path, _ := s.table.Path(name)
+			b.engine.config.History.Add(history.Event{
+				Type: history.UnlinkHeld, Subject: history.Subject{Kind: history.File, Name: path, Owner: n.Owner, Where: s.name},
+				Class: n.Class(), Maker: n.Maker, Heir: n.Heir, Last: h, By: by.Holder,
+			})
+			return
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package watch
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/files"
+	"shmgc/internal/holders"
+	"shmgc/internal/linux/proc"
+	"shmgc/internal/state"
+)
+
+// A notification tells neither how a file was opened nor how it got its size. So
+// a new file is plain, and /proc is consulted a few times while it is young:
+//
+//   - If it is directly in the tmpfs and its maker has it mapped for writing, it is a segment.
+//   - If it is its maker's standard input or output, a shell opened it between a
+//     fork and an exec, and that shell holds it too.
+
+var lookAfter = [...]time.Duration{20 * time.Millisecond, 200 * time.Millisecond, 2 * time.Second}
+
+// youngFiles has, for each of lookAfter, the files that wait for it, oldest first.
+type youngFiles [len(lookAfter)][]youngFile
+
+type youngFile struct {
+	site *site
+	node *files.Node
+	due  time.Duration
+}
+
+func (e *Engine) lookLater(s *site, n *files.Node) { e.enqueue(0, s, n) }
+
+func (e *Engine) enqueue(round int, s *site, n *files.Node) {
+	e.youngest[round] = append(e.youngest[round], youngFile{s, n, state.Now() + lookAfter[round]})
+	if len(e.youngest[round]) == 1 {
+		e.scheduleLook(round)
+	}
+}
+
+func (e *Engine) scheduleLook(round int) {
+	time.AfterFunc(lookAfter[round], func() { e.config.State.Do(func() { e.lookAtDue(round) }) })
+}
+
+func (e *Engine) lookAtDue(round int) {
+	uses := usesByProcess{}
+	waiting := e.youngest[round]
+	for len(waiting) > 0 && waiting[0].due <= state.Now()+lookAfter[round]/2 {
+		if young := waiting[0]; !e.classify(young, uses) && round+1 < len(lookAfter) {
+			e.enqueue(round+1, young.site, young.node)
+		}
+		waiting = waiting[1:]
+	}
+	e.youngest[round] = waiting
+	if len(waiting) > 0 {
+		e.scheduleLook(round)
+	} else {
+		e.youngest[round] = nil
+	}
+}
+
+// lookAtAll consults /proc now, for a command that is about to show the result.
+func (e *Engine) lookAtAll() {
+	uses := usesByProcess{}
+	for _, waiting := range e.youngest {
+		for _, young := range waiting {
+			e.classify(young, uses)
+		}
+	}
+}
+
+type usesByProcess map[*holders.Holder]proc.Uses
+
+// classify reports whether there is no more to learn of a file.
+func (e *Engine) classify(young youngFile, known usesByProcess) (settled bool) {
+	s, n := young.site, young.node
+	if !n.Collectable() || n.Flags&gc.Data == 0 || !n.Maker.Alive() {
+		return true
+	}
+	uses, ok := known[n.Maker]
+	if !ok {
+		uses = proc.UsesOf(n.Maker.PID)
+		known[n.Maker] = uses
+	}
+	file := proc.FileID{Device: s.device, LowInode: uint32(n.ID)}
+	if uses.Standard[file] {
+		if shell, _ := e.config.Holders.Heir(n.Maker); shell != nil {
+			e.config.Collector.Hold(&n.Object, shell, gc.Opener)
+		}
+		return true
+	}
+	inRoot := len(n.Names) > 0 && n.Names[0].Dir == s.table.Root
+	if uses.Mapped[file] && inRoot {
+		e.config.Collector.SetFlags(&n.Object, n.Flags.Mapped())
+	}
+	return uses.Mapped[file]
+}
+
+// noteSemaphore is for a name that n was given by its making, or by a link.
+func (s *site) noteSemaphore(n *files.Node, name files.Name, st *unix.Stat_t) {
+	if n.Collectable() && name.Dir == s.table.Root && st.Size == 32 {
+		s.engine.config.Collector.SetFlags(&n.Object, n.Flags.Linked("", name.Base, st.Size))
+	}
+}

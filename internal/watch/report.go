@@ -1,0 +1,105 @@
+package watch
+
+import (
+	"math"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/control"
+	"shmgc/internal/control/report"
+	"shmgc/internal/holders"
+	"shmgc/internal/state"
+)
+
+// selected returns the site on a filesystem, or all for 0, with every event taken in.
+func (e *Engine) selected(filesystem uint64) []*site {
+	sites := slices.DeleteFunc(e.sites(), func(s *site) bool { return filesystem != 0 && s.filesystem != filesystem })
+	for _, s := range sites {
+		s.catchUp()
+	}
+	e.lookAtAll()
+	e.config.Holders.Refresh(holders.Background(e.config.State))
+	e.config.Collector.CheckDue(holders.Background(e.config.State))
+	return sites
+}
+
+// Watches reports whether a filesystem is watched, and the name of its site. It
+// first looks at the process that asks, which may be newer than the last round.
+func (e *Engine) Watches(filesystem uint64, pid int) (name string, ok bool) {
+	if e.byFilesystem[filesystem] == nil && e.config.Dir == "" && pid != 0 {
+		now := state.Now()
+		e.discovery.processes[pid] = &member{since: now}
+		e.discovery.processes[pid].view = e.viewOf(pid, now)
+		e.discovery.hasYoung = true
+	}
+	if s := e.byFilesystem[filesystem]; s != nil {
+		return s.name, true
+	}
+	return "", false
+}
+
+// visit calls fn without the lock, for each of sites that can be reached.
+func (e *Engine) visit(sites []*site, fn func(*site)) {
+	for _, s := range sites {
+		wasQuiet := s.store.Root < 0
+		if s.isEnded() || s.use() != nil {
+			continue
+		}
+		s.reach.users++
+		holders.Background(e.config.State).Aside(func() { fn(s) })
+		s.reach.users--
+		if wasQuiet {
+			s.reach.lastUsed = 0
+		}
+	}
+}
+
+// List returns the viewer's files below a directory of one filesystem, or on all for 0.
+func (e *Engine) List(filesystem uint64, dir control.Inode, viewer report.Viewer) []control.Entry {
+	all := []control.Entry{}
+	e.visit(e.selected(filesystem), func(s *site) {
+		for _, entry := range s.table.ListAll(s.idOfInode(dir), viewer) {
+			entry.Where = s.name
+			all = append(all, entry)
+		}
+	})
+	return all
+}
+
+func (s *site) idOfInode(i control.Inode) uint64 {
+	return s.store.IDOf(i.Generation, max(i.Number, 1))
+}
+
+// Describe fills in what a status says of the files on one filesystem, or on all for 0.
+func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer report.Viewer) {
+	e.visit(e.selected(filesystem), func(s *site) {
+		space := s.store.Space()
+		one := control.Tmpfs{Where: s.name, Size: space.Size, Files: s.table.Census(), OptedOut: s.optedOut}
+		if space.Free != math.MaxInt64 {
+			one.Free = space.Free
+		}
+		status.Size += one.Size
+		status.Free += one.Free
+		status.Files.Merge(one.Files)
+		if filesystem != 0 {
+			status.StoreDevice = s.device
+		}
+		if e.config.Dir == "" && (viewer.Admin() || filesystem != 0) {
+			status.Watched = append(status.Watched, one)
+		}
+	})
+}
+
+// Pin pins or unpins a file or a directory.
+func (e *Engine) Pin(filesystem uint64, inode control.Inode, pinned bool, viewer report.Viewer) error {
+	s := e.byFilesystem[filesystem]
+	if s == nil {
+		return unix.EOPNOTSUPP
+	}
+	s.catchUp()
+	if err := s.prepare(); err != nil {
+		return unix.ESTALE
+	}
+	return s.table.Pin(s.idOfInode(inode), pinned, viewer)
+}

@@ -1,0 +1,190 @@
+package watch
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/collector"
+	"shmgc/internal/control/presence"
+	"shmgc/internal/files"
+	"shmgc/internal/files/store"
+	"shmgc/internal/linux/fanotify"
+	"shmgc/internal/linux/proc"
+	"shmgc/internal/state/journal"
+)
+
+// site is a watched tmpfs.
+type site struct {
+	engine     *Engine
+	source     collector.SourceID
+	filesystem uint64 // its id from statfs, which no later tmpfs has
+	device     uint64
+	group      int
+	name       string // of its container; empty for Config.Dir
+	optedOut   bool
+
+	// lastUnseen is the highest inode number that may have been given out unseen.
+	// tmpfs counts them up, so a file with a higher one was made under watch.
+	lastUnseen uint64
+
+	store *store.Store // whose Root is -1 while the site is not reached
+	table *files.Table
+	reach reach
+	// busy has the files that were in use when they were last asked about, and when that was.
+	busy      map[*files.Node]time.Duration
+	dirsMoved int // so far
+}
+
+// addSite enters a site in the engine's tables.
+func (e *Engine) addSite(source collector.SourceID, filesystem, device uint64, group int) *site {
+	s := &site{
+		engine: e, source: source, filesystem: filesystem, device: device, group: group,
+		lastUnseen: math.MaxUint64, store: store.Unreached(device), busy: map[*files.Node]time.Duration{},
+	}
+	e.bySource[source], e.byFilesystem[filesystem] = s, s
+	e.lastSource = max(e.lastSource, source)
+	s.save()
+	s.table = files.NewPart(source, files.Config{
+		Store: s.store, State: e.config.State, Holders: e.config.Holders, History: e.config.History,
+		Collector: e.config.Collector, Engine: s,
+	})
+	e.config.Collector.SetSource(source, s)
+	return s
+}
+
+// beginSite starts to watch a tmpfs, which was reached in a way that works again.
+func (e *Engine) beginSite(m store.Mount, filesystem, device uint64, name string) (*site, error) {
+	if err := store.CheckByID(m.Root); err != nil {
+		m.Close()
+		return nil, fanotify.Explain(fmt.Errorf("open its files by handle: %w", err))
+	}
+	if err := e.claim(filesystem, device); err != nil {
+		m.Close()
+		return nil, err
+	}
+	group, err := e.emptiestGroup()
+	if err == nil {
+		err = e.groups.all[group].Watch(m.Root)
+	}
+	if err != nil {
+		m.Close()
+		e.config.Announcer.Unwatch(filesystem)
+		return nil, fanotify.Explain(fmt.Errorf("have fanotify watch it: %w", err))
+	}
+	s := e.addSite(e.lastSource+1, filesystem, device, group)
+	s.name = name
+	s.reached(m)
+	s.startOver()
+	e.config.Log.Info("watching", "tmpfs", s.label())
+	return s, nil
+}
+
+// claim announces that a tmpfs is watched, unless another daemon has it. Of two
+// that try at once, at least one sees the other.
+func (e *Engine) claim(filesystem, device uint64) error {
+	if err := e.config.Announcer.Watch(filesystem); err != nil || e.config.Reserved {
+		return err
+	}
+	others, err := presence.Find()
+	if err == nil {
+		err = others.Except(e.config.Announcer).CheckUnserved(device, filesystem)
+	}
+	if err != nil {
+		e.config.Announcer.Unwatch(filesystem)
+	}
+	return err
+}
+
+// startOver counts all that exists now as made unseen. The site is reached.
+func (s *site) startOver() {
+	newest, err := s.store.NewestInode()
+	if err != nil { // it is full or read-only, and the next event tries again
+		newest = math.MaxUint64
+	}
+	s.lastUnseen = newest
+	s.table.FindDirectories()
+	s.save()
+}
+
+// loseSight keeps for good every file that may have gained a holder unseen.
+func (s *site) loseSight(why string) {
+	s.table.MarkAll(gc.Unidentified)
+	s.lastUnseen = math.MaxUint64
+	s.save()
+	s.engine.config.History.Warn(why + "; the files that were there are kept, and new ones are collected again")
+	s.engine.config.Log.Warn(why, "tmpfs", s.label())
+}
+
+// optOut keeps all that is on the site, now and later.
+func (s *site) optOut() {
+	if !s.optedOut {
+		s.optedOut = true
+		s.save()
+		s.engine.config.Collector.Pin(&s.table.Root.Object, true)
+		s.engine.config.Log.Info("opted out", "tmpfs", s.label())
+	}
+}
+
+func (s *site) label() string {
+	if s.name == "" {
+		return s.engine.config.Dir
+	}
+	return s.name
+}
+
+func (s *site) record() *journal.Site {
+	return &journal.Site{
+		Source: uint64(s.source), Filesystem: s.filesystem, Device: s.device, Group: uint32(s.group),
+		Name: s.name, LastUnseen: s.lastUnseen, OptedOut: s.optedOut,
+	}
+}
+
+func (s *site) save() { s.engine.config.State.Journal.Append(s.record()) }
+
+// end forgets a site that is gone, or can no longer be reached. If it turns up
+// again, all that is on it counts as made unseen.
+func (s *site) end() {
+	s.engine.Stop()
+	s.drop()
+	s.letGo()
+	gone := s.record()
+	gone.Gone = true
+	s.engine.config.State.Journal.Append(gone)
+	s.engine.config.Announcer.Unwatch(s.filesystem)
+	s.engine.config.Log.Info("no longer watching", "tmpfs", s.label())
+}
+
+func (s *site) drop() {
+	s.table.Untrack()
+	s.engine.config.Collector.SetSource(s.source, nil)
+	delete(s.engine.bySource, s.source)
+	delete(s.engine.byFilesystem, s.filesystem)
+}
+
+func (s *site) isEnded() bool { return s.engine.bySource[s.source] != s }
+
+// LetGo implements files.Engine.
+func (s *site) LetGo(n *files.Node) { delete(s.busy, n) }
+
+// Stale implements files.Engine. There is no cache to tell.
+func (s *site) Stale(*files.Node) {}
+
+// relieve waives the graces while the tmpfs is nearly full. The site is reached.
+func (s *site) relieve() {
+	c := s.engine.config.Collector
+	if _, orphans := c.Spare(); orphans == 0 || !s.store.Space().NearlyFull() {
+		return
+	}
+	for _, o := range c.OrphansOf(s.source) {
+		c.Reclaim(o, proc.Thread{})
+	}
+}
+
+var errUnreachable = errors.New("the tmpfs cannot be reached")
+
+func isGone(err error) bool { return errors.Is(err, unix.ESTALE) || errors.Is(err, unix.ENOENT) }

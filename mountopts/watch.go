@@ -1,0 +1,80 @@
+package mountopts
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+)
+
+// watchOptions are those that shmgc watch can honour.
+var watchOptions = []string{
+	"collect", "defaultkeep", "dry_run", "except", "grace", "holders", "keep", "keep_plain", "log", "metrics",
+	"nodefaultkeep", "nodry_run", "nokeep", "nokeep_plain", "only", "remount", "sysv",
+}
+
+// ParseWatch applies texts, one per -o, to the defaults of shmgc watch.
+func ParseWatch(texts ...string) (Config, error) {
+	c := Default()
+	c.Watch, c.Collect, c.SysV = true, "crashed", "all"
+	return c.Apply(texts...)
+}
+
+// ParseSaved reads what String returned, for either engine.
+func ParseSaved(text string) (Config, error) {
+	words, _ := split(text) // or else Apply says why not
+	c := Default()
+	c.Watch = !slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(word, "passthrough=") })
+	return c.Apply(text)
+}
+
+// checkEngine refuses an option that exists, but only for the other engine.
+func (c *Config) checkEngine(word string) error {
+	name, _, _ := strings.Cut(word, "=")
+	name = strings.TrimSpace(name)
+	switch {
+	case !c.Watch && (name == "only" || name == "except"):
+		return errors.New("is for shmgc watch --all")
+	case c.Watch && (!slices.Contains(watchOptions, name) || name == "sysv" && c.SysV == "shim"):
+		return errors.New("is for shmgc mount; shmgc watch leaves the tmpfs as it is, and has sysv=all or off")
+	}
+	return nil
+}
+
+// ForWatch returns c with the settings that only a mount has left out.
+func (c Config) ForWatch() Config {
+	if c.SysV == "shim" {
+		c.SysV = "off"
+	}
+	c.NoACL = false
+	c.Watch, c.Tmpfs, c.Flags, c.Labels = true, nil, nil, nil
+	return c
+}
+
+func cgroupGlob(field func(*Config) *[]string) valuedOption {
+	return valuedOption{"'kubepods*'", func(c *Config, v string) error {
+		v = strings.Trim(v, "'/")
+		if _, err := path.Match(v, ""); err != nil || v == "" {
+			return fmt.Errorf(`%q is not a valid glob`, v)
+		}
+		*field(c) = append(slices.Clone(*field(c)), v)
+		return nil
+	}}
+}
+
+// Selects reports whether only= and except= allow a container in this cgroup. A
+// glob matches if it matches any run of whole parts of the path.
+func (c Config) Selects(cgroup string) bool {
+	parts := strings.Split(cgroup, "/")
+	matches := func(glob string) bool {
+		length := strings.Count(glob, "/") + 1
+		for start := 0; start+length <= len(parts); start++ {
+			if ok, _ := path.Match(glob, strings.Join(parts[start:start+length], "/")); ok {
+				return true
+			}
+		}
+		return false
+	}
+	return (len(c.Only) == 0 || slices.ContainsFunc(c.Only, matches)) && !slices.ContainsFunc(c.Except, matches)
+}
