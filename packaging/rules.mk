@@ -20,8 +20,10 @@ bin/share: bin/shmgc
 install: all bin/share
 	install -D -m 755 bin/shmgc '$(TO)/bin/shmgc'
 	install -D -m 644 bin/libshmgc.so '$(TO)/lib/libshmgc.so'
-	sed 's|/usr/bin/shmgc|$(PREFIX)/bin/shmgc|' packaging/systemd/shmgc.service | \
-		install -D -m 644 /dev/stdin '$(TO)/lib/systemd/system/shmgc.service'
+	for unit in shmgc.service shmgc-watch.service; do \
+		sed 's|/usr/bin/shmgc|$(PREFIX)/bin/shmgc|' packaging/systemd/$$unit | \
+			install -D -m 644 /dev/stdin '$(TO)/lib/systemd/system/'$$unit || exit; \
+	done
 	cd bin/share && find . -type f -exec install -D -m 644 {} '$(abspath $(TO))/share/{}' ';'
 	install -D -m 644 -t '$(TO)/share/doc/shmgc' README.md packaging/prometheus/alerts.yml
 	install -D -m 644 -t '$(TO)/share/doc/shmgc/docs' docs/*.md
@@ -30,7 +32,7 @@ install: all bin/share
 
 uninstall:
 	rm -f '$(DESTDIR)$(HELPERDIR)/mount.fuse.shmgc'
-	cd '$(TO)' && rm -rf bin/shmgc lib/libshmgc.so lib/systemd/system/shmgc.service share/doc/shmgc \
+	cd '$(TO)' && rm -rf bin/shmgc lib/libshmgc.so lib/systemd/system/shmgc.service lib/systemd/system/shmgc-watch.service share/doc/shmgc \
 		share/man/man1/shmgc.1 share/man/man1/shmgc-*.1 share/bash-completion/completions/shmgc \
 		share/zsh/site-functions/_shmgc share/fish/vendor_completions.d/shmgc.fish
 

@@ -70,18 +70,19 @@ func (t *Table) endingsFrom() string {
 	return FromNowhere
 }
 
-// connect subscribes to the connector, and reports whether that can be had.
-func (t *Table) connect(interest proc.Interest) bool {
-	connector, err := proc.OpenConnector(interest)
-	if err != nil {
-		return false
+// connect subscribes to the connector, if that can be had.
+func (t *Table) connect(interest proc.Interest) {
+	if connector, err := proc.OpenConnector(interest); err == nil {
+		t.listenTo(connector)
 	}
-	if unix.EpollCtl(t.epoll, unix.EPOLL_CTL_ADD, connector.FD, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: connectorKey}) != nil {
+}
+
+func (t *Table) listenTo(connector *proc.Connector) {
+	if unix.EpollCtl(t.epoll, unix.EPOLL_CTL_ADD, connector.FD, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: connectorKey}) == nil {
+		t.connector = connector
+	} else {
 		connector.Close()
-		return false
 	}
-	t.connector = connector
-	return true
 }
 
 // dying is a dead process whose status the connector has yet to announce. The

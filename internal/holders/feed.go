@@ -1,6 +1,8 @@
 package holders
 
 import (
+	"slices"
+
 	"shmgc/internal/linux/proc"
 )
 
@@ -10,7 +12,9 @@ import (
 type feed struct {
 	living map[int]*lineage // by pid; nil if there is no feed
 	dead   recent[*lineage]
-	news   func(proc.News)
+	// endings has the wait status + 1 of the processes that were forked before the feed began.
+	endings recent[uint32]
+	news    func(proc.News)
 }
 
 // lineage is what the feed has told of a process that was forked since it began.
@@ -29,14 +33,19 @@ type lineage struct {
 const maxLineage = 64
 
 // ListenToFeed is ListenForEndings, and also subscribes to the feed if there is
-// one. It has news called with each item of that.
-func (t *Table) ListenToFeed(news func(proc.News)) (endingsFrom string, hasFeed bool) {
+// one, or goes on with a predecessor's subscription. It has news called with each item.
+func (t *Table) ListenToFeed(inherited *proc.Connector, news func(proc.News)) (endingsFrom string, subscription *proc.Connector) {
 	t.recalls = true
 	t.pidfdTells = proc.PidfdTellsStatus()
-	if t.connect(proc.AllNews) {
+	if inherited != nil {
+		t.listenTo(inherited)
+	} else {
+		t.connect(proc.AllNews)
+	}
+	if t.connector != nil {
 		t.feed = feed{living: map[int]*lineage{}, news: news}
 	}
-	return t.endingsFrom(), t.connector != nil
+	return t.endingsFrom(), t.connector
 }
 
 func (f *feed) find(pid int) *lineage {
@@ -55,7 +64,7 @@ func (t *Table) hear(n proc.News) {
 		return
 	case n.What == proc.Lost: // an entry may be of an earlier process with its pid
 		clear(f.living)
-		f.dead, t.departed = recent[*lineage]{}, recent[Sighting]{}
+		f.dead, f.endings, t.departed = recent[*lineage]{}, recent[uint32]{}, recent[Sighting]{}
 	case n.What == proc.Forked && n.Thread == n.PID:
 		entry = &lineage{pid: n.PID, parentPID: n.Parent, forkedAt: n.Ticks()}
 		if parent := f.living[n.Parent]; parent != nil && parent.depth < maxLineage {
@@ -63,9 +72,12 @@ func (t *Table) hear(n proc.News) {
 		}
 		f.living[n.PID] = entry
 		t.departed.forget(n.PID)
+		f.endings.forget(n.PID)
 		if earlier := t.byPID[n.PID]; earlier != nil && earlier.start()+1 < entry.forkedAt && proc.HasEnded(earlier.life.fd) {
 			earlier.life.superseded = true
 		}
+	case entry == nil && n.What == proc.Ended && n.Thread == n.PID:
+		f.endings.set(n.PID, uint32(n.Status)+1)
 	case entry == nil:
 	case n.What == proc.Execed:
 		entry.execed = true
@@ -79,6 +91,15 @@ func (t *Table) hear(n proc.News) {
 	f.news(n)
 }
 
+// endingOf returns the wait status + 1 of a holder that died while no worker watched it, or 0.
+func (f *feed) endingOf(h *Holder) uint32 {
+	if entry := f.find(h.PID); entry != nil && entry.forkedAt-h.start() <= 1 {
+		return entry.ended
+	}
+	ended, _ := f.endings.get(h.PID)
+	return ended
+}
+
 // fromFeed describes a dead process that was never in the table.
 func (t *Table) fromFeed(r Request, entry *lineage, depth int) Sighting {
 	h := &Holder{key: entry.forkedAt<<pidBits | uint64(entry.pid), PID: entry.pid, Comm: "?", ended: entry.ended, origin: traced}
@@ -89,25 +110,46 @@ func (t *Table) fromFeed(r Request, entry *lineage, depth int) Sighting {
 	if t.Mode == "cgroup" || depth > maxLineage { // the feed does not tell of cgroups
 		return Sighting{}
 	}
-	parent, known := t.departed.get(entry.parentPID)
-	switch {
-	case entry.parent == nil || !entry.parent.dead:
-		parent = t.Lookup(r, entry.parentPID)
-	case !known:
-		parent = t.fromFeed(r, entry.parent, depth+1)
+	parent, isKnown := t.parentOf(r, entry, depth)
+	if !isKnown && entry.execed { // it has no family, and only an heir is missing
+		h.origin = hidden
+		return seen
 	}
-	if parent.Holder == nil || parent.Holder.start() > entry.forkedAt {
+	if !isKnown {
 		return Sighting{}
 	}
 	h.UID, h.starter = parent.Holder.UID, parent.Holder
 	if !entry.execed {
-		h.Comm = parent.Holder.Comm
-		seen.Company = append(seen.Company, parent.Holder)
-		seen.Company = append(seen.Company, parent.Company...)
-		for forker := range parent.Holder.Company() {
-			seen.Company = append(seen.Company, forker)
-		}
+		h.Comm, seen.Company = parent.Holder.Comm, parent.withCompany()
 	}
 	t.departed.set(h.PID, seen)
 	return seen
+}
+
+// parentOf returns the process that forked entry, dead or alive.
+func (t *Table) parentOf(r Request, entry *lineage, depth int) (parent Sighting, isKnown bool) {
+	parent, isDeparted := t.departed.get(entry.parentPID)
+	switch {
+	case entry.parent == nil || !entry.parent.dead:
+		parent = t.Lookup(r, entry.parentPID)
+	case !isDeparted:
+		parent = t.fromFeed(r, entry.parent, depth+1)
+	}
+	return parent, parent.Holder != nil && parent.Holder.start() <= entry.forkedAt
+}
+
+func (s Sighting) withCompany() []*Holder {
+	return slices.Concat([]*Holder{s.Holder}, s.Company, slices.Collect(s.Holder.Company()))
+}
+
+// restoreFamily corrects the family of a living process whose parent has died. The
+// kernel has given it another parent, perhaps only after what is now being heard of.
+func (t *Table) restoreFamily(r Request, h *Holder) {
+	entry := t.feed.living[h.PID]
+	if !h.Alive() || entry == nil || entry.parentPID == h.life.stat.Parent || !h.life.stat.Forked || t.Mode == "opener" {
+		return
+	}
+	if parent, isKnown := t.parentOf(r, entry, 0); isKnown && h.Alive() {
+		h.life.family = parent.withCompany()
+	}
 }

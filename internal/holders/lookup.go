@@ -87,6 +87,7 @@ func (t *Table) find(r Request, pid int) (*Holder, error) {
 	if t.Mode == "cgroup" && !t.joinCgroup(h, p.Cgroups.Unified) {
 		h.life.resolved = false
 	}
+	t.restoreFamily(r, h)
 	return h, nil
 }
 
@@ -148,7 +149,8 @@ func (r *recent[V]) forget(pid int) {
 
 // noteDeparture remembers a process that is about to be taken out of the table.
 func (t *Table) noteDeparture(h *Holder) {
-	if t.recalls && !h.IsCgroup() && h.Resolved() && h.origin != untraced && !h.life.superseded {
+	hasNoCompany := h.life.stat.Start != 0 && !h.life.stat.Forked && t.Mode != "cgroup"
+	if t.recalls && (h.Resolved() || hasNoCompany) && h.origin != untraced && !h.life.superseded {
 		t.departed.set(h.PID, Sighting{Holder: h, Company: slices.Collect(h.Company()), Unsure: t.connector == nil})
 	}
 }

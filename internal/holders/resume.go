@@ -74,6 +74,7 @@ func (t *Table) rewatchProcess(h *Holder) (settled bool) {
 	p, err := proc.Find(h.PID)
 	t.State.Lock()
 	defer t.State.Unlock()
+	t.Reap()
 	// A request may have had it watched meanwhile, and its death is then under way.
 	needed := h.Alive() && !h.watched() && t.dying[h.PID].holder != h
 	switch {
@@ -85,6 +86,7 @@ func (t *Table) rewatchProcess(h *Holder) (settled bool) {
 			t.died(h) // another process has the pid by now
 		}
 	case proc.Vanished(err) && needed:
+		h.life.announced = t.feed.endingOf(h)
 		t.died(h)
 	}
 	if h.watched() && h.life.traceOnResume {

@@ -122,7 +122,7 @@ func (b batch) nameChanged(s *site, event fanotify.Event, own bool) error {
 		s.table.Renamed(n, name)
 	}
 	if isNew || event.Mask&fanotify.Created != 0 && !own {
-		b.hold(n, event.PID, gc.Maker)
+		b.hold(n, event.PID)
 		s.noteSemaphore(n, name, &st)
 	}
 	return nil
@@ -145,15 +145,16 @@ func (b batch) track(s *site, id uint64, st *unix.Stat_t, pid int) *files.Node {
 	return n
 }
 
-func (b batch) hold(n *files.Node, pid int, role gc.Role) {
+func (b batch) hold(n *files.Node, pid int) {
 	if n.Collectable() {
-		b.engine.config.Collector.HoldSighted(&n.Object, b.process(pid), role)
+		b.engine.config.Collector.HoldSighted(&n.Object, b.process(pid), gc.Maker)
 	}
 }
 
-// fileUsed makes a holder of a process that has opened a file, and a maker of one that has changed it.
+// fileUsed makes a holder of a process that has opened or changed a file. An event
+// does not say whether it was opened for writing, so every opener counts as a maker.
 func (b batch) fileUsed(s *site, event fanotify.Event) error {
-	id, role := s.idOf(event.File), gc.Opener
+	id := s.idOf(event.File)
 	n := s.table.Known(id)
 	if n == nil && event.File.Inode > s.lastUnseen { // it was renamed before its name was looked up
 		var st unix.Stat_t
@@ -163,7 +164,8 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 		if err := s.store.StatID(id, &st); err != nil || !s.isUnderWatch(&st) {
 			return err
 		}
-		n, role = b.track(s, id, &st, event.PID), gc.Maker
+		n = b.track(s, id, &st, event.PID)
+		b.hold(n, event.PID)
 	}
 	if n == nil {
 		return nil
@@ -172,14 +174,12 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 		delete(s.busy, n)
 		b.engine.config.Collector.Changed(&n.Object)
 	}
-	if event.Mask&fanotify.Modified != 0 {
-		role = gc.Maker
-	}
+	modified := event.Mask&fanotify.Modified != 0
 	// A change alone may come through a descriptor that was inherited, or sent.
-	if event.Mask&fanotify.Opened != 0 || role == gc.Maker && b.process(event.PID).Holder != nil {
-		b.hold(n, event.PID, role)
+	if event.Mask&fanotify.Opened != 0 || modified && b.process(event.PID).Holder != nil {
+		b.hold(n, event.PID)
 	}
-	if _, orphans := b.engine.config.Collector.Spare(); orphans > 0 && role == gc.Maker {
+	if _, orphans := b.engine.config.Collector.Spare(); orphans > 0 && modified {
 		_ = s.use() // only to see whether it is filling up
 	}
 	return nil

@@ -78,3 +78,26 @@ func TestSandboxServesOldGlibcStartedByAScript(t *testing.T) {
 		}
 	})
 }
+
+func TestWatchServesOldGlibc(t *testing.T) {
+	eachOldGlibc(t, func(e *Env, _, actor string) {
+		e.Watch(Shm, Quick, "collect=dead")
+		a := e.Start(Session(Command(Alice, actor)))
+		fd := a.Do("shm_open", "/segment", Exclusive, 0o600)
+		a.Do("ftruncate", fd, 4096)
+		a.Do("sem_open", "/lock", unix.O_CREAT)
+		a.Do("mmap", fd, 4096)
+		e.Kept("segment", "sem.lock")
+		e.Equal("kinds", []string{e.Entry("segment").Class, e.Entry("sem.lock").Class}, []string{"segment", "segment"})
+		a.Kill()
+		e.Empty()
+	})
+}
+
+func TestSandboxOfRootWatchesOldGlibc(t *testing.T) {
+	eachOldGlibc(t, func(e *Env, version, actor string) {
+		cmd := Command(0, Shmgc, "run", actor)
+		cmd.Stdin = strings.NewReader("shm_open /segment 0102 0600\n")
+		e.Contains(e.Try(cmd).Err, "glibc "+version, "under shmgc watch", "collected 1 file")
+	})
+}

@@ -34,7 +34,8 @@ func checkInstalled(e *Env, prefix string) {
 	e.Contains(e.Run("shmgc", "demo"), "shmgc")
 	e.Contains(e.Run(e.Need("man", "man-db"), "-l", prefix+"/share/man/man1/shmgc-mount.1"), "unlink_window=")
 	e.Contains(e.Run("bash", "-c", ". "+prefix+"/share/bash-completion/completions/shmgc; complete -p shmgc"), "shmgc")
-	e.Equal("systemd-analyze", e.Try(Command(0, e.Need("systemd-analyze", "systemd"), "verify", "--man=no", prefix+"/lib/systemd/system/shmgc.service")), Result{})
+	e.Equal("systemd-analyze", e.Try(Command(0, e.Need("systemd-analyze", "systemd"), "verify", "--man=no", prefix+"/lib/systemd/system/shmgc.service",
+		prefix+"/lib/systemd/system/shmgc-watch.service")), Result{})
 	e.Equal("enabled units", e.Sh("find /etc/systemd -name 'shmgc*'"), "")
 
 	e.Run("mount", "-t", "fuse.shmgc", "-o", "grace=1h", "shmgc", Shm)

@@ -62,7 +62,7 @@ func TestInterruptedMPIRunsExhaustTmpfs(t *testing.T) {
 }
 
 func TestInterruptedMPIRunsLeaveNothing(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount()
 		started, complaint := interruptedRuns(e, e.MPIJob())
 		e.Equal("runs that started"+complaint, started, 18)

@@ -39,7 +39,7 @@ func (p postgres) start(env ...string) *exec.Cmd {
 	server := Command(nobody, p.bin+"/postgres", "-D", "data", "-k", Scratch, "--listen_addresses=", "--fsync=off",
 		"--autovacuum=off", "--max_locks_per_transaction=1024")
 	server.Env = append(os.Environ(), env...)
-	p.e.Background(server)
+	p.e.Background(Session(server)) // as a service does
 	p.e.Await("PostgreSQL answers", func() bool { return p.query("select 1").Code == 0 })
 	return server
 }
@@ -51,7 +51,7 @@ func (p postgres) kill(server *exec.Cmd) {
 }
 
 func TestPostgresKeepsItsUnmappedStatistics(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		p := newPostgres(e)
 		server := p.start()
@@ -70,7 +70,11 @@ func TestPostgresKeepsItsUnmappedStatistics(t *testing.T) {
 		e.Equal("the statistics", p.query("select sum(n_tup_ins) from pg_stat_user_tables"), Result{Out: "6000\n"})
 		p.kill(server)
 		e.Await("no file is left", func() bool { return len(e.Names()) == 0 })
-		e.Equal("segments, which no shim reported", len(e.Segments()), 1)
+		if e.Way == Watch {
+			e.Empty()
+		} else {
+			e.Equal("segments, which no shim reported", len(e.Segments()), 1)
+		}
 	}, Passthrough, Cached)
 }
 

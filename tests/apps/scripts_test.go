@@ -14,7 +14,7 @@ import (
 )
 
 func TestScriptEditsAPassword(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Need("pass", "pass")
 		e.Mount(Quick)
 		e.Setenv("HOME", Scratch)
@@ -32,7 +32,7 @@ func TestScriptEditsAPassword(t *testing.T) {
 }
 
 func TestScriptHoldsALockfile(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		lockfile := e.Need("lockfile", "procmail")
 		e.Mount(Quick)
 		first := e.Script(lockfile + " -r0 /dev/shm/lock; " + Pause)
@@ -42,6 +42,9 @@ func TestScriptHoldsALockfile(t *testing.T) {
 		}
 		e.Must(first.Cmd.Process.Kill())
 		_ = first.Cmd.Wait()
+		if e.Way == Watch { // which cannot reclaim a name
+			e.Collected("lock")
+		}
 		e.Output(Session(Command(0, lockfile, "-r0", Path("lock"))))
 		e.Empty()
 	})
@@ -53,7 +56,7 @@ func disk(e *Env) {
 }
 
 func TestScriptStagesFiles(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Need("rsync", "rsync")
 		e.Need("unzip", "unzip")
 		e.Mount(Quick)
@@ -69,7 +72,7 @@ func TestScriptStagesFiles(t *testing.T) {
 
 // rsync -S seeks over zeros, and gives a file that has nothing else its size at the end.
 func TestScriptSyncsBackInALaterLogin(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		rsync := e.Need("rsync", "rsync")
 		e.Mount(Quick, "keep_plain")
 		disk(e)

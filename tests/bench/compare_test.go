@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/control"
 	. "shmgc/tests/harness"
 )
 
@@ -18,6 +19,8 @@ var contenders = map[string]string{
 	"shmgc":    "shmgc mount $dir",
 	"spin=0":   "shmgc mount $dir -o spin=0",
 	"cached":   "shmgc mount $dir -o passthrough=off",
+	"watch":    "shmgc watch $dir -o sysv=off",
+	"listener": "$self listener $store $dir",
 	"floor":    "$self floor $store $dir",
 	"bindfs":   "bindfs $store $dir",
 	"loopback": "$self loopback $store $dir",
@@ -38,7 +41,10 @@ func newField(e *Env, names ...string) field {
 		cmd := Command(0, "sh", "-c", contenders[name])
 		cmd.Env = append(os.Environ(), "dir="+dir, "store="+store, fmt.Sprintf("self=/proc/%d/exe", os.Getpid()))
 		e.Background(cmd)
-		e.Await(name+" is mounted", func() bool { return name == "tmpfs" || e.FSType(dir) != "tmpfs" })
+		e.Await(name+" is ready", func() bool {
+			listens := unix.Access(store+"/listening", unix.F_OK) == nil
+			return name == "tmpfs" || e.FSType(dir) != "tmpfs" || listens || control.Ping(dir) == nil
+		})
 		columns = append(columns, name)
 	}
 	heading(columns...)

@@ -14,8 +14,8 @@ import (
 	shmgcd "shmgc/internal/daemon/supervisor"
 )
 
-// servers are other FUSE filesystems that this program can be, by first argument.
-var servers = map[string]func(store, dir string) error{"loopback": serveLoopback, "floor": serveFloor}
+// servers are other daemons that this program can be, by first argument.
+var servers = map[string]func(store, dir string) error{"loopback": serveLoopback, "floor": serveFloor, "listener": listen}
 
 func serveLoopback(store, dir string) error {
 	root, err := gofs.NewLoopbackRoot(store)

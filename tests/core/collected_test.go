@@ -84,7 +84,7 @@ func TestSemaphoresOfKilledProcessesGo(t *testing.T) {
 		b.Fails(unix.EEXIST, "sem_open", "/lock", unix.O_CREAT|unix.O_EXCL)
 		a.Kill()
 		b.Do("sem_open", "/lock", unix.O_CREAT|unix.O_EXCL)
-		e.Run(Shmgc, "mount", "-o", "remount,"+Quick)
+		e.Remount(Quick)
 		e.Kept("sem.lock")
 		b.Kill()
 		e.Empty()
@@ -123,7 +123,7 @@ func TestOutOfInodesReclaimsAnOrphan(t *testing.T) {
 }
 
 func TestLeakOnNormalExitGoesAfterTheDefaultGrace(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount()
 		a := e.Actor()
 		a.Make("left", 8192)
@@ -136,7 +136,7 @@ func TestLeakOnNormalExitGoesAfterTheDefaultGrace(t *testing.T) {
 }
 
 func TestReusedPidHoldsNothing(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount("grace=1h")
 		var a, b *Actor
 		var name string
@@ -149,14 +149,14 @@ func TestReusedPidHoldsNothing(t *testing.T) {
 			b = e.Actor()
 		}
 		b.Make("new", 4096)
-		e.Run(Shmgc, "mount", "-o", "remount,"+Quick)
+		e.Remount(Quick)
 		e.Collected(name)
 		e.Kept("new")
 	})
 }
 
 func TestZombieIsDead(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		a := e.Actor()
 		a.Make("file", 4096)
@@ -168,7 +168,7 @@ func TestZombieIsDead(t *testing.T) {
 }
 
 func TestAFileIsItsInode(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		a := e.Actor()
 		a.Do("munmap", a.Make("first", 4096), 4096)
@@ -181,7 +181,7 @@ func TestAFileIsItsInode(t *testing.T) {
 }
 
 func TestOrphanCanBePickedUpDuringItsGrace(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount("grace=never")
 		a, b := e.Actor(), e.Actor()
 		a.Make("baton", 4096)
@@ -195,14 +195,14 @@ func TestOrphanCanBePickedUpDuringItsGrace(t *testing.T) {
 }
 
 func TestDryRunRemovesNothingUntilSwitchedOff(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick, "dry_run")
 		e.Leak("file")
 		e.Await("it is reported", func() bool { return len(e.Events(control.EventCollect)) == 1 })
 		e.Equal("dry_run in the event", e.Events(control.EventCollect)[0].DryRun, true)
 		e.Actor().Fails(unix.EEXIST, "shm_open", "file", Exclusive, 0o600)
 		e.Equal("totals", []any{e.Status().Totals.WouldCollect.Count, e.Status().Totals.CollectedFiles.Count}, []int{1, 0})
-		e.Run(Shmgc, "mount", "-o", "remount,nodry_run")
+		e.Remount("nodry_run")
 		e.Collected("file")
 	})
 }

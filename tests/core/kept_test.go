@@ -12,7 +12,7 @@ import (
 )
 
 func TestClosingIsNotLettingGo(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		producer, consumer := e.Actor(), e.Actor()
 		producer.Do("munmap", producer.Make("batch", 4096), 4096)
@@ -26,7 +26,7 @@ func TestClosingIsNotLettingGo(t *testing.T) {
 }
 
 func TestServerHoldsWhatItsForkedWorkersMake(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		server := e.Actor()
 		middle := server.Fork()
@@ -41,7 +41,7 @@ func TestServerHoldsWhatItsForkedWorkersMake(t *testing.T) {
 }
 
 func TestFamilyEndsAtExec(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		child := e.Actor().Fork()
 		child.Make("before", 4096)
@@ -54,7 +54,7 @@ func TestFamilyEndsAtExec(t *testing.T) {
 }
 
 func TestHoldersOpenerCountsNoParent(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick, "holders=opener")
 		child := e.Actor().Fork()
 		child.Make("file", 4096)
@@ -64,7 +64,7 @@ func TestHoldersOpenerCountsNoParent(t *testing.T) {
 }
 
 func TestHoldersCgroupKeepsWhileAnyProcessIsInIt(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick, "holders=cgroup")
 		job, other := e.Cgroup(), e.Cgroup()
 		idle, loader := job.Actor(), job.Actor()
@@ -84,7 +84,7 @@ func TestHoldersCgroupKeepsWhileAnyProcessIsInIt(t *testing.T) {
 }
 
 func TestInheritedMappingKeepsTheFile(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		parent := e.Actor()
 		address := parent.Make("inherited", 4096)
@@ -100,7 +100,7 @@ func TestInheritedMappingKeepsTheFile(t *testing.T) {
 }
 
 func TestPassedDescriptorKeepsTheFile(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		sender, receiver := login(e), e.Actor()
 		socket := receiver.Do("bind", "socket")
@@ -115,7 +115,7 @@ func TestPassedDescriptorKeepsTheFile(t *testing.T) {
 }
 
 func TestAnyLivingHolderKeepsTheFile(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		a, b, c := e.Actor(), e.Actor(), e.Actor()
 		a.Make("shared", 4096)
@@ -131,7 +131,7 @@ func TestAnyLivingHolderKeepsTheFile(t *testing.T) {
 }
 
 func TestOddlyLivingProcessesAreAlive(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		actors := map[string]*Actor{}
 		for _, name := range []string{"stopped", "execed", "headless", "thread-execed"} {
@@ -159,12 +159,12 @@ func TestOddlyLivingProcessesAreAlive(t *testing.T) {
 }
 
 func TestKeepRules(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick, "keep=star-*", "keep=cache/")
 		e.Sh("mkdir -p /dev/shm/cache/deep /dev/shm/pinned/deep; mkfifo /dev/shm/fifo; ln -s nowhere /dev/shm/symlink")
 		kept := []string{"bwactl", "bwaidx-hg38", "libpod_lock", "libpod_rootless_lock_1000", "iox2_service", ".ecryptfs-alice", "ecryptfs-alice-Private",
 			"lldpad.state", "sr_main", "sr_ietf-interfaces.running", "slsDetectorPackage_detector_0", "star-genome", "cache/deep/a", "pinned/deep/b", "index"}
-		loader := e.Actor()
+		loader := login(e)
 		for _, name := range append(kept, "other") {
 			loader.Make(name, 4096)
 		}
@@ -182,13 +182,13 @@ func TestKeepRules(t *testing.T) {
 		e.Collected("index", "pinned/deep/b")
 		e.Sh("mv /dev/shm/star-genome /dev/shm/plain")
 		e.Collected("plain")
-		e.Run(Shmgc, "mount", "-o", "remount,nodefaultkeep,nokeep")
+		e.Remount("nodefaultkeep,nokeep")
 		e.Collected(kept...)
 	})
 }
 
 func TestLockTableSurvivesItsShortCommands(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		first := e.Actor()
 		first.Make("libpod_lock", 4096)
@@ -201,7 +201,7 @@ func TestLockTableSurvivesItsShortCommands(t *testing.T) {
 }
 
 func TestListeningSocketServes(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		server, client := e.Actor(), e.Actor()
 		socket := server.Do("bind", Path("jack"))
@@ -212,7 +212,7 @@ func TestListeningSocketServes(t *testing.T) {
 }
 
 func TestKeepPlain(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick, "keep_plain")
 		e.Output(Session(Command(0, "cp", ActorProgram, Path("data"))))
 		e.Kept("data")

@@ -22,7 +22,7 @@ func command(shell *Actor) *Actor {
 func login(e *Env) *Actor { return e.Start(Session(Command(0, ActorProgram))) }
 
 func TestTempFileKeepsItsModeAndALockItsOwner(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		const lock = `ln "$(mktemp -p /dev/shm)" /dev/shm/lock`
 		first := e.Script(`f=$(mktemp -p /dev/shm); ` + lock + `; ` + Pause + `; echo secret >$f; stat -c %a $f`)
@@ -36,7 +36,7 @@ func TestTempFileKeepsItsModeAndALockItsOwner(t *testing.T) {
 }
 
 func TestStagedFilesLastAsLongAsTheirSession(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		s := e.Script(`echo data >in
 			cp in /dev/shm/copied
@@ -60,7 +60,7 @@ func TestStagedFilesLastAsLongAsTheirSession(t *testing.T) {
 }
 
 func TestHoldPassesOnAfterAHandover(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		shell := login(e)
 		script := command(shell)
@@ -78,7 +78,7 @@ func TestHoldPassesOnAfterAHandover(t *testing.T) {
 }
 
 func TestNearestLivingAncestorInherits(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		for _, goneFirst := range []bool{false, true} {
 			shell := login(e)
@@ -101,7 +101,7 @@ func TestNearestLivingAncestorInherits(t *testing.T) {
 }
 
 func TestHoldStopsAtTheSessionsLeader(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		service := command(login(e))
 		service.Do("setsid")
@@ -176,7 +176,7 @@ func TestWhatMakesASegment(t *testing.T) {
 
 // Workers that are spawned, not forked, each map a counter file for their parent to read.
 func TestParentReadsWhatItsWorkersLeft(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
 		s := e.Script(`mkdir /dev/shm/metrics
 			for i in 1 2; do printf 'open /dev/shm/metrics/%s 0102 0600\nftruncate 3 4096\nmmap 3 4096\n' $i | ` + ActorProgram + ` >/dev/null; done
@@ -188,13 +188,15 @@ func TestParentReadsWhatItsWorkersLeft(t *testing.T) {
 }
 
 func TestRestartedScriptKeepsWhatItCopiesOverAnOrphan(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount("grace=1h")
 		const stage = "cp " + ActorProgram + " /dev/shm/data; " + Pause
 		e.Script(stage).Finish()
 		second := e.Script(stage)
-		e.Run(Shmgc, "mount", "-o", "remount,"+Quick)
-		e.Run("cat", Path("data")) // a reader passes nothing on
+		e.Remount(Quick)
+		if e.Way != Watch { // which cannot tell a reader from a writer
+			e.Run("cat", Path("data")) // a reader passes nothing on
+		}
 		e.Kept("data")
 		second.Finish()
 		e.Collected("data")
@@ -202,7 +204,7 @@ func TestRestartedScriptKeepsWhatItCopiesOverAnOrphan(t *testing.T) {
 }
 
 func TestHoldersOpenerPassesNothing(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount(Quick, "holders=opener")
 		e.Script("touch /dev/shm/file; " + Pause)
 		e.Collected("file")
@@ -224,7 +226,7 @@ func TestHiddenStarterKeepsTheFile(t *testing.T) {
 }
 
 func TestKeepPlainOutlastsTheSessionAndALaterCrash(t *testing.T) {
-	EachPathKnowingEnds(t, func(e *Env) {
+	EachEngineKnowingEnds(t, func(e *Env) {
 		e.Mount(Quick, "keep_plain")
 		first, crashing := login(e), login(e)
 		first.Do("write", first.Do("open", Path("data"), Exclusive|unix.O_NOFOLLOW, 0o600), 100)
@@ -238,7 +240,7 @@ func TestKeepPlainOutlastsTheSessionAndALaterCrash(t *testing.T) {
 		e.KillWorker()
 		e.Kept("data")
 		e.Equal("reason", e.Entry("data").Reason, "its maker exited (keep_plain)")
-		e.Run(Shmgc, "mount", "-o", "remount,nokeep_plain")
+		e.Remount("nokeep_plain")
 		e.Collected("data")
 	})
 }
@@ -246,7 +248,7 @@ func TestKeepPlainOutlastsTheSessionAndALaterCrash(t *testing.T) {
 func TestCollectCrashedKeepsTheStateOfShortCommands(t *testing.T) {
 	EachPathKnowingEnds(t, func(e *Env) {
 		e.Mount(Quick, "sysv=all")
-		e.Run(Shmgc, "mount", "-o", "remount,collect=crashed")
+		e.Remount("collect=crashed")
 		first, failing, shimmed, bare := e.Actor(), e.Actor(), e.Shimmed(0), e.Actor()
 		first.Make("state", 4096)
 		failing.Make("failed", 4096)
@@ -267,7 +269,7 @@ func TestCollectCrashedKeepsTheStateOfShortCommands(t *testing.T) {
 		e.KillWorker()
 		e.Equal("names", len(e.Names()), 2)
 		e.Equal("reason", e.Entry("state").Reason, "not left by a crash (collect=crashed)")
-		e.Run(Shmgc, "mount", "-o", "remount,collect=dead")
+		e.Remount("collect=dead")
 		e.Empty()
 	})
 }

@@ -12,7 +12,7 @@ import (
 
 // An open either finds nothing, or gets a file that then stays.
 func TestOpenRacingTheCollectorLosesNothing(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount("grace=0")
 		won, lost := 0, 0
 		// The delay follows the collector, so that both outcomes stay likely.
@@ -52,7 +52,7 @@ func TestOpenRacingTheCollectorLosesNothing(t *testing.T) {
 
 // A name that the kernel still has cached must not make O_CREAT fail.
 func TestCreateRightAfterACollection(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount("grace=0")
 		for range Fewer(100) {
 			a := login(e)

@@ -43,6 +43,9 @@ type chaos struct {
 	*rand.Rand
 	living []*process
 	marks  map[string]int // the first word of each file
+	// plainPrefix starts the name of a plain file. A watcher takes a mapped
+	// file for a segment unless it is in a directory.
+	plainPrefix string
 }
 
 func (c *chaos) needed() map[string]bool {
@@ -125,7 +128,7 @@ func (c *chaos) step() {
 	p := c.talker()
 	switch op := c.IntN(20); {
 	case op < 3:
-		name := fmt.Sprint([]string{"segment", "plain"}[c.IntN(2)], len(c.marks))
+		name := fmt.Sprint([]string{"segment", c.plainPrefix}[c.IntN(2)], len(c.marks))
 		c.marks[name] = len(c.marks) + 1
 		c.open(p, name, Exclusive)
 	case op < 5:
@@ -174,9 +177,13 @@ func (c *chaos) step() {
 }
 
 func TestChaos(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.Mount("grace=0")
-		c := &chaos{Env: e, Rand: rand.New(rand.NewPCG(*seed, 0)), marks: map[string]int{}}
+		c := &chaos{Env: e, Rand: rand.New(rand.NewPCG(*seed, 0)), marks: map[string]int{}, plainPrefix: "plain"}
+		if e.Way == Watch {
+			c.plainPrefix = "plain/"
+			e.Must(unix.Mkdir(Path("plain"), 0o777))
+		}
 		stop, stopped := make(chan struct{}), make(chan struct{})
 		go func() {
 			defer close(stopped)
@@ -201,6 +208,9 @@ func TestChaos(t *testing.T) {
 		<-stopped
 		for _, p := range c.living {
 			p.Kill()
+		}
+		if e.Way == Watch {
+			e.Await("the plain files are collected", func() bool { return unix.Rmdir(Path("plain")) == nil })
 		}
 		e.Empty()
 		e.Logf("%d files, %d workers killed", len(c.marks), e.Status().WorkerRestarts)

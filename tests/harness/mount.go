@@ -3,6 +3,7 @@ package harness
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -189,6 +190,11 @@ func (e *Env) Collected(names ...string) {
 	e.Helper()
 	for _, name := range names {
 		e.Await(name+" is collected", func() bool { return !Exists(name) })
+	}
+	if e.Way == Watch {
+		e.Await("no name is set aside", func() bool {
+			return !slices.ContainsFunc(e.Names(), func(name string) bool { return strings.HasPrefix(name, ".shmgc-removing-") })
+		})
 	}
 }
 

@@ -26,10 +26,11 @@ var guest = flag.String("guest", `
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip /passthrough
 	faults -kills 10 -steps 150 -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns|//cached|//userns'
 	apps -test.run 'TestScript' -test.skip '/cached|/userns'
+	watch -test.skip 'Flood'
 	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
 
 // tools are the host's programs that the tests call. Busybox stands in for the rest.
-var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare setpriv nsenter mktemp xargs tar " +
+var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare setpriv nsenter find mktemp xargs tar " +
 	"bash getopt pass gpg gpg-agent gpgconf lockfile rsync zip unzip")
 
 func TestOlderKernels(t *testing.T) {

@@ -84,6 +84,13 @@ static void visit(long i) {
         errx(1, "a visitor failed");
 }
 
+static void link_and_remove(long i) {
+    char path[128];
+    snprintf(path, sizeof path, "/dev/shm%s-%ld", name, i);
+    must(symlink("target", path), "link");
+    must(unlink(path), "unlink");
+}
+
 static void get_segment(void) { segment = (int)must(shmget(IPC_PRIVATE, (size_t)size, IPC_CREAT | 0600), "shmget"); }
 static void remove_segment(void) { shmctl(segment, IPC_RMID, NULL); }
 
@@ -116,6 +123,7 @@ int main(int argc, char **argv) {
         {"open", make, reopen, destroy},       // and close
         {"visit", make, visit, destroy},       // a new process opens one file
         {"hold", nothing, leak, hold},         // make files, and live on
+        {"symlink", nothing, link_and_remove, nothing},
         {"shmget", nothing, get, nothing},     // and remove
         {"shmat", get_segment, attach, remove_segment},
     };

@@ -25,16 +25,21 @@ import (
 
 // startWatcher is startMount for the engine that watches.
 func (w *worker) startWatcher(config mountopts.Config, kept map[uint64]int) error {
+	var feed *proc.Connector
 	addEngine := func(p *parts, _ *quota.Quota) {
 		p.watcher = watch.New(watch.Config{
 			State: p.state, Holders: p.holders, History: p.history, Collector: p.collector, Segments: p.segments,
 			Announcer: presence.Announcer(link.FDStore), Log: w.log, Dir: w.hello.Dir, Selects: config.Selects,
 			Reserved: w.hello.Ephemeral, ScanSysV: config.SysV == "all", Buffer: link.FDSlots, Keep: w.socket.SendKeep,
 		})
-		w.exitStatusFrom, w.hasFeed = p.holders.ListenToFeed(p.watcher.Hear)
+		w.exitStatusFrom, feed = p.holders.ListenToFeed(inheritedFeed(kept), p.watcher.Hear)
 	}
 	stateLost := false
 	err := w.restore(config, addEngine, func(_ int, lost bool) { stateLost = lost })
+	w.hasFeed = feed != nil
+	if err == nil && w.hasFeed {
+		err = w.socket.SendKeep(feedID, feed.FD)
+	}
 	if err == nil {
 		err = w.watcher.Start(kept, stateLost)
 	}
@@ -46,6 +51,23 @@ func (w *worker) startWatcher(config mountopts.Config, kept map[uint64]int) erro
 		go w.answerCommands(netutil.LimitListener(credentialListener{listener}, maxCommands))
 	}
 	return err
+}
+
+// feedID is what the supervisor keeps the process feed under, so that no news is
+// lost between two workers. The fanotify groups have the numbers from 1 on.
+const feedID = 1 << 32
+
+// inheritedFeed returns a copy of the predecessor's subscription, or nil.
+func inheritedFeed(kept map[uint64]int) *proc.Connector {
+	fd, ok := kept[feedID]
+	if !ok {
+		return nil
+	}
+	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	return &proc.Connector{FD: duplicate}
 }
 
 func (w *worker) watchesAll() bool { return w.hello.Watch && w.hello.Dir == control.Everywhere }

@@ -1,0 +1,34 @@
+# Collects in every pod's /dev/shm, and needs nothing from those pods. Build the
+# image from Containerfile. A pod opts out with the variable SHMGC_WATCH=off.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: { name: shmgc-watch, namespace: kube-system }
+spec:
+  selector:
+    matchLabels: { app: shmgc-watch }
+  template:
+    metadata:
+      labels: { app: shmgc-watch }
+    spec:
+      # It finds containers by their processes, and the kernel gives the process
+      # feed only to the node's own pid and network namespaces.
+      hostPID: true
+      hostNetwork: true
+      priorityClassName: system-node-critical
+      tolerations: [{ operator: Exists }]
+      containers:
+        - name: shmgc
+          image: shmgc:0.1.0
+          args: [watch, --foreground, --all, "--options=only=kubepods*"]
+          securityContext: { privileged: true }
+          resources:
+            requests: { cpu: 50m, memory: 64Mi }
+          livenessProbe:
+            exec: { command: [/shmgc, status, --all] }
+            periodSeconds: 60
+            timeoutSeconds: 30
+          volumeMounts:
+            - { name: sockets, mountPath: /run/shmgc }
+      volumes:
+        - name: sockets
+          hostPath: { path: /run/shmgc, type: DirectoryOrCreate }

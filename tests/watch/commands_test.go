@@ -1,0 +1,109 @@
+package watch_test
+
+import (
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/control"
+	. "shmgc/tests/harness"
+)
+
+func TestBadInputWatchesNothing(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.NeedRoot()
+		e.Sh("mkdir /dev/shm/part mounted; touch file")
+		e.Run(Shmgc, "mount", "mounted")
+		for _, c := range []struct {
+			args []string
+			code int
+			says string
+		}{
+			{[]string{"missing"}, 1, "no such directory"},
+			{[]string{"file"}, 1, "no such directory"},
+			{[]string{""}, 1, "no such directory"},
+			{[]string{"/proc"}, 1, "only a tmpfs can be watched"},
+			{[]string{"/dev/shm/part"}, 1, "only a part of the tmpfs at /dev/shm"},
+			{[]string{"mounted"}, 1, "umount it first"},
+			{[]string{"-o", "unlink=strict"}, 2, `"unlink=strict": is for shmgc mount`},
+			{[]string{"-o", "size=1g"}, 2, `"size=1g": is for shmgc mount`},
+			{[]string{"-o", "sysv=shim"}, 2, "sysv=all or off"},
+			{[]string{"-o", "only=docker*"}, 2, "need --all"},
+			{[]string{"--all", "-o", "only=["}, 2, "not a valid glob"},
+			{[]string{"--all", Shm}, 2, "one or the other"},
+			{[]string{"--stop"}, 1, "not watched"},
+			{[]string{"--stop", "--all"}, 1, "not running"},
+			{[]string{"--stop", "mounted"}, 1, "use umount"},
+			{[]string{"-o", "remount,dry_run"}, 1, "not watched"},
+		} {
+			e.Fails(Command(0, append([]string{Shmgc, "watch"}, c.args...)...), c.code, c.says)
+		}
+		e.Fails(Command(Alice, Shmgc, "watch"), 1, "takes root")
+		e.Fails(Command(0, Shmgc, "mount", "-o", "only=x"), 2, "is for shmgc watch --all")
+		e.Equal("daemons", len(Daemons()), 2)
+	})
+}
+
+func TestNoTmpfsIsServedTwice(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh("mkdir bound; mount --bind /dev/shm bound")
+		e.Watch(Shm)
+		e.Fails(Command(0, Shmgc, "watch", "bound"), 1, "shmgc watch serves this tmpfs already")
+		e.Fails(Command(0, Shmgc, "mount"), 1, "shmgc watch --stop")
+		e.Fails(Command(0, Shmgc, "sweep", "--delete"), 1, "shmgc watch serves this tmpfs")
+		e.Fails(Command(0, Shmgc, "watch", "-o", "remount,holders=opener"), 1, "cannot be changed while watching")
+		e.Run(Shmgc, "watch", "--stop")
+		e.Run(Shmgc, "mount")
+		e.Equal("engine", e.Status().Engine, control.EngineFUSE)
+		e.Fails(Command(0, Shmgc, "watch", "bound"), 1, "a shmgc mount serves this tmpfs")
+	})
+}
+
+func TestUsersHaveTheRightsTheyHaveOnAMount(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Watch(Shm, Quick, "collect=dead")
+		alice, bob := e.ActorOf(Alice), e.ActorOf(Bob)
+		alice.Make("alices", 4096)
+		bob.Make("bobs", 4096)
+		var entries []control.Entry
+		e.JSON(Alice, &entries, "ls")
+		e.Equal("Alice's listing", []any{len(entries), entries[0].Name.Name}, []any{1, "alices"})
+		e.Fails(Command(Alice, Shmgc, "pin", Path("bobs")), 1, "only root and its owner")
+		e.Fails(Command(Alice, Shmgc, "watch", "--stop"), 1, "only root")
+		e.Fails(Command(Alice, Shmgc, "watch", "-o", "remount,grace=0"), 1, "only root")
+		e.Output(Command(Alice, Shmgc, "pin", Path("alices")))
+		alice.Kill()
+		bob.Kill()
+		e.Collected("bobs")
+		e.Equal("Alice's events", e.Output(Command(Alice, Shmgc, "events")), "")
+		e.Kept("alices")
+	})
+}
+
+func TestWatcherEndsWithItsTmpfs(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Watch(Shm, Quick, "collect=dead")
+		e.Kept()
+		e.Equal("engine", e.Status().Engine, control.EngineWatch)
+		e.Must(unix.Unmount(Shm, 0))
+		e.Await("the daemon has ended", func() bool { return len(Daemons()) == 0 })
+	})
+}
+
+func TestRootsSandboxIsWatchedWhereItHasNoMount(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.NeedRoot()
+		e.Run("mount", "--bind", "/dev/null", "/dev/fuse")
+		r := e.Try(Command(0, Shmgc, "run", "-o", Quick, "--", "sh", "-c", leakAndAwait))
+		e.Equal("exit", r.Code, 0)
+		e.Contains(r.Err, "using a private tmpfs under shmgc watch", "collected 1 file")
+		e.Await("the daemon has ended", func() bool { return len(Daemons()) == 0 })
+		e.Equal("sockets", e.Sh("ls "+control.SocketDir), "")
+	})
+}
+
+// leakAndAwait has a process crash, and waits until its segment is collected.
+const leakAndAwait = `mkfifo $$; ` + ActorProgram + ` <$$ >/dev/null & exec 3>$$
+	printf 'shm_open leak 0102 0600\nftruncate 3 4096\nmmap 3 4096\n' >&3
+	until shmgc ls /dev/shm | grep -q 'segment.*leak'; do sleep 0.01; done
+	kill -9 $!; while [ -n "$(ls -A /dev/shm)" ]; do sleep 0.01; done`
