@@ -50,7 +50,7 @@ func (b batch) handle(group int, event fanotify.Event) {
 		return
 	}
 	var err error
-	if aboutNames {
+	if aboutNames && !s.cameAndWent(event) {
 		err = b.nameChanged(s, event, own)
 	}
 	if event.File != (fanotify.Handle{}) && err == nil {
@@ -59,6 +59,14 @@ func (b batch) handle(group int, event fanotify.Event) {
 	if err != nil && !isGone(err) {
 		s.missed()
 	}
+}
+
+// cameAndWent reports whether an event is of a name that one process made and
+// removed, and that the table does not have. Looking it up would hold the directory's
+// lock against that process. If it was made once more, the open of that file leads there.
+func (s *site) cameAndWent(event fanotify.Event) bool {
+	return event.Mask == fanotify.Created|fanotify.Deleted &&
+		s.table.At(files.Name{Dir: s.table.Known(s.idOf(event.Dir)), Base: string(event.Name)}) == nil
 }
 
 // missed is for an event that could not be followed up. Mostly the site has ended.
@@ -156,7 +164,7 @@ func (b batch) hold(n *files.Node, pid int) {
 func (b batch) fileUsed(s *site, event fanotify.Event) error {
 	id := s.idOf(event.File)
 	n := s.table.Known(id)
-	if n == nil && event.File.Inode > s.lastUnseen { // it was renamed before its name was looked up
+	if n == nil && event.File.Inode > s.lastUnseen { // its name was not looked up, or too late
 		var st unix.Stat_t
 		if err := s.prepare(); err != nil {
 			return err
@@ -166,6 +174,13 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 		}
 		n = b.track(s, id, &st, event.PID)
 		b.hold(n, event.PID)
+	}
+	if n != nil && len(n.Names) == 0 && event.Dir != (fanotify.Handle{}) {
+		named := event
+		named.Mask = fanotify.Created
+		if err := b.nameChanged(s, named, false); err != nil && !isGone(err) {
+			return err
+		}
 	}
 	if n == nil {
 		return nil

@@ -36,7 +36,7 @@ func newField(e *Env, names ...string) field {
 	e.Need("bindfs", "bindfs")
 	f, columns := field{e, append([]string{"tmpfs"}, names...)}, []any{"work", "target"}
 	for _, name := range f.names {
-		dir, store := "/run/"+name, "/run/"+name+"-store"
+		dir, store := "/run/on-"+name, "/run/store-"+name
 		e.Sh(fmt.Sprintf("for d in %s %s; do mkdir $d; mount -t tmpfs -o size=4g tmpfs $d; done", dir, store))
 		cmd := Command(0, "sh", "-c", contenders[name])
 		cmd.Env = append(os.Environ(), "dir="+dir, "store="+store, fmt.Sprintf("self=/proc/%d/exe", os.Getpid()))
@@ -54,7 +54,7 @@ func newField(e *Env, names ...string) field {
 // on returns work with one filesystem as /dev/shm.
 func (f field) on(name string, work func() float64) func() float64 {
 	return func() float64 {
-		f.e.Must(unix.Mount("/run/"+name, Shm, "", unix.MS_BIND, ""))
+		f.e.Must(unix.Mount("/run/on-"+name, Shm, "", unix.MS_BIND, ""))
 		defer func() { f.e.Must(unix.Unmount(Shm, unix.MNT_DETACH)) }()
 		return work()
 	}

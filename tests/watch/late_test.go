@@ -66,6 +66,26 @@ func TestFeedTellsOfAFamilyThatTheKernelHasForgotten(t *testing.T) {
 	})
 }
 
+// The kernel merges these events, and their order is lost.
+func TestNameThatWasMadeRemovedAndMadeAgain(t *testing.T) {
+	Watched(t, func(e *Env) {
+		e.Mount(Quick)
+		a := e.Actor()
+		whileStopped(e, func() {
+			for _, name := range []string{"again", "again", "source"} {
+				a.Make(name, 4096)
+				a.Do("unlink", Path(name))
+			}
+			a.Make("again", 4096)
+			a.Make("source", 4096)
+			a.Do("rename", Path("source"), Path("renamed"))
+		})
+		e.Kept("again", "renamed")
+		a.Kill()
+		e.Empty()
+	})
+}
+
 func TestWithoutAFeedAnUnknownMakerKeepsItsFile(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Watch(Shm, Quick, "collect=dead")
