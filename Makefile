@@ -42,7 +42,7 @@ test: test-programs
 test-all: test test-checked test-race test-released test-apps test-kernels
 
 test-checked: bin/checked
-	SHMGC_TEST_BIN=$(CURDIR)/bin/checked $(GOTEST) ./tests/core ./tests/faults
+	SHMGC_TEST_BIN=$(CURDIR)/bin/checked $(GOTEST) ./tests/core ./tests/faults ./tests/watch
 
 test-released: test-programs bin/released/shmgc
 	$(GOTEST) -tags released ./tests/faults -run Released

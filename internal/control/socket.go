@@ -34,6 +34,7 @@ func SocketOf(filesystem uint64) string {
 // Attributes that only a watcher has.
 const (
 	AttrListAll = "system.shmgc.list-all" // to get: an Entry for each of the caller's files below the inode
+	AttrYield   = "system.shmgc.yield"    // to set: watch --all is to leave this tmpfs to a mount
 	AttrStop    = "system.shmgc.stop"     // to set
 )
 
@@ -153,6 +154,9 @@ func Widen(dir string) string {
 	}
 	return Everywhere
 }
+
+// AskToYield has shmgc watch --all let go of the tmpfs at dir.
+func AskToYield(dir string) error { return setAttr(dir, AttrYield, "") }
 
 // StopWatcher ends the watcher of dir, and returns once it is gone.
 func StopWatcher(dir string) error {

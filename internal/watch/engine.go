@@ -22,6 +22,7 @@ import (
 	"shmgc/internal/control/presence"
 	"shmgc/internal/history"
 	"shmgc/internal/holders"
+	"shmgc/internal/linux/fanotify"
 	"shmgc/internal/state"
 	"shmgc/internal/state/journal"
 	"shmgc/internal/sysv"
@@ -93,12 +94,24 @@ func (e *Engine) Start(kept map[uint64]int, stateLost bool) error {
 		return err
 	}
 	e.finishBuffer()
+	for group := range e.groups.all {
+		e.takeIn(group, fanotify.QueueLength()+1)
+	}
+	clear(e.workers[1:]) // their events are all taken in, and their pids will be used again
+	e.saveWorkers()
 	go e.awaitEvents()
 	return nil
 }
 
 // Ended is closed once the tmpfs at Dir is no longer there.
 func (e *Engine) Ended() <-chan struct{} { return e.ended }
+
+// Yield ends the watch of one tmpfs, for the sake of a mount.
+func (e *Engine) Yield(filesystem uint64) {
+	if s := e.byFilesystem[filesystem]; s != nil {
+		s.end()
+	}
+}
 
 // Stop settles the removals that are under way.
 func (e *Engine) Stop() {

@@ -39,6 +39,7 @@ func (b batch) handle(group int, event fanotify.Event) {
 		for _, s := range b.engine.sites() {
 			if s.group == group {
 				s.loseSight("more happened on a tmpfs than the daemon could keep up with (fs.fanotify.max_queued_events)")
+				_ = s.prepare() // or else the next event does
 			}
 		}
 		return

@@ -101,6 +101,7 @@ func TestSweepFindsAReleasedDaemon(t *testing.T) {
 		a.Kill()
 		e.Must(os.Mkdir("other", 0o755))
 		e.Fails(Command(0, sweep...), 1, "a shmgc mount serves this tmpfs")
+		e.Fails(Command(0, append(sweep[:5:5], "watch")...), 1, "a shmgc mount serves this tmpfs")
 		e.Contains(e.Run(append(sweep, Scratch+"/other")...), "tracked by a shmgc mount")
 	})
 }

@@ -126,6 +126,21 @@ func TestAllTakesNoOtherTmpfs(t *testing.T) {
 	})
 }
 
+func TestAllMakesWayForAMount(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e)
+		bystander := startContainer(e, "", "true") // which keeps the bare tmpfs
+		maker := e.Actor()
+		maker.Make("watched", 4096)
+		e.Run(Shmgc, "mount", "-o", Quick)
+		e.Equal("engine", e.Status().Engine, control.EngineFUSE)
+		bystander.leak("behind")
+		maker.Kill()
+		e.Kept("watched", "behind")
+		e.Equal("watched", len(watched(e)), 0)
+	})
+}
+
 func TestOperatorSelectsByCgroup(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		watchAll(e, "only=no-such-slice")

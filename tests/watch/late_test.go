@@ -172,8 +172,6 @@ func TestOverflowKeepsWhatMayHaveGainedAHolder(t *testing.T) {
 			maker.Kill()
 		})
 		e.Contains(strings.Join(e.Status().Warnings, "\n"), "max_queued_events")
-		e.Sh("mkdir /dev/shm/after") // the first event after a gap starts over
-		e.Status()
 		e.Kept("file")
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -14,51 +13,12 @@ import (
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 	"shmgc/internal/control/presence"
-	"shmgc/internal/daemon/link"
 	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
 )
 
 // A daemon knows of holders and pins that a sweep cannot see. So a sweep leaves
 // alone what any daemon looks after, and stops if it cannot tell what that is.
-
-// worker is a daemon's process that /proc shows. Early releases do not announce
-// themselves, and can be found only like this.
-type worker struct {
-	pid       int
-	dir       string        // its mount, through /proc
-	store     presence.File // zero if that may not be seen, and likewise for
-	namespace uint64        // its IPC namespace
-}
-
-func visibleWorkers() (all []worker) {
-	pids, _ := proc.PIDs() // without /proc, presence.Find has failed already
-	for _, pid := range pids {
-		if comm, _ := os.ReadFile(proc.Path(pid, "comm")); string(comm) != "shmgc\n" {
-			continue
-		}
-		cmdline, _ := os.ReadFile(proc.Path(pid, "cmdline"))
-		if args := strings.Split(string(cmdline), "\x00"); len(args) > 3 && args[1] == link.Stage && !isWatcher(pid) {
-			store := stat(proc.Path(pid, fmt.Sprint("fd/", link.FDStore)))
-			all = append(all, worker{
-				pid: pid, dir: proc.Path(pid, "root"+args[2]),
-				store: presence.File{Device: store.Dev, Inode: store.Ino}, namespace: stat(proc.Path(pid, "ns/ipc")).Ino,
-			})
-		}
-	}
-	return all
-}
-
-// isWatcher reports whether a worker is known to have no FUSE device. A watcher always announces itself.
-func isWatcher(pid int) bool {
-	store, _ := os.Readlink(proc.Path(pid, fmt.Sprint("fd/", link.FDStore))) // or else it may not be seen
-	return strings.HasPrefix(store, "/memfd:")
-}
-
-func stat(path string) (st unix.Stat_t) {
-	_ = unix.Stat(path, &st) // zero stands for unknown
-	return st
-}
 
 // checkUnserved fails if a daemon serves the tmpfs that place is on.
 func checkUnserved(place mounts.Place) error {
@@ -70,11 +30,7 @@ func checkUnserved(place mounts.Place) error {
 	if err := unix.Statfs(place.Path, &st); err != nil {
 		return err
 	}
-	err = announced.CheckUnserved(place.Device, mounts.FilesystemID(&st))
-	if err == nil && slices.ContainsFunc(visibleWorkers(), func(w worker) bool { return w.store.Device == place.Device }) {
-		err = presence.ErrMounted
-	}
-	if err != nil {
+	if err := announced.CheckUnserved(place.Device, mounts.FilesystemID(&st)); err != nil {
 		return fmt.Errorf("%w, and collects by itself; see shmgc ls there", err)
 	}
 	return nil
@@ -94,7 +50,7 @@ func trackedSegments(namedDir string) (map[string]bool, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &inquiry{namespace: stat("/proc/self/ns/ipc").Ino, tracked: map[string]bool{}}
+	q := &inquiry{namespace: proc.NamespaceInode(os.Getpid(), "ipc"), tracked: map[string]bool{}}
 	if namedDir != "" {
 		if err := q.ask(namedDir); err != nil {
 			return nil, fmt.Errorf("SHMGC_DIR: %w", err)
@@ -103,12 +59,12 @@ func trackedSegments(namedDir string) (map[string]bool, error) {
 	if err := q.askMounts(); err != nil {
 		return nil, err
 	}
-	for _, w := range visibleWorkers() {
-		if slices.ContainsFunc(q.answers, func(s control.Status) bool { return s.WorkerPID == w.pid }) {
+	for _, w := range presence.MountWorkers() {
+		if slices.ContainsFunc(q.answers, func(s control.Status) bool { return s.WorkerPID == w.PID }) {
 			continue
 		}
 		// A daemon that has announced itself is dealt with below.
-		if err := q.ask(w.dir); err != nil && w.namespace == q.namespace && announced[w.store] == nil {
+		if err := q.ask(w.Dir); err != nil && w.Namespace == q.namespace && announced[w.Store] == nil {
 			return nil, err
 		}
 	}

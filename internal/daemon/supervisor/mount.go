@@ -75,8 +75,9 @@ func openStore(place mounts.Place, config mountopts.Config) (store.Mount, error)
 	return store.Private(config.Tmpfs)
 }
 
-// announce says that a mount serves the tmpfs whose root is open, unless that is watched.
-func announce(root int) error {
+// announce says that a mount serves the tmpfs whose root is open, unless that has a
+// watcher of its own. shmgc watch --all makes way.
+func announce(root int, dir string) error {
 	if err := presence.Announcer(root).Serve(); err != nil {
 		return err
 	}
@@ -86,7 +87,7 @@ func announce(root int) error {
 	}
 	var st unix.Statfs_t
 	_ = unix.Fstatfs(root, &st) // cannot fail on an open tmpfs
-	if daemons.Watch(mounts.FilesystemID(&st)) {
+	if daemons.Watch(mounts.FilesystemID(&st)) && control.AskToYield(dir) != nil {
 		return fmt.Errorf("%w; end that with shmgc watch --stop, or give size= for a tmpfs of the mount's own", presence.ErrWatched)
 	}
 	return nil

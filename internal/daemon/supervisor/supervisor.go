@@ -127,7 +127,7 @@ func (s *Supervisor) mount(o Options) error {
 	if err != nil {
 		return err
 	}
-	if err := announce(s.store.Root); err != nil {
+	if err := announce(s.store.Root, place.Path); err != nil {
 		return err
 	}
 	if err := s.openFiles(); err != nil {

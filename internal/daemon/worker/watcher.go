@@ -171,7 +171,10 @@ func (w *worker) answer(r control.Request, caller proc.Thread) ([]byte, error) {
 		return nil, w.watcher.Pin(r.Filesystem, r.Inode, r.Value == "1", viewer)
 	case r.Set && r.Attr == control.AttrStop && w.mayAdminister(caller) && !w.hello.Ephemeral:
 		return nil, unix.Kill(os.Getpid(), unix.SIGTERM)
-	case r.Set && r.Attr == control.AttrStop:
+	case r.Set && r.Attr == control.AttrYield && w.mayAdminister(caller) && w.watchesAll():
+		w.watcher.Yield(r.Filesystem)
+		return nil, nil
+	case r.Set && (r.Attr == control.AttrStop || r.Attr == control.AttrYield):
 		return nil, unix.EPERM
 	case r.Set:
 		return nil, w.set(caller, r.Attr, r.Value)
