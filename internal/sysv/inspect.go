@@ -10,6 +10,7 @@ import (
 	"shmgc/internal/control/presence"
 	"shmgc/internal/history"
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/state"
 )
 
 // Object implements collector.Source.
@@ -54,14 +55,15 @@ func (t *Tracker) Inspect(id uint64) (seen collector.Inspection, err error) {
 	seen.Facts = gc.Facts{Key: info.Key(), Use: gc.Unused}
 	if info.Nattch > 0 || touched || unscannedUser || mayBeAnother {
 		seen.Facts.Use = gc.InUse
-	} else if t.isSharedWithAnother(s.ns) {
-		seen.Facts.Use = gc.Unconfirmed
 	}
 	seen.Subject = history.Subject{
 		Kind: history.SysV, Name: info.Name(), Size: int64(info.Segsz), Allocated: int64(info.Segsz), Owner: info.Perm.Uid,
 	}
 	seen.Subject.Where = t.where(s.ns)
 	seen.Remove = func(done func()) error {
+		if t.isSharedWithAnother(s.ns) {
+			return unix.EBUSY
+		}
 		err := t.within(s.ns, info.RemoveIfUnchanged)
 		if err == nil {
 			done()
@@ -77,9 +79,13 @@ func (t *Tracker) isSharedWithAnother(ns *namespace) bool {
 	if !t.Yields {
 		return false
 	}
+	if state.Now() < ns.sharedUntil {
+		return true
+	}
 	daemons, err := presence.Find()
 	for _, other := range daemons.Except(t.Announcer) {
 		if other.Tracks(ns.inode) {
+			ns.sharedUntil = state.Now() + seldom // since looking is slow
 			return true
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -23,6 +24,8 @@ type namespace struct {
 	tid      int    // whose entry in /proc that is, or 0 for a mount
 	segments map[int]*segment
 	intents  int // that refer to it
+	// sharedUntil is how long another daemon is taken to track segments in it too.
+	sharedUntil time.Duration
 }
 
 var errNoNamespace = errors.New("the IPC namespace is gone")

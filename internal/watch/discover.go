@@ -34,9 +34,11 @@ type discovery struct {
 	lastPID   string
 	lastSweep time.Duration
 	hasYoung  bool
-	hurried   bool           // a round is due soon
-	execed    map[int]bool   // since the last round
-	doubted   map[*site]bool // could not be reached
+	hurried   bool                     // a round is due soon
+	execed    map[int]bool             // since the last round
+	doubted   map[*site]bool           // could not be reached
+	found     map[uint64]*candidate    // in this round, by device
+	refused   map[uint64]time.Duration // when, by filesystem
 }
 
 // member is a process that was seen.
@@ -46,7 +48,10 @@ type member struct {
 }
 
 func newDiscovery() discovery {
-	return discovery{processes: map[int]*member{}, views: map[string]*view{}, execed: map[int]bool{}, doubted: map[*site]bool{}}
+	return discovery{
+		processes: map[int]*member{}, views: map[string]*view{}, execed: map[int]bool{}, doubted: map[*site]bool{},
+		found: map[uint64]*candidate{}, refused: map[uint64]time.Duration{},
+	}
 }
 
 func (e *Engine) startDiscovery() error {
@@ -85,8 +90,19 @@ func (e *Engine) beginDir() error {
 	if err != nil {
 		return fanotify.Explain(fmt.Errorf("take hold of the tmpfs: %w", err))
 	}
-	_, err = e.beginSite(m, filesystem, place.Device, "")
-	return err
+	c := &candidate{mount: m, filesystem: filesystem, device: place.Device}
+	e.begin([]*candidate{c})
+	return c.err
+}
+
+// beginFound ends a round of looking at processes.
+func (e *Engine) beginFound() {
+	d := &e.discovery
+	maps.DeleteFunc(d.refused, func(_ uint64, at time.Duration) bool { return state.Now()-at > retryAfter })
+	if len(d.found) > 0 {
+		e.begin(slices.Collect(maps.Values(d.found)))
+		clear(d.found)
+	}
 }
 
 // checkDir ends the watch of one tmpfs once that is unmounted. The mount table
@@ -110,8 +126,8 @@ func (e *Engine) waysTo(s *site) iter.Seq2[int, string] {
 			yield(0, e.config.Dir)
 			return
 		}
-		for _, pid := range slices.Sorted(maps.Keys(e.discovery.processes)) { // the oldest tend to stay
-			if v := e.discovery.processes[pid].view; v != nil && v.site == s && !yield(pid, shm) {
+		for pid, m := range e.discovery.processes {
+			if m.view != nil && m.view.site == s && !yield(pid, shm) {
 				return
 			}
 		}
@@ -164,6 +180,7 @@ func (e *Engine) lookAtExeced() {
 		d.processes[pid] = &member{since: round, view: e.viewOf(pid, round)}
 		d.hasYoung = true
 	}
+	e.beginFound()
 	if len(d.doubted) > 0 {
 		e.discover(false)
 	}
@@ -204,6 +221,7 @@ func (e *Engine) discover(all bool) {
 			m.view = e.viewOf(pid, round)
 		}
 	}
+	e.beginFound()
 	e.endUnseen()
 }
 

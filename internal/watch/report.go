@@ -29,9 +29,11 @@ func (e *Engine) selected(filesystem uint64) []*site {
 func (e *Engine) Watches(filesystem uint64, pid int) (name string, ok bool) {
 	if e.byFilesystem[filesystem] == nil && e.config.Dir == "" && pid != 0 {
 		now := state.Now()
+		delete(e.discovery.refused, filesystem)
 		e.discovery.processes[pid] = &member{since: now}
 		e.discovery.processes[pid].view = e.viewOf(pid, now)
 		e.discovery.hasYoung = true
+		e.beginFound()
 	}
 	if s := e.byFilesystem[filesystem]; s != nil {
 		return s.name, true

@@ -2,7 +2,6 @@ package watch
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"time"
 
@@ -10,10 +9,8 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/collector"
-	"shmgc/internal/control/presence"
 	"shmgc/internal/files"
 	"shmgc/internal/files/store"
-	"shmgc/internal/linux/fanotify"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state/journal"
 )
@@ -55,49 +52,6 @@ func (e *Engine) addSite(source collector.SourceID, filesystem, device uint64, g
 	})
 	e.config.Collector.SetSource(source, s)
 	return s
-}
-
-// beginSite starts to watch a tmpfs, which was reached in a way that works again.
-func (e *Engine) beginSite(m store.Mount, filesystem, device uint64, name string) (*site, error) {
-	if err := store.CheckByID(m.Root); err != nil {
-		m.Close()
-		return nil, fanotify.Explain(fmt.Errorf("open its files by handle: %w", err))
-	}
-	if err := e.claim(filesystem, device); err != nil {
-		m.Close()
-		return nil, err
-	}
-	group, err := e.emptiestGroup()
-	if err == nil {
-		err = e.groups.all[group].Watch(m.Root)
-	}
-	if err != nil {
-		m.Close()
-		e.config.Announcer.Unwatch(filesystem)
-		return nil, fanotify.Explain(fmt.Errorf("have fanotify watch it: %w", err))
-	}
-	s := e.addSite(e.lastSource+1, filesystem, device, group)
-	s.name = name
-	s.reached(m)
-	s.startOver()
-	e.config.Log.Info("watching", "tmpfs", s.label())
-	return s, nil
-}
-
-// claim announces that a tmpfs is watched, unless another daemon has it. Of two
-// that try at once, at least one sees the other.
-func (e *Engine) claim(filesystem, device uint64) error {
-	if err := e.config.Announcer.Watch(filesystem); err != nil || e.config.Reserved {
-		return err
-	}
-	others, err := presence.Find()
-	if err == nil {
-		err = others.Except(e.config.Announcer).CheckUnserved(device, filesystem)
-	}
-	if err != nil {
-		e.config.Announcer.Unwatch(filesystem)
-	}
-	return err
 }
 
 // startOver counts all that exists now as made unseen. The site is reached.

@@ -27,7 +27,7 @@ type view struct {
 // optOut, in the environment of a container's process, has its tmpfs left alone.
 const optOut = "SHMGC_WATCH=off"
 
-// viewOf returns the view of a process, and starts to watch its /dev/shm if that is new.
+// viewOf returns the view of a process, and makes a candidate of its /dev/shm if that is new.
 func (e *Engine) viewOf(pid int, round time.Duration) *view {
 	d := &e.discovery
 	namespace := proc.Namespace(pid, "mnt")
@@ -48,7 +48,9 @@ func (e *Engine) viewOf(pid int, round time.Duration) *view {
 		v.read = round
 		e.readView(v, pid)
 	}
-	if isNewcomer && v.site != nil && !v.site.optedOut && v.site.name != hostName {
+	if c := d.found[v.mount.Device]; c != nil {
+		c.views, c.newcomers = append(c.views, v), append(c.newcomers, pid)
+	} else if isNewcomer && v.site != nil {
 		e.readEnvironment(v.site, pid)
 	}
 	return v
@@ -72,7 +74,7 @@ func (e *Engine) readView(v *view, pid int) {
 		return
 	}
 	v.mount, v.site = table[i], nil
-	if !isOnlyShm(v.mount.Device, table) {
+	if !isOnlyShm(v.mount.Device, table) || e.discovery.found[v.mount.Device] != nil {
 		return
 	}
 	m, filesystem, err := open(pid, shm, v.mount.Device)
@@ -87,11 +89,12 @@ func (e *Engine) readView(v *view, pid int) {
 	}
 	groups, _ := proc.ReadCgroups(pid)
 	cgroup := cmp.Or(strings.TrimPrefix(groups.Unified, "/"), strings.TrimPrefix(groups.Memory, "/"))
-	if !e.config.Selects(cgroup) {
+	if _, refused := e.discovery.refused[filesystem]; refused || !e.config.Selects(cgroup) {
 		m.Close()
 		return
 	}
-	v.site, _ = e.beginSite(m, filesystem, v.mount.Device, nameOf(pid, cgroup, v.mount.Device)) // or else another daemon has it
+	device := v.mount.Device
+	e.discovery.found[device] = &candidate{mount: m, filesystem: filesystem, device: device, name: nameOf(pid, cgroup, device)}
 }
 
 // nameOf names a site until a process of it tells its host name.
@@ -111,6 +114,9 @@ func shorten(name string) string { return text.Valid(name[:min(len(name), 80)]) 
 // readEnvironment takes in what a container says of itself. Docker sets HOSTNAME
 // to its id, and Kubernetes to the name of its pod.
 func (e *Engine) readEnvironment(s *site, pid int) {
+	if s.optedOut || s.name == hostName {
+		return
+	}
 	for _, variable := range proc.Environment(pid) {
 		name, isName := strings.CutPrefix(variable, "HOSTNAME=")
 		switch {

@@ -59,6 +59,19 @@ func TestNoTmpfsIsServedTwice(t *testing.T) {
 	})
 }
 
+func TestWatcherLeavesSegmentsToAnotherDaemon(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh("mkdir mounted; shmgc mount mounted -o size=1m")
+		e.Watch(Shm, Quick, "collect=dead")
+		a := e.Actor()
+		segment := Segment(a.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600))
+		e.Equal("state", e.Entry(segment).State, control.StateHeld)
+		e.Run(Shmgc, "pin", "--dir", "mounted", segment)
+		a.Kill()
+		e.Kept(segment)
+	})
+}
+
 func TestUsersHaveTheRightsTheyHaveOnAMount(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Watch(Shm, Quick, "collect=dead")

@@ -30,7 +30,7 @@ func checkUnserved(place mounts.Place) error {
 	if err := unix.Statfs(place.Path, &st); err != nil {
 		return err
 	}
-	if err := announced.CheckUnserved(place.Device, mounts.FilesystemID(&st)); err != nil {
+	if err := announced.WithEarlyReleases().CheckUnserved(place.Device, mounts.FilesystemID(&st)); err != nil {
 		return fmt.Errorf("%w, and collects by itself; see shmgc ls there", err)
 	}
 	return nil

@@ -148,7 +148,7 @@ var (
 	ErrWatched = errors.New("shmgc watch serves this tmpfs")
 )
 
-// CheckUnserved fails if any of the daemons, or of MountWorkers, serves the tmpfs with this device and id.
+// CheckUnserved fails if any of the daemons serves the tmpfs with this device and id.
 func (all Daemons) CheckUnserved(device, filesystem uint64) error {
 	for file, d := range all {
 		if d.IsMount() && file.Device == device {
@@ -157,9 +157,6 @@ func (all Daemons) CheckUnserved(device, filesystem uint64) error {
 	}
 	if all.Watch(filesystem) {
 		return ErrWatched
-	}
-	if slices.ContainsFunc(MountWorkers(), func(w Worker) bool { return w.Store.Device == device }) {
-		return ErrMounted
 	}
 	return nil
 }

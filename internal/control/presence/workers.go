@@ -2,6 +2,7 @@ package presence
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 
@@ -50,4 +51,14 @@ func fileAt(path string) File {
 	var st unix.Statx_t
 	_ = unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st) // zero stands for unknown
 	return File{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino}
+}
+
+// WithEarlyReleases returns the daemons, and the mounts that only MountWorkers shows.
+func (all Daemons) WithEarlyReleases() Daemons {
+	more := Daemons{}
+	for _, w := range MountWorkers() {
+		more[w.Store] = Daemon{serving: true}
+	}
+	maps.Copy(more, all)
+	return more
 }

@@ -127,8 +127,10 @@ func (s *Supervisor) mount(o Options) error {
 	if err != nil {
 		return err
 	}
-	if err := announce(s.store.Root, place.Path); err != nil {
-		return err
+	if s.store.Covered && !o.Sandbox { // no watcher can have any other store
+		if err := announce(s.store.Root, place.Path); err != nil {
+			return err
+		}
 	}
 	if err := s.openFiles(); err != nil {
 		return err

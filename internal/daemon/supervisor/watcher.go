@@ -82,7 +82,7 @@ func checkUnserved(device, filesystem uint64) error {
 	if err != nil {
 		return err
 	}
-	err = daemons.CheckUnserved(device, filesystem)
+	err = daemons.WithEarlyReleases().CheckUnserved(device, filesystem)
 	if errors.Is(err, presence.ErrWatched) {
 		return fmt.Errorf("%w already; end that with shmgc watch --stop", err)
 	} else if err != nil {
