@@ -29,6 +29,8 @@ type engine struct {
 	e      *Env
 	podman bool
 	cgroup string // below which the containers' are
+	// ownShm gives each container the /dev/shm that its engine makes, in place of the mount.
+	ownShm bool
 }
 
 // container is an actor that is its container's first process.
@@ -53,7 +55,7 @@ func eachEngine(t *testing.T, test func(*Env, engine), names ...string) {
 				for _, dir := range []string{"/var/lib", "/var/tmp", "/etc/cni"} { // where Podman keeps things whatever it is told
 					_ = unix.Mount("tmpfs", dir, "tmpfs", 0, "") // may not exist
 				}
-				en := engine{e, name == "podman", fmt.Sprint("shmgc-test-", rand.Uint32())}
+				en := engine{e: e, podman: name == "podman", cgroup: fmt.Sprint("shmgc-test-", rand.Uint32())}
 				e.Cleanup(en.removeCgroups)
 				test(e, en)
 			})
@@ -82,10 +84,14 @@ func (en engine) removeCgroups() {
 
 func (en engine) start(name string, uid int) container {
 	en.e.Helper()
+	shm := "--volume=/dev/shm:/dev/shm"
+	if en.ownShm {
+		shm = "--shm-size=8m"
+	}
 	cmd := en.command("run", "--rm", "-i", "--name", name, "--network", "none", "--user", fmt.Sprint(uid),
 		"--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024", "--log-driver", "none",
 		"--cgroups", "no-conmon", "--cgroup-parent", "/"+en.cgroup, "--memory", fmt.Sprint(memoryLimit),
-		"-v", "/dev/shm:/dev/shm", "-e", "LD_PRELOAD=/lib/libshmgc.so", "--rootfs", rootfs, "/bin/actor")
+		shm, "-e", "LD_PRELOAD=/lib/libshmgc.so", "--rootfs", rootfs, "/bin/actor")
 	if !en.podman {
 		cmd = en.command("run", "--bundle", en.bundle(name, uid), name)
 	}
@@ -97,12 +103,15 @@ func (en engine) start(name string, uid int) container {
 
 func (en engine) bundle(name string, uid int) string {
 	type object = map[string]any
+	shm := object{"destination": Shm, "type": "bind", "source": Shm, "options": []string{"rbind"}}
+	if en.ownShm {
+		shm = object{"destination": Shm, "type": "tmpfs", "source": "shm", "options": []string{"mode=1777", "size=8m"}}
+	}
 	config, err := json.Marshal(object{
 		"ociVersion": "1.0.2", "root": object{"path": rootfs},
 		"process": object{"args": []string{"/bin/actor"}, "cwd": "/", "env": []string{"LD_PRELOAD=/lib/libshmgc.so"}, "user": object{"uid": uid, "gid": uid}},
 		"mounts": []object{
-			{"destination": "/proc", "type": "proc"}, {"destination": "/dev", "type": "tmpfs"},
-			{"destination": Shm, "type": "bind", "source": Shm, "options": []string{"rbind"}},
+			{"destination": "/proc", "type": "proc"}, {"destination": "/dev", "type": "tmpfs"}, shm,
 		},
 		"linux": object{
 			"cgroupsPath": "/" + en.cgroup + "/" + name, "resources": object{"memory": object{"limit": memoryLimit}},

@@ -134,6 +134,18 @@ func BenchmarkFiles(b *testing.B) {
 	})
 }
 
+func BenchmarkPlainFiles(b *testing.B) {
+	Measure(b, func(e *Env) {
+		const files = 100_000
+		e.Mount()
+		before := memory(e, daemon(e)...)
+		script := e.Script("cd /dev/shm; seq " + fmt.Sprint(files) + " | xargs touch; " + Pause)
+		heading("plain files that one script has inherited", "target", "daemon memory for each")
+		row(files, "under 1024 B", fmt.Sprint((memory(e, daemon(e)...)-before)/files, " B"))
+		script.Finish()
+	})
+}
+
 func descriptors(e *Env, pid int) int {
 	fds, err := os.ReadDir(proc.Path(pid, "fd"))
 	e.Must(err)

@@ -35,6 +35,7 @@ const (
 	roleVar  = "SHMGC_TEST_ROLE"
 	binVar   = "SHMGC_TEST_BIN"  // where the programs are, if they are built already
 	slowVar  = "SHMGC_TEST_SLOW" // a factor for all deadlines, for an emulated machine
+	vmVar    = "SHMGC_TEST_VM"   // set in a virtual machine that is there only for the tests
 	childVar = "SHMGC_TEST_INSIDE"
 )
 

@@ -45,7 +45,7 @@ func (e *Env) Watch(what string, options ...string) {
 	if err := fanotify.Probe(); err != nil {
 		e.Lacks("root outside any user namespace: " + err.Error())
 	}
-	if what == "--all" && !HasOwnPIDs() {
+	if what == "--all" && !HasOwnPIDs() && os.Getenv(vmVar) == "" {
 		e.Fatal("watch --all would see the machine's processes")
 	}
 	e.Run(Shmgc, "watch", what, "-o", strings.Join(append(options, "log="+LogFile), ","))

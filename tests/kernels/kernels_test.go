@@ -26,7 +26,8 @@ var guest = flag.String("guest", `
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip /passthrough
 	faults -kills 10 -steps 150 -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns|//cached|//userns'
 	apps -test.run 'TestScript' -test.skip '/cached|/userns'
-	watch -test.skip 'Flood'
+	watch -test.skip 'Flood|WholeMachine'
+	watch -test.run WholeMachine
 	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
 
 // tools are the host's programs that the tests call. Busybox stands in for the rest.
@@ -86,7 +87,7 @@ func initramfs(t *testing.T, kernel string) string {
 	var runs string
 	for line := range strings.Lines(strings.TrimSpace(*guest)) {
 		name, flags, _ := strings.Cut(strings.TrimSpace(line), " ")
-		script += fmt.Sprintf("[ -f %s.test ] || (cd \"$top\" && CGO_ENABLED=0 go test -c -tags apps -ldflags=-s -o \"$root\"/%[1]s.test ./tests/%[1]s)\n", name)
+		script += fmt.Sprintf("[ -f %s.test ] || (cd \"$top\" && CGO_ENABLED=0 go test -c -tags apps,vm -ldflags=-s -o \"$root\"/%[1]s.test ./tests/%[1]s)\n", name)
 		runs += fmt.Sprintf("/%s.test -test.v -test.parallel 2 %s\n", name, flags)
 	}
 	cmd := exec.Command("sh", "-ec", script+`printf %s "$runs" > tests; find . | cpio --quiet -o -H newc -R 0:0 > ../initramfs`)

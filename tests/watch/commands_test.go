@@ -1,6 +1,8 @@
 package watch_test
 
 import (
+	"io"
+	"net/http"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -90,6 +92,30 @@ func TestUsersHaveTheRightsTheyHaveOnAMount(t *testing.T) {
 		e.Collected("bobs")
 		e.Equal("Alice's events", e.Output(Command(Alice, Shmgc, "events")), "")
 		e.Kept("alices")
+	})
+}
+
+func TestWatcherIsUpgradedAndServesMetrics(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh("cp " + Shmgc + " installed")
+		e.Run("./installed", "watch", "-o", Quick+",collect=dead,metrics=9477")
+		e.Way = Watch
+		e.Leak("before")
+		e.Collected("before")
+		a := e.Actor()
+		a.Make("held", 4096)
+		e.Sh("cp " + Bin + "/test/shmgc-next new; mv new installed")
+		e.Must(unix.Kill(e.Status().SupervisorPID, unix.SIGHUP))
+		e.Await("it is upgraded", func() bool { return e.Status().Version == "next" })
+
+		reply, err := http.Get("http://127.0.0.1:9477/metrics")
+		e.Must(err)
+		defer reply.Body.Close()
+		page, err := io.ReadAll(reply.Body)
+		e.Must(err)
+		e.Contains(string(page), `shmgc_files{state="held"} 1`, `shmgc_collections_total{kind="file"} 1`)
+		a.Kill()
+		e.Empty()
 	})
 }
 
