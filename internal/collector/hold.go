@@ -28,6 +28,7 @@ func (c *Collector) HoldSighted(o *Object, seen holders.Sighting, role gc.Role) 
 	switch {
 	case h == nil || h.Alive():
 		c.Hold(o, h, role)
+		c.holdCompany(o, seen)
 	case seen.Unsure && (h == o.Maker || h == o.Last):
 		c.Changed(o)
 	case seen.Unsure:
@@ -37,13 +38,19 @@ func (c *Collector) HoldSighted(o *Object, seen holders.Sighting, role gc.Role) 
 	}
 }
 
-func (c *Collector) holdLate(o *Object, seen holders.Sighting, role gc.Role) {
-	dead := []*holdings{{Value: seen.Holder}}
-	c.machine.HoldAs(&o.Object, dead[0], role)
+func (c *Collector) holdCompany(o *Object, seen holders.Sighting) {
 	for _, other := range seen.Company {
 		if !c.hold(o, other, gc.Opener) {
 			c.Mark(o, gc.Unidentified)
 		}
+	}
+}
+
+func (c *Collector) holdLate(o *Object, seen holders.Sighting, role gc.Role) {
+	dead := []*holdings{{Value: seen.Holder}}
+	c.machine.HoldAs(&o.Object, dead[0], role)
+	c.holdCompany(o, seen)
+	for _, other := range seen.Company {
 		if !other.Alive() && !other.IsCgroup() {
 			held := &holdings{Value: other}
 			c.machine.HoldAs(&o.Object, held, gc.Opener)

@@ -2,6 +2,7 @@ package holders
 
 import (
 	"slices"
+	"time"
 
 	"shmgc/internal/linux/proc"
 )
@@ -23,6 +24,7 @@ type lineage struct {
 	parent         *lineage // nil if that is older than the feed
 	forkedAt       uint64   // in clock ticks after boot
 	execed, leader bool
+	execedAt       time.Duration // first
 	dead           bool
 	ended          uint32 // wait status + 1, or 0
 	depth          int
@@ -79,8 +81,8 @@ func (t *Table) hear(n proc.News) {
 	case entry == nil && n.What == proc.Ended && n.Thread == n.PID:
 		f.endings.set(n.PID, uint32(n.Status)+1)
 	case entry == nil:
-	case n.What == proc.Execed:
-		entry.execed = true
+	case n.What == proc.Execed && !entry.execed:
+		entry.execed, entry.execedAt = true, n.At
 	case n.What == proc.MadeSession:
 		entry.leader = true
 	case n.What == proc.Ended && n.Thread == n.PID:
@@ -124,6 +126,19 @@ func (t *Table) fromFeed(r Request, entry *lineage, depth int) Sighting {
 	}
 	t.departed.set(h.PID, seen)
 	return seen
+}
+
+// FormerFamily returns the family that a process had at some time since then, as
+// far as the feed tells. It may have left that by an exec.
+func (t *Table) FormerFamily(r Request, pid int, since time.Duration) []*Holder {
+	entry := t.feed.find(pid)
+	if entry == nil || entry.execed && (entry.leader || entry.execedAt < since) || t.Mode == "opener" {
+		return nil
+	}
+	if parent, isKnown := t.parentOf(r, entry, 0); isKnown {
+		return parent.withCompany()
+	}
+	return nil
 }
 
 // parentOf returns the process that forked entry, dead or alive.

@@ -17,7 +17,7 @@ import (
 type Sighting struct {
 	// Holder may be dead. It is nil if the process cannot be identified.
 	Holder *Holder
-	// Company is that which a dead Holder had.
+	// Company is that which Holder has had, and no longer tells of.
 	Company []*Holder
 	// Vanished says that the process is dead, and nothing is known of it.
 	Vanished bool

@@ -154,6 +154,9 @@ func (e *Engine) doubt(s *site) {
 
 // Hear is given the feed's news.
 func (e *Engine) Hear(n proc.News) {
+	if n.What == proc.Execed && len(e.groups.all) > 0 {
+		e.groups.noteIfIdle() // then all that is heard of this process later came after its exec
+	}
 	switch {
 	case e.config.Dir != "":
 	case n.What == proc.Execed:

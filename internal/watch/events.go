@@ -9,30 +9,12 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/files"
 	"shmgc/internal/history"
-	"shmgc/internal/holders"
 	"shmgc/internal/linux/fanotify"
 )
 
 // An event says where to look, and who was there. By then the name may belong to
 // a later file. That process then holds a file that it never saw, which only keeps
 // more: the true maker has an event of its own to come.
-
-// batch is the events of one read. Each process is looked up once for all of them.
-type batch struct {
-	engine    *Engine
-	processes map[int]holders.Sighting
-}
-
-func newBatch(e *Engine) batch { return batch{e, map[int]holders.Sighting{}} }
-
-func (b batch) process(pid int) holders.Sighting {
-	seen, ok := b.processes[pid]
-	if diedSince := seen.Holder != nil && !seen.Holder.Alive() && seen.Company == nil; !ok || diedSince {
-		seen = b.engine.config.Holders.Lookup(holders.Inline{}, pid)
-		b.processes[pid] = seen
-	}
-	return seen
-}
 
 func (b batch) handle(group int, event fanotify.Event) {
 	if event.Mask&fanotify.Overflow != 0 {
@@ -131,7 +113,7 @@ func (b batch) nameChanged(s *site, event fanotify.Event, own bool) error {
 		s.table.Renamed(n, name)
 	}
 	if isNew || event.Mask&fanotify.Created != 0 && !own {
-		b.hold(n, event.PID)
+		b.hold(s, n, event.PID)
 		s.noteSemaphore(n, name, &st)
 	}
 	return nil
@@ -154,14 +136,7 @@ func (b batch) track(s *site, id uint64, st *unix.Stat_t, pid int) *files.Node {
 	return n
 }
 
-func (b batch) hold(n *files.Node, pid int) {
-	if n.Collectable() {
-		b.engine.config.Collector.HoldSighted(&n.Object, b.process(pid), gc.Maker)
-	}
-}
-
-// fileUsed makes a holder of a process that has opened or changed a file. An event
-// does not say whether it was opened for writing, so every opener counts as a maker.
+// fileUsed makes a holder of a process that has opened or changed a file.
 func (b batch) fileUsed(s *site, event fanotify.Event) error {
 	id := s.idOf(event.File)
 	n := s.table.Known(id)
@@ -174,7 +149,7 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 			return err
 		}
 		n = b.track(s, id, &st, event.PID)
-		b.hold(n, event.PID)
+		b.hold(s, n, event.PID)
 	}
 	if n != nil && len(n.Names) == 0 && event.Dir != (fanotify.Handle{}) {
 		named := event
@@ -193,7 +168,7 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 	modified := event.Mask&fanotify.Modified != 0
 	// A change alone may come through a descriptor that was inherited, or sent.
 	if event.Mask&fanotify.Opened != 0 || modified && b.process(event.PID).Holder != nil {
-		b.hold(n, event.PID)
+		b.hold(s, n, event.PID)
 	}
 	if _, orphans := b.engine.config.Collector.Spare(); orphans > 0 && modified {
 		_ = s.use() // only to see whether it is filling up

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/linux/fanotify"
+	"shmgc/internal/state"
 )
 
 // Each site has a queue of its own as far as they go round, so that a flood on
@@ -32,6 +33,19 @@ type groups struct {
 	all    []fanotify.Group // the supervisor keeps each under its index + 1
 	epoll  int
 	buffer []byte
+	// emptyAt is when each was last seen empty. An event has no time, but it is later than that.
+	emptyAt [maxGroups]time.Duration
+}
+
+// noteIfIdle updates emptyAt if no group has an event.
+func (g *groups) noteIfIdle() {
+	var ready [1]unix.EpollEvent
+	now := state.Now()
+	if n, err := unix.EpollWait(g.epoll, ready[:], 0); n == 0 && err == nil {
+		for i := range g.all {
+			g.emptyAt[i] = now
+		}
+	}
 }
 
 func (e *Engine) openGroups(kept map[uint64]int, stateLost bool) (err error) {
@@ -133,21 +147,23 @@ func (e *Engine) takeIn(group, most int) {
 	buffer := e.groups.buffer
 	for handled := 0; handled < most; {
 		binary.NativeEndian.PutUint32(buffer, uint32(group))
+		now := state.Now()
 		size := e.groups.all[group].Read(buffer[eventsOffset:])
 		if size == 0 {
+			e.groups.emptyAt[group] = now
 			return
 		}
-		handled += e.handleBuffer(eventsOffset + size)
+		handled += e.handleBuffer(eventsOffset+size, e.groups.emptyAt[group])
 	}
 }
 
 // finishBuffer handles the events that the predecessor had in hand.
-func (e *Engine) finishBuffer() { e.handleBuffer(bufferSize) }
+func (e *Engine) finishBuffer() { e.handleBuffer(bufferSize, 0) }
 
-func (e *Engine) handleBuffer(end int) (handled int) {
+func (e *Engine) handleBuffer(end int, since time.Duration) (handled int) {
 	buffer := e.groups.buffer
 	group := int(binary.NativeEndian.Uint32(buffer))
-	batch := newBatch(e)
+	batch := newBatch(e, since)
 	for event := range fanotify.Events(buffer[eventsOffset:end]) {
 		batch.handle(group, event)
 		handled++

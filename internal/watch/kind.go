@@ -7,17 +7,13 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/files"
-	"shmgc/internal/holders"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
 )
 
 // A notification tells neither how a file was opened nor how it got its size. So
-// a new file is plain, and /proc is consulted a few times while it is young:
-//
-//   - If it is directly in the tmpfs and its maker has it mapped for writing, it is a segment.
-//   - If it is its maker's standard input or output, a shell opened it between a
-//     fork and an exec, and that shell holds it too.
+// a new file is plain, and /proc is consulted a few times while it is young. If it
+// is directly in the tmpfs and its maker has it mapped for writing, it is a segment.
 
 var lookAfter = [...]time.Duration{20 * time.Millisecond, 200 * time.Millisecond, 2 * time.Second}
 
@@ -44,10 +40,10 @@ func (e *Engine) scheduleLook(round int) {
 }
 
 func (e *Engine) lookAtDue(round int) {
-	uses := usesByProcess{}
+	mapped := filesByProcess{}
 	waiting := e.youngest[round]
 	for len(waiting) > 0 && waiting[0].due <= state.Now()+lookAfter[round]/2 {
-		if young := waiting[0]; !e.classify(young, uses) && round+1 < len(lookAfter) {
+		if young := waiting[0]; !e.classify(young, mapped) && round+1 < len(lookAfter) {
 			e.enqueue(round+1, young.site, young.node)
 		}
 		waiting = waiting[1:]
@@ -62,39 +58,38 @@ func (e *Engine) lookAtDue(round int) {
 
 // lookAtAll consults /proc now, for a command that is about to show the result.
 func (e *Engine) lookAtAll() {
-	uses := usesByProcess{}
+	mapped := filesByProcess{}
 	for _, waiting := range e.youngest {
 		for _, young := range waiting {
-			e.classify(young, uses)
+			e.classify(young, mapped)
 		}
 	}
 }
 
-type usesByProcess map[*holders.Holder]proc.Uses
+// filesByProcess has what was read from /proc for one purpose, so that it is read once.
+type filesByProcess map[int]map[proc.FileID]bool
+
+func (known filesByProcess) has(pid int, read func(pid int) map[proc.FileID]bool, s *site, n *files.Node) bool {
+	found, ok := known[pid]
+	if !ok {
+		found = read(pid)
+		known[pid] = found
+	}
+	return found[proc.FileID{Device: s.device, LowInode: uint32(n.ID)}]
+}
 
 // classify reports whether there is no more to learn of a file.
-func (e *Engine) classify(young youngFile, known usesByProcess) (settled bool) {
+func (e *Engine) classify(young youngFile, mapped filesByProcess) (settled bool) {
 	s, n := young.site, young.node
 	if !n.Collectable() || n.Flags&gc.Data == 0 || !n.Maker.Alive() {
 		return true
 	}
-	uses, ok := known[n.Maker]
-	if !ok {
-		uses = proc.UsesOf(n.Maker.PID)
-		known[n.Maker] = uses
-	}
-	file := proc.FileID{Device: s.device, LowInode: uint32(n.ID)}
-	if uses.Standard[file] {
-		if shell, _ := e.config.Holders.Heir(n.Maker); shell != nil {
-			e.config.Collector.Hold(&n.Object, shell, gc.Opener)
-		}
-		return true
-	}
+	isMapped := mapped.has(n.Maker.PID, proc.MappedFiles, s, n)
 	inRoot := len(n.Names) > 0 && n.Names[0].Dir == s.table.Root
-	if uses.Mapped[file] && inRoot {
+	if isMapped && inRoot {
 		e.config.Collector.SetFlags(&n.Object, n.Flags.Mapped())
 	}
-	return uses.Mapped[file]
+	return isMapped
 }
 
 // noteSemaphore is for a name that n was given by its making, or by a link.

@@ -78,6 +78,7 @@ func (e *Env) Start(cmd *exec.Cmd) *Actor {
 	e.Helper()
 	a := e.Launch(cmd)
 	a.PID, _ = a.Answer()
+	e.catchUp()
 	return a
 }
 
@@ -106,7 +107,7 @@ func (a *Actor) Try(words ...any) (int, unix.Errno) {
 	a.e.Helper()
 	a.Say(words...)
 	n, errno := a.Answer()
-	if words[0] == "open" || words[0] == "mmap" {
+	if words[0] == "open" || words[0] == "mmap" || words[0] == "exec" {
 		a.e.catchUp()
 	}
 	return n, errno

@@ -32,7 +32,7 @@ func TestFeedTellsOfMakersThatAreGone(t *testing.T) {
 		server := e.Actor()
 		var shell *Script
 		whileStopped(e, func() {
-			shell = e.Script(`touch /dev/shm/staged; sh -c 'echo >/dev/shm/crashed; kill -9 $$' || true; ` + Pause)
+			shell = e.Script(`touch /dev/shm/staged; setsid sh -c 'echo >/dev/shm/crashed; kill -9 $$' || true; ` + Pause)
 			worker := server.Fork()
 			worker.Make("of-worker", 4096)
 			worker.Kill()
@@ -83,6 +83,25 @@ func TestNameThatWasMadeRemovedAndMadeAgain(t *testing.T) {
 		e.Kept("again", "renamed")
 		a.Kill()
 		e.Empty()
+	})
+}
+
+// A shell opens the file between its fork and its exec, and so is a holder.
+func TestRedirectOfACrashingCommandStaysForItsShell(t *testing.T) {
+	Watched(t, func(e *Env) {
+		e.Mount(Quick)
+		const script = `crash() { (exec sh -c "$1; kill -9 \$\$" %s); }
+			crash true || true; crash 'sleep 0.1' || true; `
+		for _, redirect := range []string{">", "5>"} {
+			text := fmt.Sprintf(script, redirect+"/dev/shm/${#1}") + Pause
+			var shell *Script
+			for _, run := range []func(*Env, func()){whileStopped, func(_ *Env, fn func()) { fn() }} {
+				run(e, func() { shell = e.Script(text) })
+				e.Kept("4", "9")
+				shell.Finish()
+				e.Empty()
+			}
+		}
 	})
 }
 

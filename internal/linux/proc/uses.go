@@ -18,26 +18,25 @@ type FileID struct {
 	LowInode uint32
 }
 
-// Uses are some of the files that a process uses.
-type Uses struct {
-	Mapped   map[FileID]bool // shared and for writing
-	Standard map[FileID]bool // as its standard input, output or error
+// MappedFiles returns the files that a process has mapped shared and for writing.
+func MappedFiles(pid int) map[FileID]bool {
+	maps, _ := AtOnce(pid, func() ([]byte, error) { return os.ReadFile(Path(pid, "maps")) }, nil)
+	return sharedMappings(string(maps))
 }
 
-// UsesOf returns the files that a process uses.
-func UsesOf(pid int) Uses {
-	uses, _ := AtOnce(pid, func() (Uses, error) {
-		maps, err := os.ReadFile(Path(pid, "maps"))
-		uses := Uses{sharedMappings(string(maps)), map[FileID]bool{}}
+// StandardFiles returns a process's standard input, output and error.
+func StandardFiles(pid int) map[FileID]bool {
+	files, _ := AtOnce(pid, func() (map[FileID]bool, error) {
+		files := map[FileID]bool{}
 		for fd := range 3 {
 			var st unix.Statx_t
 			if unix.Statx(unix.AT_FDCWD, Path(pid, fmt.Sprint("fd/", fd)), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st) == nil {
-				uses.Standard[FileID{unix.Mkdev(st.Dev_major, st.Dev_minor), uint32(st.Ino)}] = true
+				files[FileID{unix.Mkdev(st.Dev_major, st.Dev_minor), uint32(st.Ino)}] = true
 			}
 		}
-		return uses, err
+		return files, nil
 	}, nil)
-	return uses
+	return files
 }
 
 // sharedMappings reads lines like "7f00-7f01 rw-s 00000000 00:1a 5 /dev/shm/name".
