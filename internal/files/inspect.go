@@ -164,6 +164,7 @@ func (t *Table) remove(n *Node, names []Name, file *lease.File, done func()) err
 		}
 		t.Remember(n, name, file.Stat.Uid, file.Stat.Size)
 		t.DropName(name)
+		t.config.State.Step()
 		if name.Dir != t.Root {
 			t.config.Engine.Stale(name.Dir)
 		}

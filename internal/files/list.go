@@ -74,7 +74,11 @@ func (t *Table) objectAt(name Name, st *unix.Stat_t) (*collector.Object, gc.Fact
 	if n == nil || !store.Same(n.ID, st) {
 		return nil, gc.Facts{Flags: flagsOfType(st.Mode)}
 	}
-	facts := t.facts(n.Names)
+	names := n.Names
+	if len(names) > fewNames { // or else a listing of them all would take their number squared
+		names = []Name{name}
+	}
+	facts := t.facts(names)
 	if n.IsRegular() && len(n.Names) < int(st.Nlink) {
 		facts.Flags |= gc.Moved
 	}

@@ -53,10 +53,15 @@ type Table struct {
 	// INVARIANT: names[name] == n exactly when name is in n.Names, and then n and name.Dir are in nodes.
 	// INVARIANT: a node's children is the number of names whose Dir it is.
 	names map[Name]*Node
+	// INVARIANT: places has exactly the names that are at index fewNames or later of a node's Names, with that index.
+	places map[Name]int
 
 	// stateLost says that clients may know nodes that the table does not.
 	stateLost bool
 }
+
+// fewNames is how many of a node's names are searched one by one.
+const fewNames = 16
 
 // Node is an inode of the store. Its ID is the one that package store gives it.
 type Node struct {
@@ -96,7 +101,7 @@ func New(config Config) *Table {
 
 // NewPart is New for one of several tables, which the engine saves and inspects.
 func NewPart(source collector.SourceID, config Config) *Table {
-	t := &Table{config: config, source: source, nodes: map[uint64]*Node{}, names: map[Name]*Node{}}
+	t := &Table{config: config, source: source, nodes: map[uint64]*Node{}, names: map[Name]*Node{}, places: map[Name]int{}}
 	t.Root = t.Ensure(store.RootID, unix.S_IFDIR)
 	t.Root.FD = int32(config.Store.Root)
 	config.Collector.Track(&t.Root.Object, gc.Special, nil)
@@ -177,6 +182,9 @@ func (t *Table) addName(n *Node, name Name) {
 	}
 	t.DropName(name)
 	t.names[name] = n
+	if len(n.Names) >= fewNames {
+		t.places[name] = len(n.Names)
+	}
 	n.Names = append(n.Names, name)
 	name.Dir.children++
 	t.saveName(n, name)
@@ -188,11 +196,28 @@ func (t *Table) DropName(name Name) {
 	if n == nil {
 		return
 	}
-	i := slices.Index(n.Names, name)
-	n.Names = slices.Delete(n.Names, i, i+1)
+	t.takeOut(n, name)
 	name.Dir.children--
 	delete(t.names, name)
 	t.config.State.Journal.Append(&journal.NameGone{In: t.in(), Dir: name.Dir.ID, Base: name.Base})
+}
+
+// takeOut removes one of n.Names, in a time that does not grow with their number.
+func (t *Table) takeOut(n *Node, name Name) {
+	i, isPlaced := t.places[name]
+	if !isPlaced {
+		i = slices.Index(n.Names, name)
+	}
+	if last := len(n.Names) - 1; last >= fewNames { // that one fills the gap
+		moved := n.Names[last]
+		n.Names[i], t.places[moved] = moved, i
+		if i < fewNames {
+			delete(t.places, moved)
+		}
+		i = last
+	}
+	delete(t.places, name)
+	n.Names = slices.Delete(n.Names, i, i+1)
 }
 
 func (t *Table) dropNames(n *Node) {
@@ -214,7 +239,10 @@ func (t *Table) Check() error {
 		if n.ID != id || n.children != children[n] {
 			return fmt.Errorf("node %d is under id %d, and counts %d of its %d children", n.ID, id, n.children, children[n])
 		}
-		for _, name := range n.Names {
+		for i, name := range n.Names {
+			if place, isPlaced := t.places[name]; isPlaced != (i >= fewNames) || isPlaced && place != i {
+				return fmt.Errorf("name %d of node %d is placed at %d", i, id, place)
+			}
 			if t.names[name] != n {
 				return fmt.Errorf("node %d has the name %q, and the table does not say so", id, name.Base)
 			}

@@ -38,7 +38,8 @@ type State struct {
 	Journal *journal.Journal
 
 	mu      sync.Mutex
-	waiting atomic.Int32 // goroutines that found mu locked
+	waiting atomic.Int32  // goroutines that found mu locked
+	steps   atomic.Uint64 // see Step
 
 	// Guarded by mu.
 	parts        []Part
@@ -115,6 +116,24 @@ func (s *State) Yield() {
 		}
 	}
 	s.Lock()
+}
+
+// Step says that long work which cannot Yield has got further.
+func (s *State) Step() { s.steps.Add(1) }
+
+// AwaitSignOfLife returns once the lock could be had, or whoever has it has made
+// a Step. It is called without the lock.
+func (s *State) AwaitSignOfLife() {
+	before := s.steps.Load()
+	had := make(chan struct{})
+	go s.Do(func() { close(had) })
+	for s.steps.Load() == before {
+		select {
+		case <-had:
+			return
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
 }
 
 // Rewrite starts a new journal from the parts as they are.

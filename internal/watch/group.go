@@ -166,6 +166,7 @@ func (e *Engine) handleBuffer(end int, since time.Duration) (handled int) {
 	batch := newBatch(e, since)
 	for event := range fanotify.Events(buffer[eventsOffset:end]) {
 		batch.handle(group, event)
+		e.config.State.Step()
 		handled++
 	}
 	e.config.State.Commit()

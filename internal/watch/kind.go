@@ -84,6 +84,7 @@ func (e *Engine) classify(young youngFile, mapped filesByProcess) (settled bool)
 	if !n.Collectable() || n.Flags&gc.Data == 0 || !n.Maker.Alive() {
 		return true
 	}
+	e.config.State.Step()
 	isMapped := mapped.has(n.Maker.PID, proc.MappedFiles, s, n)
 	inRoot := len(n.Names) > 0 && n.Names[0].Dir == s.table.Root
 	if isMapped && inRoot {

@@ -2,6 +2,7 @@ package watch
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,8 @@ const (
 	stragglerTime = 10 * time.Millisecond
 	// maxRemovals bounds those that are under way, each with two descriptors.
 	maxRemovals = 256
+	// maxNames bounds the names of one file that are set aside, each with a descriptor.
+	maxNames = 1000
 	// busyTime is how long a file counts as in use if no close is heard of.
 	busyTime = 5 * time.Second
 )
@@ -57,6 +60,11 @@ func (s *site) Inspect(id uint64) (seen collector.Inspection, err error) {
 	}
 	if since, ok := s.busy[n]; n.Wanted || ok && state.Now()-since < busyTime {
 		return s.table.InUse(n), nil
+	}
+	if len(n.Names) > maxNames {
+		s.engine.config.History.Warn(fmt.Sprintf("a file with more than %d hard links is kept", maxNames))
+		seen.Lasting = gc.Moved
+		return seen, nil
 	}
 	if err := s.prepare(); err != nil {
 		return seen, err

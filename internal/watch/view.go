@@ -30,6 +30,7 @@ const optOut = "SHMGC_WATCH=off"
 // viewOf returns the view of a process, and makes a candidate of its /dev/shm if that is new.
 func (e *Engine) viewOf(pid int, round time.Duration) *view {
 	d := &e.discovery
+	e.config.State.Step()
 	namespace := proc.Namespace(pid, "mnt")
 	if namespace == "" {
 		return nil
@@ -117,6 +118,7 @@ func (e *Engine) readEnvironment(s *site, pid int) {
 	if s.optedOut || s.name == hostName {
 		return
 	}
+	e.config.State.Step()
 	for _, variable := range proc.Environment(pid) {
 		name, isName := strings.CutPrefix(variable, "HOSTNAME=")
 		switch {

@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/internal/control"
 	"shmgc/internal/linux/fanotify"
 	. "shmgc/tests/harness"
 )
@@ -83,10 +83,7 @@ func BenchmarkWatchContainers(b *testing.B) {
 			containers = append(containers, cmd)
 		}
 		awaitAll := func() {
-			e.Await("all are watched", func() bool {
-				status, err := control.GetStatus(control.Everywhere)
-				return err == nil && len(status.Watched) == 1+len(containers)
-			})
+			e.Await("all are watched", func() bool { return strings.Count(e.Log(), "msg=watching") == 1+len(containers) })
 		}
 		for _, count := range []int{50, 500} {
 			for len(containers) < count-1 {

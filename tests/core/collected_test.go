@@ -206,3 +206,22 @@ func TestDryRunRemovesNothingUntilSwitchedOff(t *testing.T) {
 		e.Collected("file")
 	})
 }
+
+func TestFileWithManyLinksGoesWithAllItsNames(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		e.Mount(Quick, "keep=link37")
+		a := login(e)
+		a.Make("file", 4096)
+		for i := range 100 {
+			a.Do("link", Path("file"), Path(fmt.Sprint("link", i)))
+		}
+		for _, i := range []int{0, 99, 50, 15, 16} {
+			a.Do("unlink", Path(fmt.Sprint("link", i)))
+		}
+		a.Kill()
+		e.Kept("file", "link98")
+		e.Equal("states", []string{e.Entry("file").State, e.Entry("link37").Reason}, []string{control.StateKept, "keep=link37"})
+		e.Remount("nokeep")
+		e.Empty()
+	})
+}

@@ -190,6 +190,24 @@ func TestFloodInOneContainerBlindsNoOther(t *testing.T) {
 	})
 }
 
+func TestManyLinksInOneContainerStopNoOther(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e)
+		linking, other := watchedContainer(e, "linking"), watchedContainer(e, "other")
+		maker := linking.enter()
+		maker.Make("file", 4096)
+		watched(e)
+		for i := range 3000 {
+			e.Must(unix.Link(linking.shm()+"/file", fmt.Sprint(linking.shm(), "/link", i)))
+		}
+		maker.Kill()
+		other.leak("file")
+		other.collected("file")
+		e.Equal("its names", strings.Count(e.Run(Shmgc, "ls", linking.shm()), "[linking]"), 3001)
+		e.Equal("restarts", e.Status().WorkerRestarts, 0)
+	})
+}
+
 func TestAllCollectsInAPlainUsersSandbox(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.OpenFuseToAll()

@@ -52,6 +52,8 @@ func Standing(policy *gc.Policy, o *collector.Object, facts gc.Facts) (state, re
 	switch {
 	case o.State() == gc.Held:
 		return control.StateHeld, "a holder is alive"
+	case o.State() == gc.Kept:
+		return control.StateKept, "another of its names is kept"
 	case o.State() != gc.Orphan:
 		return control.StateHeld, "holders are dead, but the kernel has not confirmed it unused"
 	case policy.DryRun:

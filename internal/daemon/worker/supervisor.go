@@ -43,8 +43,7 @@ func (w *worker) answerSupervisor(ended chan<- struct{}) {
 	for m, err := w.socket.Receive(); err == nil; m, err = w.socket.Receive() {
 		switch m.Kind {
 		case link.KindPing:
-			// Every request needs the lock, so having it shows that they can be served.
-			w.state.Do(func() {})
+			w.state.AwaitSignOfLife()             // every request needs the lock
 			_ = w.socket.Send(link.KindPing, nil) // the next Receive tells
 		case link.KindQuit:
 			go finish()
