@@ -54,7 +54,11 @@ func (c Config) ForWatch() Config {
 
 func cgroupGlob(field func(*Config) *[]string) valuedOption {
 	return valuedOption{"'kubepods*'", func(c *Config, v string) error {
-		v = strings.Trim(v, "'/")
+		v = strings.TrimPrefix(strings.Trim(v, "'/"), "sys/fs/cgroup/") // as people see it in a shell
+		v = strings.ReplaceAll(v, "[!", "[^")
+		if unexpanded.MatchString(v) {
+			return errors.New("has ** or {a,b}, which are not expanded; repeat the option for each")
+		}
 		if _, err := path.Match(v, ""); err != nil || v == "" {
 			return fmt.Errorf(`%q is not a valid glob`, v)
 		}
