@@ -75,7 +75,7 @@ func (t *Table) hear(n proc.News) {
 		f.living[n.PID] = entry
 		t.departed.forget(n.PID)
 		f.endings.forget(n.PID)
-		if earlier := t.byPID[n.PID]; earlier != nil && earlier.start()+1 < entry.forkedAt && proc.HasEnded(earlier.life.fd) {
+		if earlier := t.byPID[n.PID]; earlier != nil && earlier.start()+1 < entry.forkedAt && proc.Exited(earlier.life.fd) {
 			earlier.life.superseded = true
 		}
 	case entry == nil && n.What == proc.Ended && n.Thread == n.PID:

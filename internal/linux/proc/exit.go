@@ -70,9 +70,3 @@ func forkAndExit() (pid uintptr, errno syscall.Errno) {
 	}
 	return pid, errno
 }
-
-// HasEnded reports whether the process of a pidfd is dead.
-func HasEnded(pidfd int) bool {
-	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0) // it does not wait
-	return ready > 0
-}
