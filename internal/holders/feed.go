@@ -16,6 +16,7 @@ type feed struct {
 	// endings has the wait status + 1 of the processes that were forked before the feed began.
 	endings recent[uint32]
 	news    func(proc.News)
+	forks   uint64 // so far
 }
 
 // lineage is what the feed has told of a process that was forked since it began.
@@ -23,6 +24,7 @@ type lineage struct {
 	pid, parentPID int
 	parent         *lineage // nil if that is older than the feed
 	forkedAt       uint64   // in clock ticks after boot
+	serial         uint64   // its place among the forks
 	execed, leader bool
 	execedAt       time.Duration // first
 	dead           bool
@@ -68,7 +70,8 @@ func (t *Table) hear(n proc.News) {
 		clear(f.living)
 		f.dead, f.endings, t.departed = recent[*lineage]{}, recent[uint32]{}, recent[Sighting]{}
 	case n.What == proc.Forked && n.Thread == n.PID:
-		entry = &lineage{pid: n.PID, parentPID: n.Parent, forkedAt: n.Ticks()}
+		f.forks++
+		entry = &lineage{serial: f.forks, pid: n.PID, parentPID: n.Parent, forkedAt: n.Ticks()}
 		if parent := f.living[n.Parent]; parent != nil && parent.depth < maxLineage {
 			entry.parent, entry.depth = parent, parent.depth+1
 		}
@@ -143,6 +146,9 @@ func (t *Table) FormerFamily(r Request, pid int, since time.Duration) []*Holder 
 
 // parentOf returns the process that forked entry, dead or alive.
 func (t *Table) parentOf(r Request, entry *lineage, depth int) (parent Sighting, isKnown bool) {
+	if later := t.feed.find(entry.parentPID); later != nil && later.serial >= entry.serial {
+		return Sighting{}, false // its pid has been used again
+	}
 	parent, isDeparted := t.departed.get(entry.parentPID)
 	switch {
 	case entry.parent == nil || !entry.parent.dead:
