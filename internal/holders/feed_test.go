@@ -9,9 +9,9 @@ import (
 	"shmgc/internal/linux/proc"
 )
 
-// No process has these pids, since they are above the kernel's limit.
+// These are the highest pids there can be, which no process is likely to have.
 const (
-	daemonPID = 1<<pidBits + iota
+	daemonPID = 1<<pidBits - 1 - iota
 	serverPID
 	workerPID
 )
