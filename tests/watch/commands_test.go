@@ -124,6 +124,7 @@ func TestWatcherEndsWithItsTmpfs(t *testing.T) {
 		e.Watch(Shm, Quick, "collect=dead")
 		e.Kept()
 		e.Equal("engine", e.Status().Engine, control.EngineWatch)
+		e.Contains(e.Try(Command(0, Shmgc, "doctor")).Out, "/dev/shm is watched by shmgc", "suits this host")
 		e.Must(unix.Unmount(Shm, 0))
 		e.Await("the daemon has ended", func() bool { return len(Daemons()) == 0 })
 	})

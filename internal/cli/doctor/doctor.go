@@ -179,9 +179,8 @@ func mount(dir string) Finding {
 	place, err := mounts.At(dir)
 	if err != nil {
 		return problem(Fail, fmt.Sprintf("%s: %v", name, err), "There is nothing to mount on.", "Create the directory.")
-	} else if place.Mount.FSType != control.FSType {
-		return ok(fmt.Sprintf("%s is on %s", name, text.Escape(place.Mount.FSType)), "shmgc is not mounted there; shmgc mount would do that.")
 	}
+	isMount := place.Mount.FSType == control.FSType
 	answer := make(chan error, 1)
 	var status control.Status
 	go func() {
@@ -194,9 +193,14 @@ func mount(dir string) Finding {
 	select {
 	case err = <-answer:
 	case <-time.After(15 * time.Second):
+		if !isMount {
+			return problem(Warn, "the watcher of "+name+" does not answer", "Nothing is collected.", "See whether the shmgc processes are stopped or frozen.")
+		}
 		return problem(Fail, name+" does not answer", "Programs that use it are blocked.", "See whether the shmgc processes are stopped or frozen, and continue them.")
 	}
 	switch {
+	case err != nil && !isMount:
+		return ok(fmt.Sprintf("%s is on %s", name, text.Escape(place.Mount.FSType)), "shmgc is not mounted there; shmgc mount would do that.")
 	case errors.Is(err, control.ErrDead):
 		return problem(Fail, name+" is a dead shmgc mount", "Mappings live on, but every open fails. A covered tmpfs still has the files.",
 			"Run shmgc mount "+name+" to replace it, and restart the containers that have it bound.")
@@ -204,6 +208,8 @@ func mount(dir string) Finding {
 		return problem(Fail, err.Error(), "The daemon could not be asked.", "See its log.")
 	case len(status.Warnings) > 0:
 		return problem(Warn, name+" is served, with a warning", text.Escape(status.Warnings[0]), "See shmgc status.")
+	case !isMount:
+		return ok(fmt.Sprintf("%s is watched by shmgc %s", name, status.Version), "Leaks there are collected.")
 	case tmpfsInFstab(place.Path):
 		return problem(Warn, name+" is served, and /etc/fstab has a tmpfs there", "mount -o remount,size=... "+name+" exits 0 and does nothing.",
 			"Use shmgc mount -o remount,size=... "+name+".")
