@@ -13,16 +13,16 @@ import (
 	. "shmgc/tests/harness"
 )
 
-// whileStopped runs fn while the worker is stopped, so that it hears of all that late.
+// whileStopped runs fn while the daemon is stopped, so that it hears of all that late.
 func whileStopped(e *Env, fn func()) {
-	worker := e.Status().WorkerPID
-	e.Stop(worker)
+	status := e.Status()
+	e.Stop(status.SupervisorPID) // or else it replaces the worker
+	e.Stop(status.WorkerPID)
 	e.Unhurried = true
 	fn()
 	e.Unhurried = false
-	if err := unix.Kill(worker, unix.SIGCONT); err != unix.ESRCH { // the supervisor may have replaced it
-		e.Must(err)
-	}
+	e.Must(unix.Kill(status.WorkerPID, unix.SIGCONT))
+	e.Must(unix.Kill(status.SupervisorPID, unix.SIGCONT))
 }
 
 func TestFeedTellsOfMakersThatAreGone(t *testing.T) {
