@@ -174,6 +174,8 @@ func StopWatcher(dir string) error {
 	err = setAttr(dir, AttrStop, "")
 	if errors.Is(err, unix.EPERM) {
 		err = fmt.Errorf("%w: only root may stop a watcher", err)
+	} else if isUnsupported(err) { // it has ended before it could answer
+		err = nil
 	}
 	for deadline := time.Now().Add(answerTime); err == nil && Ping(dir) == nil && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)

@@ -98,7 +98,7 @@ func TestUsersHaveTheRightsTheyHaveOnAMount(t *testing.T) {
 func TestWatcherIsUpgradedAndServesMetrics(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Sh("cp " + Shmgc + " installed")
-		e.Run("./installed", "watch", "-o", Quick+",collect=dead,metrics=9477")
+		e.Run("./installed", "watch", "-o", Quick+",collect=dead,metrics=9477,log="+LogFile)
 		e.Way = Watch
 		e.Leak("before")
 		e.Collected("before")
@@ -106,7 +106,8 @@ func TestWatcherIsUpgradedAndServesMetrics(t *testing.T) {
 		a.Make("held", 4096)
 		e.Sh("cp " + Bin + "/test/shmgc-next new; mv new installed")
 		e.Must(unix.Kill(e.Status().SupervisorPID, unix.SIGHUP))
-		e.Await("it is upgraded", func() bool { return e.Status().Version == "next" })
+		e.AwaitText(e.Log, "upgrad")
+		e.Equal("the version, after "+e.Log(), e.Status().Version, "next")
 
 		reply, err := http.Get("http://127.0.0.1:9477/metrics")
 		e.Must(err)

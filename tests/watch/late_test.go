@@ -241,6 +241,7 @@ func TestStoppedOrKilledDaemonChangesNoResult(t *testing.T) {
 		lives()
 		e.Dead(status.SupervisorPID)
 		e.Dead(status.WorkerPID)
+		e.Unhurried = false
 		e.Mount(Quick) // over the dead one's socket
 		e.Kept()
 	})

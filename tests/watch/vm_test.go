@@ -18,6 +18,7 @@ func TestWholeMachineWithTheFeed(t *testing.T) {
 		c := startContainer(e, "app", ownShm)
 		e.Await("it is watched", func() bool { return slices.Contains(watched(e), "app") })
 		crashing, clean := c.enter(), c.enter()
+		watched(e) // so that their opens cannot have come before their execs
 		whileStopped(e, func() {
 			clean.Make("state", 4096)
 			crashing.Make("leak", 4096)
