@@ -110,7 +110,7 @@ func TestAllTakesNoOtherTmpfs(t *testing.T) {
 			startContainer(e, "bound", "mount --bind data /dev/shm"),
 			startContainer(e, "part", "mount --bind data/sub /dev/shm"),
 			startContainer(e, "linked", "mount -t tmpfs dev /dev; ln -s "+Scratch+"/data /dev/shm"),
-			startContainer(e, "mounted", "umount /dev/shm; shmgc mount -o size=1m,grace=never"),
+			startContainer(e, "mounted", ownShm+"; shmgc mount -o grace=never"),
 		}
 		optedOut := watchedContainer(e, "opted-out", "SHMGC_WATCH=off")
 		nested := watchedContainer(e, "nested")
