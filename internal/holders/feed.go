@@ -174,3 +174,9 @@ func (t *Table) restoreFamily(r Request, h *Holder) {
 		h.life.family = parent.withCompany()
 	}
 }
+
+// MayHaveLostFamily reports whether h is a fork whose parent has died, and the
+// feed cannot tell who forked that one.
+func (t *Table) MayHaveLostFamily(h *Holder) bool {
+	return h.Alive() && h.life.stat.Forked && len(h.life.family) == 0 && t.feed.living[h.PID] == nil
+}

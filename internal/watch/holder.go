@@ -12,11 +12,11 @@ import (
 
 // batch is the events of one read. Each process is looked up once for all of them.
 type batch struct {
-	engine    *Engine
-	since     time.Duration // they all happened after this
-	processes map[int]holders.Sighting
-	mapped    filesByProcess
-	standard  filesByProcess
+	engine     *Engine
+	since      time.Duration // they all happened after this
+	processes  map[int]holders.Sighting
+	mapped     filesByProcess
+	redirected filesByProcess
 }
 
 func newBatch(e *Engine, since time.Duration) batch {
@@ -56,9 +56,9 @@ func (b batch) shellsOf(s *site, n *files.Node, pid int, h *holders.Holder) []*h
 	if !h.Alive() {
 		return family
 	}
-	if b.standard.has(pid, proc.StandardFiles, s, n) { // which also tells without a feed
-		if shell, _ := table.Heir(h); shell != nil {
-			return append(family, shell)
+	if table.MayHaveLostFamily(h) || b.redirected.has(pid, proc.RedirectedFiles, s, n) { // which also tell without a feed
+		if starter, _ := table.Heir(h); starter != nil {
+			return append(family, starter)
 		}
 	} else if len(family) > 0 && b.mapped.has(pid, proc.MappedFiles, s, n) {
 		return nil

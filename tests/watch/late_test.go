@@ -116,6 +116,30 @@ func TestWithoutAFeedAnUnknownMakerKeepsItsFile(t *testing.T) {
 	})
 }
 
+func TestWithoutAFeedALostFamilyStillHolds(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Watch(Shm, Quick, "collect=dead")
+		server := e.Start(Session(Command(0, ActorProgram)))
+		var worker *Actor
+		var late *Script
+		whileStopped(e, func() {
+			late = e.Script(`(exec sleep 1000 5>/dev/shm/late) & until [ $(cat /proc/$!/comm) = sleep ]; do :; done
+				` + Pause + `; kill -9 $!; wait; ` + Pause)
+			between := server.Fork()
+			worker = between.Fork()
+			worker.Make("forked", 4096)
+			between.Kill()
+		})
+		e.Status()
+		worker.Kill()
+		late.Resume()
+		e.Kept("late", "forked")
+		server.Kill()
+		late.Finish()
+		e.Empty()
+	})
+}
+
 func TestDefaultRemovesOnlyWhatACrashLeft(t *testing.T) {
 	Watched(t, func(e *Env) {
 		e.Sh("echo >/dev/shm/before")

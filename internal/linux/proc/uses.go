@@ -24,19 +24,40 @@ func MappedFiles(pid int) map[FileID]bool {
 	return sharedMappings(string(maps))
 }
 
-// StandardFiles returns a process's standard input, output and error.
-func StandardFiles(pid int) map[FileID]bool {
+// RedirectedFiles returns a process's standard input, output and error. If its
+// parent is a shell, it adds the other descriptors that a redirect may have opened.
+func RedirectedFiles(pid int) map[FileID]bool {
 	files, _ := AtOnce(pid, func() (map[FileID]bool, error) {
 		files := map[FileID]bool{}
-		for fd := range 3 {
+		const standard, namedByShells = 3, 10
+		for fd := range namedByShells {
+			if fd == standard && !hasShellAsParent(pid) {
+				break
+			}
 			var st unix.Statx_t
-			if unix.Statx(unix.AT_FDCWD, Path(pid, fmt.Sprint("fd/", fd)), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st) == nil {
+			err := unix.Statx(unix.AT_FDCWD, Path(pid, fmt.Sprint("fd/", fd)), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
+			if err == nil && (fd < standard || !closesOnExec(pid, fd)) {
 				files[FileID{unix.Mkdev(st.Dev_major, st.Dev_minor), uint32(st.Ino)}] = true
 			}
 		}
 		return files, nil
 	}, nil)
 	return files
+}
+
+// hasShellAsParent goes by the name of the program, which for sh, bash, zsh and the like ends alike.
+func hasShellAsParent(pid int) bool {
+	stat, _ := ReadStat(pid) // or else it has ended
+	exe, _, _ := Link(stat.Parent, "exe")
+	exe = strings.TrimSuffix(exe, " (deleted)")
+	return strings.HasSuffix(exe, "sh") || strings.HasSuffix(exe, "/busybox")
+}
+
+func closesOnExec(pid, fd int) bool {
+	info, _ := os.ReadFile(Path(pid, fmt.Sprint("fdinfo/", fd)))
+	var position, flags int64
+	_, _ = fmt.Sscanf(string(info), "pos: %d\nflags: %o", &position, &flags) // or else it counts as inherited
+	return flags&unix.O_CLOEXEC != 0
 }
 
 // sharedMappings reads lines like "7f00-7f01 rw-s 00000000 00:1a 5 /dev/shm/name".
