@@ -2,6 +2,7 @@ package watch
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -119,7 +120,11 @@ func (e *Engine) readEnvironment(s *site, pid int) {
 		return
 	}
 	e.config.State.Step()
-	for _, variable := range proc.Environment(pid) {
+	variables, err := proc.Environment(pid)
+	if errors.Is(err, proc.ErrStuck) { // it may have opted out
+		s.optOut()
+	}
+	for _, variable := range variables {
 		name, isName := strings.CutPrefix(variable, "HOSTNAME=")
 		switch {
 		case variable == optOut:

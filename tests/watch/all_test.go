@@ -126,6 +126,17 @@ func TestAllTakesNoOtherTmpfs(t *testing.T) {
 	})
 }
 
+func TestContainerThatCannotBeAskedCountsAsOptedOut(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		c := startContainer(e, "stuck", ownShm, "SHMGC_WATCH=off")
+		e.Sh(fmt.Sprintf("mkfifo never; mount --bind never /proc/%d/environ", c.PID))
+		watchAll(e)
+		c.leak("file")
+		e.Kept()
+		e.Equal("its file", c.has("file"), true)
+	})
+}
+
 func TestAllMakesWayForAMount(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		watchAll(e)

@@ -76,10 +76,10 @@ func sharedMappings(maps string) map[FileID]bool {
 	return found
 }
 
-// Environment returns the variables that a process was started with.
-func Environment(pid int) []string {
-	text, _ := AtOnce(pid, func() ([]byte, error) { return os.ReadFile(Path(pid, "environ")) }, nil)
-	return strings.Split(string(text), "\x00")
+// Environment returns the variables that a process was started with, or ErrStuck.
+func Environment(pid int) ([]string, error) {
+	text, err := Promptly(pid, func() ([]byte, error) { return os.ReadFile(Path(pid, "environ")) }, nil)
+	return strings.Split(string(text), "\x00"), err
 }
 
 // Namespace returns a process's namespace of a kind, such as "mnt:[4026531841]".
