@@ -28,6 +28,7 @@ func eventsCommand() *cobra.Command {
     reclaim      removed during its grace, because its name or space was wanted
     forgive      an unlink of a name that was already gone succeeded
     unlink_held  a program removed a file that another process held
+    refuse       guard refused to unlink a file that another process holds
     lost         this many events left the history before they were read
 
 Root sees all events, and a user those of their own files.`,

@@ -7,10 +7,13 @@ import (
 	"shmgc/internal/base/text"
 )
 
-// Kinds of object.
+// Kinds of object. Only an Event has the last two: in an Entry every name on the
+// tmpfs is a KindFile, and its Type tells more.
 const (
-	KindFile = "file"
-	KindSysV = "sysv"
+	KindFile      = "file"
+	KindSysV      = "sysv"
+	KindDirectory = "directory"
+	KindSocket    = "socket"
 )
 
 // Classes of object.
@@ -38,6 +41,7 @@ const (
 	EventReclaim    = "reclaim"     // removed early, for its name or its space
 	EventForgive    = "forgive"     // an unlink of a name already gone succeeded
 	EventUnlinkHeld = "unlink_held" // removed by a program while another process held it
+	EventRefuse     = "refuse"      // guard refused to unlink a file that another process holds
 	EventLost       = "lost"        // Lost events left the history before they were read
 )
 
@@ -120,8 +124,8 @@ type Event struct {
 	Allocated  int64    `json:"allocated"`
 	UID        uint32   `json:"uid"` // the owner
 	Maker      *Process `json:"maker,omitempty"`
-	LastHolder *Process `json:"last_holder,omitempty"` // for unlink_held, one that still lives
-	By         *Process `json:"by,omitempty"`          // who unlinked or reclaimed
+	LastHolder *Process `json:"last_holder,omitempty"` // for unlink_held and refuse, one that still lives
+	By         *Process `json:"by,omitempty"`          // who unlinked, reclaimed or was refused
 	DryRun     bool     `json:"dry_run,omitempty"`     // reported only: nothing was removed
 	Lost       uint64   `json:"lost,omitempty"`
 	Class      string   `json:"class,omitempty"`
@@ -174,12 +178,15 @@ type Tmpfs struct {
 
 // Totals count events since the mount. Bytes are allocated bytes.
 type Totals struct {
-	CollectedFiles    Usage `json:"collected_files"`    // reclaims included
-	CollectedSegments Usage `json:"collected_segments"` // reclaims included
-	Reclaimed         Usage `json:"reclaimed"`
-	WouldCollect      Usage `json:"would_collect"` // under dry_run
-	Forgiven          int64 `json:"forgiven_unlinks"`
-	UnlinkedWhileHeld int64 `json:"unlinked_while_held"`
+	CollectedFiles       Usage `json:"collected_files"`    // reclaims included
+	CollectedSegments    Usage `json:"collected_segments"` // reclaims included
+	Reclaimed            Usage `json:"reclaimed"`
+	WouldCollect         Usage `json:"would_collect"` // under dry_run
+	Forgiven             int64 `json:"forgiven_unlinks"`
+	UnlinkedWhileHeld    int64 `json:"unlinked_while_held"`
+	Refused              int64 `json:"refused_unlinks"` // by guard
+	CollectedDirectories int64 `json:"collected_directories"`
+	CollectedSockets     int64 `json:"collected_sockets"` // reclaims included
 }
 
 // Leaker sums what was collected, or would have been, after one user's program.
@@ -216,6 +223,11 @@ type Status struct {
 	// "connector", or "none" if it can tell only of one that is not reaped yet.
 	ExitStatusFrom string `json:"exit_status_from"`
 	Engine         string `json:"engine"` // an earlier release leaves it empty, and is a mount
+	// Lingering says that the daemon was stopped. It serves only those who still
+	// have the mount, and collects nothing.
+	Lingering bool `json:"lingering,omitempty"`
+	// UntrackedSegments are the SysV segments that nobody tracks.
+	UntrackedSegments Usage `json:"untracked_segments"`
 
 	// Only a watcher has the rest.
 

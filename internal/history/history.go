@@ -31,12 +31,15 @@ const (
 	Reclaim    = "reclaim"
 	Forgive    = "forgive"
 	UnlinkHeld = "unlink_held"
+	Refuse     = "refuse"
 )
 
 // Kinds of object. They are saved, and shown as they are.
 const (
-	File = "file"
-	SysV = "sysv"
+	File      = "file"
+	SysV      = "sysv"
+	Directory = "directory"
+	Socket    = "socket"
 )
 
 // Classes of object. They are saved, and shown as they are.
@@ -108,6 +111,11 @@ func (h *History) Add(e Event) {
 	h.push(e)
 	h.saveEvent(e)
 	h.logEvent(e)
+}
+
+// Refused records that guard has refused by's unlink of a file that holder holds.
+func (h *History) Refused(file Subject, class string, maker, holder, by *holders.Holder) {
+	h.Add(Event{Type: Refuse, Subject: file, Class: class, Maker: maker, Last: holder, By: by})
 }
 
 func (h *History) push(e Event) {

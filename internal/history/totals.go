@@ -24,12 +24,15 @@ func (u *Usage) add(bytes int64) {
 
 // Totals count the events since the mount.
 type Totals struct {
-	CollectedFiles    Usage `json:"collected_files"`
-	CollectedSegments Usage `json:"collected_segments"`
-	Reclaimed         Usage `json:"reclaimed"`
-	WouldCollect      Usage `json:"would_collect"`
-	Forgiven          int64 `json:"forgiven_unlinks"`
-	UnlinkedWhileHeld int64 `json:"unlinked_while_held"`
+	CollectedFiles       Usage `json:"collected_files"`
+	CollectedSegments    Usage `json:"collected_segments"`
+	Reclaimed            Usage `json:"reclaimed"`
+	WouldCollect         Usage `json:"would_collect"`
+	Forgiven             int64 `json:"forgiven_unlinks"`
+	UnlinkedWhileHeld    int64 `json:"unlinked_while_held"`
+	Refused              int64 `json:"refused_unlinks"`
+	CollectedDirectories int64 `json:"collected_directories"`
+	CollectedSockets     int64 `json:"collected_sockets"`
 }
 
 // Leaker sums what was collected, or would have been, after one user's program.
@@ -67,8 +70,15 @@ func (h *History) count(e Event) {
 	case e.Type == UnlinkHeld:
 		h.totals.UnlinkedWhileHeld++
 		return
+	case e.Type == Refuse:
+		h.totals.Refused++
+		return
 	case e.DryRun:
 		h.totals.WouldCollect.add(e.Allocated)
+	case e.Kind == Directory:
+		h.totals.CollectedDirectories++
+	case e.Kind == Socket:
+		h.totals.CollectedSockets++
 	case e.Kind == File:
 		h.totals.CollectedFiles.add(e.Allocated)
 	default:

@@ -2,13 +2,17 @@ package text
 
 import (
 	"fmt"
+	"strings"
 	"time"
 )
 
-// Count returns "1 file" or "3 files".
+// Count returns "1 file", "3 files" or "2 directories".
 func Count[N int | int64 | uint64](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
+	}
+	if stem, ok := strings.CutSuffix(noun, "ry"); ok {
+		noun = stem + "rie"
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
 }

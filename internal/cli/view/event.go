@@ -12,6 +12,7 @@ import (
 
 var eventColours = map[string]Colour{
 	control.EventCollect: Green, control.EventReclaim: Green, control.EventForgive: Cyan, control.EventUnlinkHeld: Red,
+	control.EventRefuse: Yellow,
 }
 
 // Event writes an event. In a pipe that is one line.
@@ -32,7 +33,9 @@ func (t Terminal) Event(w io.Writer, e control.Event) {
 		}
 		facts = append(facts, made)
 	}
-	if e.Class == control.ClassPlain {
+	if e.Kind == control.KindDirectory || e.Kind == control.KindSocket {
+		facts = append(facts, "a "+e.Kind)
+	} else if e.Class == control.ClassPlain {
 		facts = append(facts, "a plain file")
 	} else if e.Class != "" {
 		facts = append(facts, "a "+e.Class)
@@ -42,16 +45,20 @@ func (t Terminal) Event(w io.Writer, e control.Event) {
 	}
 	switch h := e.LastHolder; {
 	case h == nil:
-	case e.Type == control.EventUnlinkHeld:
+	case e.Type == control.EventUnlinkHeld, e.Type == control.EventRefuse:
 		facts = append(facts, "held by "+process(*h))
 	case h.Ended != "":
 		facts = append(facts, fmt.Sprintf("last holder %s ended with %s", process(*h), h.Ended))
 	default:
 		facts = append(facts, "last holder "+process(*h))
 	}
-	if e.By != nil && e.Type == control.EventReclaim {
+	switch {
+	case e.By == nil:
+	case e.Type == control.EventReclaim:
 		facts = append(facts, "in the way of "+process(*e.By))
-	} else if e.By != nil {
+	case e.Type == control.EventRefuse:
+		facts = append(facts, fmt.Sprintf("guard refused an unlink by %s as %s", process(*e.By), userName(e.By.UID)))
+	default:
 		facts = append(facts, "unlinked by "+process(*e.By))
 	}
 	const indent = 4

@@ -59,7 +59,7 @@ func (t Terminal) List(w io.Writer, entries []control.Entry, now time.Time) {
 	fmt.Fprintln(w, t.Paint(Bold, fmt.Sprintf("%7s  %-6s  %-7s  %4s  %s  %s  WHY", "SIZE", "STATE", "KIND", "AGE", pad("OWNER", owners), pad("NAME", longest))))
 	for i, e := range entries {
 		fmt.Fprintf(w, "%7s  %s  %-7s  %4s  %s  %s\n", text.Size(e.Size), t.Paint(stateColours[e.State], pad(e.State, 6)),
-			cmp.Or(e.Class, "-"), text.Age(now.Sub(e.Modified)), pad(userName(e.UID), owners), t.lastColumns(names[i], why(e), left, longest))
+			kind(e), text.Age(now.Sub(e.Modified)), pad(userName(e.UID), owners), t.lastColumns(names[i], why(e), left, longest))
 	}
 }
 
@@ -75,6 +75,17 @@ func (t Terminal) lastColumns(name, reason string, left, nameWidth int) string {
 		name = newLine + t.Wrap(name, indent)
 	}
 	return name + newLine + t.Paint(Dim, t.Wrap(reason, indent))
+}
+
+// kind returns the word in the column KIND.
+func kind(e control.Entry) string {
+	switch e.Type {
+	case "directory":
+		return "dir"
+	case "socket":
+		return "socket"
+	}
+	return cmp.Or(e.Class, "-")
 }
 
 func why(e control.Entry) string {

@@ -22,6 +22,9 @@ func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Tim
 	}
 	title := text.Escape(cmp.Or(dir, "every /dev/shm"))
 	fmt.Fprintf(w, "%s  shmgc %s, %s %s ago\n", t.Paint(Bold, title), s.Version, started, text.Age(now.Sub(s.Mounted)))
+	if s.Lingering {
+		row("stopped", "It serves only those who still have the mount, and collects nothing.")
+	}
 	switch {
 	case s.Engine == control.EngineWatch && s.ProcessFeed:
 		row("engine", "watch, with the process feed")
@@ -48,10 +51,20 @@ func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Tim
 		collected += fmt.Sprintf(", %d of them early, to make way", sums.Reclaimed.Count)
 	}
 	row("collected", collected)
+	if sums.CollectedDirectories+sums.CollectedSockets > 0 {
+		row("", fmt.Sprintf("and %s and %s", text.Count(sums.CollectedDirectories, "directory"), text.Count(sums.CollectedSockets, "socket")))
+	}
 	if s.DryRun || sums.WouldCollect.Count > 0 {
 		row("dry run", fmt.Sprintf("would have collected %d (%s)", sums.WouldCollect.Count, text.Size(sums.WouldCollect.Bytes)))
 	}
-	row("unlinks", fmt.Sprintf("%d forgiven, %d of a file that another process held", sums.Forgiven, sums.UnlinkedWhileHeld))
+	unlinks := fmt.Sprintf("%d forgiven, %d of a file that another process held", sums.Forgiven, sums.UnlinkedWhileHeld)
+	if sums.Refused > 0 {
+		unlinks += fmt.Sprintf(", %d refused by guard", sums.Refused)
+	}
+	row("unlinks", unlinks)
+	if u := s.UntrackedSegments; u.Count > 0 {
+		row("untracked", fmt.Sprintf("%s (%s) that nobody tracks; see shmgc sweep", text.Count(u.Count, "SysV segment"), text.Size(u.Bytes)))
+	}
 	label := "watched"
 	for _, one := range s.Watched {
 		about := fmt.Sprintf("%s: %s of %s in use", text.Escape(one.Where), text.Size(max(one.Size-one.Free, 0)), text.Size(one.Size))

@@ -116,7 +116,8 @@ func Totals(past *history.History) control.Totals {
 	return control.Totals{
 		CollectedFiles: control.Usage(t.CollectedFiles), CollectedSegments: control.Usage(t.CollectedSegments),
 		Reclaimed: control.Usage(t.Reclaimed), WouldCollect: control.Usage(t.WouldCollect),
-		Forgiven: t.Forgiven, UnlinkedWhileHeld: t.UnlinkedWhileHeld,
+		Forgiven: t.Forgiven, UnlinkedWhileHeld: t.UnlinkedWhileHeld, Refused: t.Refused,
+		CollectedDirectories: t.CollectedDirectories, CollectedSockets: t.CollectedSockets,
 	}
 }
 
