@@ -117,6 +117,18 @@ func (f *filesystem) share(n *files.Node) {
 	}
 }
 
+// Kept returns the descriptors that the supervisor has a copy of, by node. They
+// are valid while the lock is held.
+func (f *filesystem) Kept() map[uint64]int {
+	kept := map[uint64]int{}
+	for n, a := range f.anchors.byNode {
+		if a.shared {
+			kept[n.ID] = int(n.FD)
+		}
+	}
+	return kept
+}
+
 // unanchor ends n's anchor. If that frees a large file, it happens in the background.
 func (f *filesystem) unanchor(n *files.Node) {
 	a := f.anchors.byNode[n]

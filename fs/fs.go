@@ -54,6 +54,8 @@ type Config struct {
 	// Control answers a reserved attribute that is not about a file: a get if
 	// value is nil, else a set. It returns EOPNOTSUPP for one it does not know.
 	Control func(r *fusedev.Request, attr string, value []byte) ([]byte, error)
+	// NamedProcess returns the process that a control.Order names.
+	NamedProcess func(r holders.Request, order string) (*holders.Holder, error)
 	// OldGlibc hears of a caller that cannot use the mount, and returns true if
 	// it has unmounted for that caller's sake.
 	OldGlibc func(r *fusedev.Request, version string) (madeWay bool)

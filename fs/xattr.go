@@ -80,6 +80,14 @@ func (f *filesystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, attr strin
 }
 
 func (f *filesystem) setControl(r *fusedev.Request, attr, value string) error {
+	id, viewer := r.Header().NodeId, report.Viewer(r.Thread().UID)
+	if attr == control.AttrPinWhile {
+		while, err := f.NamedProcess(r, value)
+		if err != nil {
+			return err
+		}
+		return f.table.Pin(id, true, while, viewer)
+	}
 	if attr != control.AttrPin {
 		_, err := f.Control(r, attr, append([]byte{}, value...))
 		return err
@@ -87,7 +95,7 @@ func (f *filesystem) setControl(r *fusedev.Request, attr, value string) error {
 	if value != "0" && value != "1" {
 		return unix.EINVAL
 	}
-	return f.table.Pin(r.Header().NodeId, value == "1", report.Viewer(r.Thread().UID))
+	return f.table.Pin(id, value == "1", nil, viewer)
 }
 
 // RemoveXAttr is sent for removexattr.

@@ -34,6 +34,10 @@ const (
 	LeftCleanly // at some time, its last process succeeded or ended in an unknown way
 	Crashed     // its last process was killed, and none has held it since
 
+	PinnedWhile // pinned until some process dies
+
+	// AnyPin are the flags that a directory passes down to all that is below it.
+	AnyPin = Pinned | PinnedWhile
 	// forGood keep an object whatever the policy is and whatever its names are.
 	forGood = Foreign | Unidentified | Special | Unclaimed
 )
@@ -86,6 +90,8 @@ func (p *Policy) Keeps(flags Flags, f Facts) string {
 	switch {
 	case flags&Pinned != 0:
 		return "pinned"
+	case flags&PinnedWhile != 0:
+		return "pinned while a process lives"
 	case flags&Special != 0:
 		return "not a regular file"
 	case flags&Foreign != 0:

@@ -25,6 +25,7 @@ package gc
 
 import (
 	"iter"
+	"maps"
 	"math"
 	"time"
 )
@@ -94,6 +95,9 @@ func (h *Holder[T, H]) Holds(o *Object[T, H]) bool {
 	return ok
 }
 
+// Objects yields what h holds. No event may happen meanwhile.
+func (h *Holder[T, H]) Objects() iter.Seq[*Object[T, H]] { return maps.Keys(h.objects) }
+
 // Len returns how many objects h holds.
 func (h *Holder[T, H]) Len() int { return len(h.objects) }
 
@@ -154,18 +158,32 @@ func (m *Machine[T, H]) HoldAs(o *Object[T, H], h *Holder[T, H], role Role) bool
 // Died ends all of h's holds, and passes none on.
 func (m *Machine[T, H]) Died(h *Holder[T, H], now Time) {
 	for o, ended := range h.objects {
-		last := len(o.holders) - 1
-		moved := o.holders[last]
-		moved.objects[o] = hold{ended.index, moved.objects[o].role}
-		o.holders[ended.index] = moved
-		o.holders[last] = nil
-		o.holders = o.holders[:last]
-		if last == 0 {
-			o.holders, o.Last = nil, h.Value
-			m.unheld(o, now)
-		}
+		m.unlist(o, h, ended.index, now)
 	}
 	h.objects = nil
+}
+
+// Release ends one hold of a holder that lives on, and does not pass it on.
+func (m *Machine[T, H]) Release(o *Object[T, H], h *Holder[T, H], now Time) {
+	if ended, holds := h.objects[o]; holds {
+		m.unlist(o, h, ended.index, now)
+		delete(h.objects, o)
+	}
+}
+
+// unlist takes h, which is at index, out of the holders of o.
+func (m *Machine[T, H]) unlist(o *Object[T, H], h *Holder[T, H], index int32, now Time) {
+	last := len(o.holders) - 1
+	if moved := o.holders[last]; moved != h {
+		moved.objects[o] = hold{index, moved.objects[o].role}
+		o.holders[index] = moved
+	}
+	o.holders[last] = nil
+	o.holders = o.holders[:last]
+	if last == 0 {
+		o.holders, o.Last = nil, h.Value
+		m.unheld(o, now)
+	}
 }
 
 // Drop ends the tracking of o, because it is gone.

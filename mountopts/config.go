@@ -36,6 +36,9 @@ type Config struct {
 	Flags        []string      // generic mount words such as "ro" and "noexec", one per setting
 	Labels       []string      // SELinux's context= and its kin, as name=value
 	NoACL        bool          // no POSIX ACLs
+	LeaveTmpfs   bool          // the store is a tmpfs beneath the mount, and stays when that ends
+	LeaveCgroup  bool          // what serves after a stop moves to the cgroups of pid 1
+	Guard        bool          // a stranger cannot unlink a file that has a living holder
 	Remount      bool
 	Watch        bool     // these are the options of shmgc watch, which refuses those of a mount
 	Only, Except []string // globs on the cgroups of containers, for shmgc watch --all
@@ -91,6 +94,9 @@ func (c Config) words() []string {
 		w = append(w, "unlink="+c.Unlink, "unlink_window="+formatDuration(c.UnlinkWindow),
 			"sysv="+c.SysV, "passthrough="+c.Passthrough, "spin="+formatDuration(c.Spin))
 		add(c.NoACL, "noacl")
+		add(c.Guard, "guard")
+		add(c.LeaveTmpfs, "leave_tmpfs")
+		add(c.LeaveCgroup, "leave_cgroup")
 	}
 	for _, glob := range c.Only {
 		w = append(w, "only="+quote(glob))
@@ -132,7 +138,7 @@ func (c Config) Change(texts ...string) (Config, error) {
 	for _, word := range next.words() {
 		name, _, _ := strings.Cut(word, "=")
 		switch {
-		case slices.Contains(liveOptions, name) || slices.Contains(before, word):
+		case c.isLive(name) || slices.Contains(before, word):
 		case c.Watch:
 			return c, fmt.Errorf("%s cannot be changed while watching; stop the watcher and start it again", word)
 		default:
@@ -144,7 +150,32 @@ func (c Config) Change(texts ...string) (Config, error) {
 	return next, nil
 }
 
-var liveOptions = []string{"collect", "dry_run", "grace", "keep", "keep_plain", "nodefaultkeep", "nr_inodes", "size", "spin", "unlink", "unlink_window"}
+var liveOptions = []string{
+	"collect", "dry_run", "grace", "guard", "keep", "keep_plain", "nodefaultkeep", "nr_inodes", "size", "spin", "sysv", "unlink", "unlink_window",
+}
+
+func (c Config) isLive(name string) bool {
+	return slices.Contains(liveOptions, name) && (name != "sysv" || !c.Watch)
+}
+
+// ChangeTo returns the text with which Change makes next of c. It fails if they
+// differ in an option that is fixed while mounted.
+func (c Config) ChangeTo(next Config) (string, error) {
+	text := "nokeep,nokeep_plain,defaultkeep,nodry_run,collect=dead,"
+	if c.Guard {
+		text += "noguard,"
+	}
+	before, after := c.words(), next.words()
+	for _, word := range slices.Concat(after, before) {
+		name, _, _ := strings.Cut(word, "=")
+		isInherited := slices.Contains(c.Flags, word) && !slices.Contains(after, word)
+		if !c.isLive(name) && !isInherited && slices.Contains(before, word) != slices.Contains(after, word) {
+			return "", fmt.Errorf("%s cannot be added or dropped while the daemon runs; restart it", word)
+		}
+	}
+	next.Only, next.Except = nil, nil // they are the same, and would be added once more
+	return text + next.String(), nil
+}
 
 func quote(value string) string {
 	if strings.Contains(value, ",") || strings.TrimSpace(value) != value {

@@ -97,6 +97,10 @@ var switches = map[string]func(*Config){
 	"nokeep":        func(c *Config) { c.Keep, c.KeepKeys = nil, nil },
 	"acl":           func(c *Config) { c.NoACL = false },
 	"noacl":         func(c *Config) { c.NoACL = true },
+	"guard":         func(c *Config) { c.Guard = true },
+	"noguard":       func(c *Config) { c.Guard = false },
+	"leave_tmpfs":   func(c *Config) { c.LeaveTmpfs = true },
+	"leave_cgroup":  func(c *Config) { c.LeaveCgroup = true },
 	"remount":       func(c *Config) { c.Remount = true },
 }
 

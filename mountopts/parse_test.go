@@ -59,7 +59,7 @@ func TestChange(t *testing.T) {
 	if want := "grace=9s,holders=family,keep=a,keep=b,dry_run"; err != nil || !strings.HasPrefix(next.String(), want) {
 		t.Errorf("got %v (%v)", next, err)
 	}
-	for _, word := range []string{"mode=700", "context=a", "holders=opener", "sysv=all", "ro", "exec"} {
+	for _, word := range []string{"mode=700", "context=a", "holders=opener", "passthrough=off", "leave_tmpfs", "ro", "exec"} {
 		if _, err := live.Change(word); err == nil {
 			t.Errorf("%s was accepted", word)
 		}

@@ -47,7 +47,7 @@ func (c Config) ForWatch() Config {
 	if c.SysV == "shim" {
 		c.SysV = "off"
 	}
-	c.NoACL = false
+	c.NoACL, c.Guard, c.LeaveTmpfs, c.LeaveCgroup = false, false, false, false
 	c.Watch, c.Tmpfs, c.Flags, c.Labels = true, nil, nil, nil
 	return c
 }

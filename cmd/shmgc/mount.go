@@ -22,6 +22,7 @@ import (
 func init() {
 	commands = append(commands, mountCommand)
 	stages[link.Stage] = worker.Main
+	stages[link.StandInStage] = supervisor.StandIn
 	stages[supervisor.BackgroundStage] = supervisor.Background
 	stages[supervisor.FlushStage] = func(args []string) error { return supervisor.Flush(dirArg(args)) }
 }
@@ -43,20 +44,23 @@ const optionHelp = `Options for -o, separated by commas:
     spin=100us         how long to poll for the next request; 0 never does
     metrics=PORT       serve Prometheus metrics; also IP:PORT
     log=FILE           append the log to FILE
+    leave_tmpfs        keep the files in a tmpfs at DIR that outlasts the mount
+    leave_cgroup       in a container: go on serving after it has ended
     size= nr_inodes= mode= uid= gid= huge=   as for tmpfs
     context= fscontext= defcontext= rootcontext=   SELinux labels`
 
 func mountCommand() *cobra.Command {
 	var options []string
-	var foreground bool
+	var foreground, mkdir bool
 	cmd := &cobra.Command{
 		Use:   "mount [DIR]",
 		Short: "Mount shmgc on DIR (default /dev/shm)",
 		Long: `Mount shmgc on DIR (default /dev/shm), and return once it serves.
 
 Where DIR is the root of a tmpfs, its files stay visible and unmounting hands it
-back. End the mount with umount DIR, or SIGTERM to the supervisor. SIGHUP starts
-a worker from the program as it is installed now.
+back. End the mount with umount DIR, or SIGTERM to the supervisor. After SIGTERM,
+programs that still have the mount go on being served, and nothing is collected.
+A new mount of DIR takes them over, with all holders and pins.
 
 With -o remount, change dry_run, collect, grace, size, keep (nokeep empties the
 list) and others on a live mount.
@@ -65,11 +69,15 @@ list) and others on a live mount.
 		Example: "  shmgc mount -o dry_run\n  shmgc mount -o remount,nodry_run,grace=5s\n  shmgc mount /mnt/shm -o size=2G,keep='index-*'",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
+			if mkdir {
+				_ = os.MkdirAll(dirArg(args), 0o755) // it may be a dead mount, or else mounting says what is wrong
+			}
 			return mount(dirArg(args), options, foreground)
 		},
 	}
 	cmd.Flags().StringArrayVarP(&options, "options", "o", nil, "mount options; may repeat")
 	cmd.Flags().BoolVarP(&foreground, "foreground", "f", false, "stay in front and log to stderr")
+	cmd.Flags().BoolVar(&mkdir, "mkdir", false, "make DIR if it is missing")
 	return cmd
 }
 

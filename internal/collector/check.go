@@ -24,6 +24,8 @@ type Source interface {
 	Object(id uint64) *Object
 	// Inspect asks the kernel about an object. It returns ErrGone if that has ceased to exist.
 	Inspect(id uint64) (Inspection, error)
+	// Owner returns the user whose object it is.
+	Owner(id uint64) (uint32, error)
 	// Forget drops an object that was removed, or found gone.
 	Forget(id uint64)
 }
@@ -59,6 +61,9 @@ func (c *Collector) SetSource(id SourceID, source Source) {
 // inTheWay, the process by wants its name or its space. This is the only place
 // where the daemon removes anything of its own accord.
 func (c *Collector) check(o *Object, inTheWay bool, by *holders.Holder) (removed bool) {
+	if c.paused {
+		return false
+	}
 	source := c.sources[o.Source]
 	seen, err := source.Inspect(o.ID)
 	if errors.Is(err, ErrGone) {

@@ -34,12 +34,14 @@ type Collector struct {
 	machine gc.Machine[*Object, *holders.Holder]
 	// INVARIANT: each key of holdings is alive, and is the Value of its entry.
 	holdings map[*holders.Holder]*holdings
-	// INVARIANT: each hold has taken one unit of holds.
+	pins     timedPins
+	// INVARIANT: each hold and each of pins has taken one unit of holds.
 	holds *quota.Quota
 
 	timer   *time.Timer // nil until Start
 	armed   gc.Time     // when timer fires; 0 if it does not
 	working bool        // a goroutine is in work
+	paused  bool
 }
 
 // New returns a Collector with nothing tracked, and adds it to the state.
@@ -47,6 +49,7 @@ func New(s *state.State, table *holders.Table, past *history.History) *Collector
 	c := &Collector{
 		state: s, holders: table, history: past, sources: map[SourceID]Source{},
 		holdings: map[*holders.Holder]*holdings{}, holds: quota.New(MaxHolds),
+		pins: timedPins{map[*Object][]*holders.Holder{}, map[*holders.Holder]map[*Object]bool{}},
 	}
 	s.Add(c)
 	table.AfterDeath(c.died)
@@ -59,10 +62,16 @@ func (c *Collector) SetPolicy(p gc.Policy) { c.machine.SetPolicy(p, state.Now())
 // Policy returns the policy in force.
 func (c *Collector) Policy() *gc.Policy { return c.machine.Policy() }
 
+// Pause has holders recorded as ever, but nothing checked or removed. It comes before Start.
+func (c *Collector) Pause() { c.paused = true }
+
 // Start begins to collect. It is called without the lock.
 func (c *Collector) Start() {
 	c.state.Lock()
 	defer c.state.Unlock()
+	if c.paused {
+		return
+	}
 	c.timer = time.AfterFunc(time.Hour, c.work)
 	c.timer.Stop()
 	c.state.BeforeUnlock(c.arm)
@@ -104,6 +113,14 @@ func (c *Collector) Check() error {
 			return err
 		}
 		holds += held.Len()
+	}
+	for o, processes := range c.pins.byObject {
+		for _, h := range processes {
+			if !h.Alive() || !c.pins.byProcess[h][o] || o.Flags&gc.PinnedWhile == 0 {
+				return fmt.Errorf("the pin of %+v on object %d is out of place", h, o.ID)
+			}
+		}
+		holds += len(processes)
 	}
 	if taken := MaxHolds - c.holds.Free(); taken != holds {
 		return fmt.Errorf("%d holds have taken %d units", holds, taken)

@@ -114,6 +114,7 @@ func (c *Collector) holdingsOf(h *holders.Holder) *holdings {
 // died ends the holds of h, or passes them on. A successor does the same from
 // the record of the death, so nothing more is saved.
 func (c *Collector) died(h *holders.Holder) {
+	c.endTimedPins(h)
 	held := c.holdings[h]
 	if held == nil {
 		return

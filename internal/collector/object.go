@@ -1,6 +1,8 @@
 package collector
 
 import (
+	"slices"
+
 	"shmgc/gc"
 	"shmgc/internal/history"
 	"shmgc/internal/holders"
@@ -24,6 +26,16 @@ func (o *Object) Tracked() bool { return o.State() != gc.Untracked }
 func (o *Object) Unheld() bool {
 	s := o.State()
 	return s == gc.Unchecked || s == gc.Busy || s == gc.Orphan
+}
+
+// HeldByPID reports whether a process with this pid holds o.
+func (o *Object) HeldByPID(pid int) bool {
+	return pid != 0 && slices.ContainsFunc(o.Holders(), func(held *holdings) bool { return held.Value.PID == pid })
+}
+
+// WasLastHeldByPID reports whether the holder of o that died last had this pid.
+func (o *Object) WasLastHeldByPID(pid int) bool {
+	return pid != 0 && o.Last != nil && o.Last.PID == pid
 }
 
 // Class returns whether o is a segment or a plain file, or "" if the daemon did not see it made.
@@ -62,6 +74,7 @@ func (c *Collector) Drop(o *Object) {
 	for _, held := range o.Holders() {
 		c.holds.Give(held.Value.UID, 1)
 	}
+	c.dropTimedPins(o)
 	c.machine.Drop(&o.Object)
 	c.state.Journal.Append(&journal.ObjectGone{Ref: o.ref()})
 }
@@ -71,15 +84,6 @@ func (c *Collector) Mark(o *Object, flags gc.Flags) { c.SetFlags(o, o.Flags|flag
 
 // Unmark clears flags of o.
 func (c *Collector) Unmark(o *Object, flags gc.Flags) { c.SetFlags(o, o.Flags&^flags) }
-
-// Pin exempts o from collection, or ends that.
-func (c *Collector) Pin(o *Object, pinned bool) {
-	if pinned {
-		c.Mark(o, gc.Pinned)
-	} else {
-		c.Unmark(o, gc.Pinned)
-	}
-}
 
 // SetFlags replaces the flags of o.
 func (c *Collector) SetFlags(o *Object, flags gc.Flags) {

@@ -26,7 +26,7 @@ func (c *Collector) CheckDue(r holders.Request) {
 	now := state.Now()
 	for checked := 1; ; checked++ {
 		due := c.machine.Next(now)
-		if due == nil {
+		if due == nil || c.paused {
 			return
 		}
 		c.check(due.Value, false, nil)

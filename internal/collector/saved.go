@@ -29,6 +29,9 @@ func (c *Collector) SaveObject(o *Object) {
 	for _, held := range o.Holders() {
 		c.saveHold(o, held)
 	}
+	for _, h := range c.pins.byObject[o] {
+		c.saveTimedPin(o, h)
+	}
 }
 
 // Save implements state.Part. The sources have their objects saved.
@@ -45,6 +48,9 @@ func (c *Collector) Restore(record journal.Record) error {
 		o.Value, o.Flags = o, gc.Flags(r.Flags)
 		o.Maker, o.Last = c.holders.Described(r.Maker), c.holders.Described(r.Last)
 		o.Heir = c.holders.Described(r.Heir)
+		if o.Flags&gc.PinnedWhile == 0 {
+			c.dropTimedPins(o)
+		}
 		if o.State() != gc.Held {
 			c.machine.Add(&o.Object, 0)
 		}
@@ -63,6 +69,19 @@ func (c *Collector) Restore(record journal.Record) error {
 			c.holds.Force(h.UID)
 		}
 		c.machine.HoldAs(&o.Object, c.holdingsOf(h), gc.Role(r.Role))
+	case *journal.HoldEnded:
+		o, h := c.object(r.Ref), c.holders.Living(r.Holder)
+		if o == nil || !c.Holds(o, h) {
+			return journal.ErrInconsistent
+		}
+		c.release(o, c.holdings[h])
+	case *journal.Pin:
+		o, h := c.object(r.Ref), c.holders.Living(r.Holder)
+		if o == nil || h == nil || !o.Tracked() || o.Flags&gc.PinnedWhile == 0 || c.pins.byProcess[h][o] {
+			return journal.ErrInconsistent
+		}
+		c.holds.Force(h.UID)
+		c.addTimedPin(o, h)
 	default:
 		return errors.ErrUnsupported
 	}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/daemon/link"
 	"shmgc/internal/linux/mounts"
 )
 
@@ -18,7 +19,7 @@ import (
 // it who the caller is. No descriptor is passed, since closing one can wait.
 
 // SocketDir is where watchers listen.
-const SocketDir = "/run/shmgc"
+const SocketDir = link.SocketDir
 
 // Everywhere stands for a directory, and means every tmpfs that shmgc watch --all has.
 const Everywhere = ""

@@ -19,6 +19,13 @@ func (t *Table) Object(id uint64) *collector.Object {
 	return nil
 }
 
+// Owner implements collector.Source.
+func (t *Table) Owner(id uint64) (uint32, error) {
+	var st unix.Stat_t
+	_, err := t.Stat(id, &st)
+	return st.Uid, err
+}
+
 // Inspect implements collector.Source.
 func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 	n := t.nodes[id]

@@ -173,15 +173,15 @@ func (t *Table) setUnlinked(n *Node, unlinked bool) {
 }
 
 // Path returns a name's path below the mount, and the flags that its directories
-// pass down: Pinned, or Moved if the way to the root is not known.
+// pass down: pins, or Moved if the way to the root is not known.
 func (t *Table) Path(name Name) (string, gc.Flags) {
-	flags := t.Root.Flags & gc.Pinned
+	flags := t.Root.Flags & gc.AnyPin
 	if name.Dir == t.Root {
 		return name.Base, flags
 	}
 	parts := []string{name.Base}
 	for dir := name.Dir; dir != t.Root; dir = dir.Names[0].Dir {
-		flags |= dir.Flags & gc.Pinned
+		flags |= dir.Flags & gc.AnyPin
 		if len(dir.Names) == 0 || len(parts) > maxDepth {
 			flags |= gc.Moved
 			break

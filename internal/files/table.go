@@ -119,7 +119,7 @@ func (n *Node) Collectable() bool { return n.Tracked() && n.Flags&(gc.Foreign|gc
 
 // Dispensable reports whether n has nothing that would be lost with it.
 func (n *Node) Dispensable() bool {
-	return n.Unlinked || !n.Collectable() && n.Flags&gc.Pinned == 0 && n.children == 0
+	return n.Unlinked || !n.Collectable() && n.Flags&gc.AnyPin == 0 && n.children == 0
 }
 
 // Saw takes in a new reading of n's attributes.

@@ -83,7 +83,7 @@ func TestPathsFollowADirectoryAndCarryItsPin(t *testing.T) {
 	outer := f.make(f.Root, "outer", true)
 	inner := f.make(f.Root, "inner", true)
 	file := f.make(inner, "file", false)
-	f.must(f.Pin(outer.ID, true, 0))
+	f.must(f.Pin(outer.ID, true, nil, 0))
 	if path, flags := f.Path(file.Names[0]); path != "inner/file" || flags != 0 {
 		t.Errorf("before: %s, %b", path, flags)
 	}

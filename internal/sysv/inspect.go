@@ -21,6 +21,15 @@ func (t *Tracker) Object(id uint64) *collector.Object {
 	return nil
 }
 
+// Owner implements collector.Source.
+func (t *Tracker) Owner(id uint64) (uint32, error) {
+	s := t.bySerial[id]
+	if s.tid != 0 { // an intent ends with its shmget
+		return 0, unix.EBUSY
+	}
+	return s.info.Perm.Uid, nil
+}
+
 // Forget implements collector.Source.
 func (t *Tracker) Forget(id uint64) { t.drop(t.bySerial[id]) }
 
@@ -57,7 +66,7 @@ func (t *Tracker) Inspect(id uint64) (seen collector.Inspection, err error) {
 		seen.Facts.Use = gc.InUse
 	}
 	seen.Subject = history.Subject{
-		Kind: history.SysV, Name: info.Name(), Size: int64(info.Segsz), Allocated: int64(info.Segsz), Owner: info.Perm.Uid,
+		Kind: history.SysV, Name: s.nameFrom(t.own), Size: int64(info.Segsz), Allocated: int64(info.Segsz), Owner: info.Perm.Uid,
 	}
 	seen.Subject.Where = t.where(s.ns)
 	seen.Remove = func(done func()) error {

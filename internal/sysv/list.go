@@ -1,6 +1,7 @@
 package sysv
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -38,7 +39,7 @@ func (t *Tracker) List(r holders.Request, cursor uint64, where string) []byte {
 			continue
 		}
 		t.Collector.Settle(&s.Object)
-		if s.Tracked() && !page.Add(t.describe(s, viewer), serial) {
+		if s.Tracked() && !page.Add(t.describe(s, viewer, theirs), serial) {
 			return page.Bytes()
 		}
 	}
@@ -46,10 +47,18 @@ func (t *Tracker) List(r holders.Request, cursor uint64, where string) []byte {
 	return page.Bytes()
 }
 
-func (t *Tracker) describe(s *segment, viewer report.Viewer) control.Entry {
+// nameFrom returns what the commands call s, for a reader in ns.
+func (s *segment) nameFrom(ns *namespace) string {
+	if s.ns == ns {
+		return s.info.Name()
+	}
+	return control.SegmentName(s.info.ID, s.ns.inode)
+}
+
+func (t *Tracker) describe(s *segment, viewer report.Viewer, theirs *namespace) control.Entry {
 	i := s.info
 	e := control.Entry{
-		Kind: control.KindSysV, Name: control.NameOf(i.Name()), Type: "segment", Size: int64(i.Segsz), Allocated: int64(i.Segsz),
+		Kind: control.KindSysV, Name: control.NameOf(s.nameFrom(theirs)), Type: "segment", Size: int64(i.Segsz), Allocated: int64(i.Segsz),
 		UID: i.Perm.Uid, Modified: time.Unix(i.Ctime, 0).UTC(), Key: fmt.Sprintf("0x%08x", i.Key()), Namespace: s.ns.inode,
 		Where: t.where(s.ns),
 	}
@@ -69,15 +78,32 @@ func (t *Tracker) Census() (total control.ByState) {
 	return total
 }
 
-// Pin pins or unpins a segment in the namespace of the caller.
-func (t *Tracker) Pin(id int, on bool, caller proc.Thread) error {
+// Untracked counts the segments of the daemon's own namespace that it has no record of.
+func (t *Tracker) Untracked() (total control.Usage) {
+	all, _ := All() // or else none is known to exist
+	for _, info := range all {
+		if s := t.own.segments[info.ID]; s == nil || !s.info.Same(info) {
+			total.Add(int64(info.Segsz))
+		}
+	}
+	return total
+}
+
+// Pin pins or unpins the segment that an order names. Unless while is nil, the pin ends with that process.
+func (t *Tracker) Pin(order control.Order, while *holders.Holder, caller proc.Thread) error {
 	uid := caller.UID
 	ns, err := t.namespaceOf(caller.ID)
+	if order.Namespace != 0 {
+		ns, err = t.namespaces[order.Namespace], nil
+	}
 	if err != nil {
 		return err
 	}
-	return t.within(ns, func() error {
-		info, err := Stat(id)
+	if ns == nil {
+		return unix.EINVAL
+	}
+	err = t.within(ns, func() error {
+		info, err := Stat(order.Segment)
 		if err != nil {
 			return err
 		}
@@ -85,9 +111,17 @@ func (t *Tracker) Pin(id int, on bool, caller proc.Thread) error {
 			return unix.EPERM
 		}
 		s, err := t.record(ns, info, uid)
-		if err == nil {
-			t.Collector.Pin(&s.Object, on)
+		if err != nil {
+			return err
 		}
-		return err
+		if while != nil {
+			return t.Collector.PinWhile(&s.Object, while)
+		}
+		t.Collector.Pin(&s.Object, !order.Unpin)
+		return nil
 	})
+	if errors.Is(err, errNoNamespace) {
+		return unix.EINVAL
+	}
+	return err
 }

@@ -21,6 +21,12 @@ func (t *Tracker) SpareExisting() error {
 	}
 	all, err := All()
 	for _, info := range all {
+		if s := t.known(t.own, info); s != nil {
+			if s.Flags&gc.Unclaimed != 0 {
+				t.Collector.Mark(&s.Object, gc.Foreign)
+			}
+			continue
+		}
 		if err := t.add(&segment{ns: t.own, info: info, payer: info.Perm.Cuid}, gc.Foreign, nil); err != nil {
 			return err
 		}
@@ -38,13 +44,13 @@ func (t *Tracker) Watch() {
 
 // Scan is one round of Watch.
 func (t *Tracker) Scan() {
-	var all []Info
-	if t.All {
-		all, _ = All() // the next round tries again
-	}
 	t.State.Lock()
 	defer t.State.Unlock()
+	var all []Info
 	if t.All {
+		holders.Background(t.State).Aside(func() { all, _ = All() }) // the next round tries again
+	}
+	if t.All { // still
 		t.takeIn(t.own, all)
 	}
 	t.scanContainers()

@@ -44,6 +44,14 @@ var errNeeded = errors.New("it is needed after all")
 // Object implements collector.Source.
 func (s *site) Object(id uint64) *collector.Object { return s.table.Object(id) }
 
+// Owner implements collector.Source.
+func (s *site) Owner(id uint64) (uint32, error) {
+	if err := s.use(); err != nil {
+		return 0, err
+	}
+	return s.table.Owner(id)
+}
+
 // Forget implements collector.Source.
 func (s *site) Forget(id uint64) {
 	if n := s.table.Known(id); n != nil {
@@ -140,7 +148,7 @@ func (r *removal) stillUnneeded() bool {
 		return false
 	}
 	r.site.catchUp()
-	return r.node.Unheld() && r.node.Flags&(gc.Unidentified|gc.Pinned) == 0 && !r.site.optedOut
+	return r.node.Unheld() && r.node.Flags&(gc.Unidentified|gc.AnyPin) == 0 && !r.site.optedOut
 }
 
 func (e *Engine) finishDueRemovals() {

@@ -24,6 +24,9 @@ func (e *Engine) selected(filesystem uint64) []*site {
 	return sites
 }
 
+// CatchUp takes in every event so far.
+func (e *Engine) CatchUp() { e.selected(0) }
+
 // Watches reports whether a filesystem is watched, and the name of its site. It
 // first looks at the process that asks, which may be newer than the last round.
 func (e *Engine) Watches(filesystem uint64, pid int) (name string, ok bool) {
@@ -94,7 +97,7 @@ func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer repo
 }
 
 // Pin pins or unpins a file or a directory.
-func (e *Engine) Pin(filesystem uint64, inode control.Inode, pinned bool, viewer report.Viewer) error {
+func (e *Engine) Pin(filesystem uint64, inode control.Inode, pinned bool, while *holders.Holder, viewer report.Viewer) error {
 	s := e.byFilesystem[filesystem]
 	if s == nil {
 		return unix.EOPNOTSUPP
@@ -103,5 +106,5 @@ func (e *Engine) Pin(filesystem uint64, inode control.Inode, pinned bool, viewer
 	if err := s.prepare(); err != nil {
 		return unix.ESTALE
 	}
-	return s.table.Pin(s.idOfInode(inode), pinned, viewer)
+	return s.table.Pin(s.idOfInode(inode), pinned, while, viewer)
 }

@@ -35,6 +35,11 @@ const (
 	FDProgram // the worker's own executable
 	FDMetrics // a listening socket, if there is a metrics= option
 	FDControl // a watcher's listening socket
+	FDTree    // the store's mount, if Hello.Optional has it
+	FDOpens   // likewise: a fanotify group that hears of the store's opens during an Absence
+
+	// FDMount is a spare mount that keeps a stopped connection alive. No worker starts with it.
+	FDMount = 100
 )
 
 // Kind is the first byte of a message.
@@ -47,11 +52,24 @@ const (
 	KindError  Kind = 'E' // to the supervisor: why the worker cannot start
 	KindKeep   Kind = 'K' // a node id, with a descriptor to keep for it or without to drop it
 	KindPing   Kind = 'P' // to the worker, which sends it back
-	KindQuit   Kind = 'Q' // to the worker: exit once idle. To the supervisor: unmount
+	KindQuit   Kind = 'Q' // to the worker: a Quit. To the supervisor: unmount
 	KindTotals Kind = 'T' // to the worker, which answers with its control.Totals
 
 	KindNoPassthrough Kind = 'N' // to the supervisor, before a KindError: the cause is that the kernel refuses passthrough
 	KindMadeWay       Kind = 'W' // to the supervisor: why a sandbox is a plain tmpfs from now on
+
+	KindFile     Kind = 'F' // a descriptor and its number: in a Handover, or to the worker before QuitAndLinger
+	KindTakeOver Kind = 'O' // to a stand-in
+	KindLetGo    Kind = 'L' // to a stand-in: close FDMount
+)
+
+// Quit is the body of a KindQuit to the worker.
+type Quit string
+
+// The ways to quit.
+const (
+	QuitAndLinger Quit = ""    // the directory is handed back; leave a stand-in
+	QuitForGood   Quit = "end" // exit once idle
 )
 
 // Hello tells a worker what it serves.
@@ -66,6 +84,17 @@ type Hello struct {
 	Kept        int
 	Watch       bool // it is a watcher, and an empty Dir stands for every container
 	Ephemeral   bool // end with the supervisor, and not on a signal
+
+	Optional   []int    // which of FDTree and FDOpens the worker has
+	Lingering  bool     // the directory is handed back, so nothing is to be collected
+	Absence    *Absence // set from then on, until a worker that does not linger has been ready
+	NewOptions bool     // Options replace those in the journal
+}
+
+// Absence is the time in which a mount was not at its directory.
+type Absence struct {
+	Since   time.Time
+	Workers []int // the pids of its first few workers, whose opens make no holder
 }
 
 // Ready says that a worker serves.
@@ -81,7 +110,7 @@ type Message struct {
 	FD   int
 }
 
-// Node returns the body of a KindKeep.
+// Node returns the body of a KindKeep or a KindFile.
 func (m Message) Node() uint64 {
 	if len(m.Body) < 8 {
 		return 0
@@ -119,13 +148,21 @@ func (s Socket) SendJSON(kind Kind, v any) error {
 }
 
 // SendKeep sends a KindKeep; fd may be -1.
-func (s Socket) SendKeep(node uint64, fd int) error {
-	body := binary.LittleEndian.AppendUint64(nil, node)
+func (s Socket) SendKeep(node uint64, fd int) error { return s.sendNumbered(KindKeep, node, fd) }
+
+// SendFile sends a KindFile.
+func (s Socket) SendFile(number, fd int) error { return s.sendNumbered(KindFile, uint64(number), fd) }
+
+func (s Socket) sendNumbered(kind Kind, number uint64, fd int) error {
+	body := binary.LittleEndian.AppendUint64(nil, number)
 	if fd < 0 {
-		return s.Send(KindKeep, body)
+		return s.Send(kind, body)
 	}
-	return s.Send(KindKeep, body, fd)
+	return s.Send(kind, body, fd)
 }
+
+// SetTimeout makes every call fail that is not done so long from now.
+func (s Socket) SetTimeout(d time.Duration) { _ = s.conn.SetDeadline(time.Now().Add(d)) }
 
 // Receive waits for a message. It returns io.EOF once the other end is closed
 // and all that it sent has been received.

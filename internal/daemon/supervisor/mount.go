@@ -54,25 +54,65 @@ func openStore(place mounts.Place, config mountopts.Config) (store.Mount, error)
 			"leave it as it is, or mount elsewhere with huge=always for transparent huge pages")
 	}
 	tmpfs := place.Top && place.Mount.FSType == "tmpfs" && place.Mount.Root == "/"
-	if tmpfs && len(config.Tmpfs) == 0 {
-		if len(place.Below) > 0 {
-			return store.Mount{}, fmt.Errorf("it would hide the mount at %s; unmount that first", place.Below[0])
-		}
-		return store.Cover(place.Path)
-	}
-	entries, err := os.ReadDir(place.Path)
-	hidden := text.Count(len(entries), "file")
+	covers := tmpfs && (len(config.Tmpfs) == 0 || config.LeaveTmpfs)
+	err := checkNothingHidden(place, covers)
+	hides, wouldHide := errors.AsType[hiddenFiles](err)
 	switch {
-	case err != nil:
-		return store.Mount{}, fmt.Errorf("see whether it would hide files: %w", err)
-	case len(entries) > 0 && tmpfs:
+	case wouldHide && tmpfs:
 		name, _, _ := strings.Cut(config.Tmpfs[0], "=")
 		return store.Mount{}, fmt.Errorf("%s needs a new tmpfs, which would hide %s; drop %s= or empty the directory",
-			config.Tmpfs[0], hidden, name)
-	case len(entries) > 0:
-		return store.Mount{}, fmt.Errorf("it is not the root of a tmpfs, so the mount would hide %s; empty the directory or choose another", hidden)
+			config.Tmpfs[0], text.Count(int(hides), "file"), name)
+	case err != nil:
+		return store.Mount{}, err
+	case covers:
+		return cover(place.Path, config.Tmpfs)
 	}
-	return store.Private(config.Tmpfs)
+	private, err := store.Private(config.Tmpfs)
+	if err != nil || !config.LeaveTmpfs {
+		return private, err
+	}
+	defer private.Close()
+	if err := private.Attach(place.Path); err != nil {
+		return store.Mount{}, fmt.Errorf("attach the tmpfs: %w", err)
+	}
+	return store.Cover(place.Path)
+}
+
+func cover(dir string, tmpfsOptions []string) (store.Mount, error) {
+	covered, err := store.Cover(dir)
+	if err != nil {
+		return covered, err
+	}
+	if err := resize(covered.Root, tmpfsOptions); err != nil {
+		covered.Close()
+		return store.Mount{}, err
+	}
+	return covered, nil
+}
+
+// hiddenFiles is how many files a mount would hide.
+type hiddenFiles int
+
+func (h hiddenFiles) Error() string {
+	return fmt.Sprintf("it is not the root of a tmpfs, so the mount would hide %s; empty the directory or choose another", text.Count(int(h), "file"))
+}
+
+// checkNothingHidden fails if a mount would hide another, or any file unless its store is what it covers.
+func checkNothingHidden(place mounts.Place, covers bool) error {
+	if covers && len(place.Below) > 0 {
+		return fmt.Errorf("it would hide the mount at %s; unmount that first", place.Below[0])
+	}
+	if covers {
+		return nil
+	}
+	entries, err := os.ReadDir(place.Path)
+	if err != nil {
+		return fmt.Errorf("see whether it would hide files: %w", err)
+	}
+	if len(entries) > 0 {
+		return hiddenFiles(len(entries))
+	}
+	return nil
 }
 
 // announce says that a mount serves the tmpfs whose root is open, unless that has a

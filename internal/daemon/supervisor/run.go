@@ -8,6 +8,7 @@ import (
 
 	"shmgc/internal/control"
 	"shmgc/internal/daemon/link"
+	"shmgc/internal/files/store"
 	"shmgc/internal/linux/mounts"
 )
 
@@ -35,7 +36,11 @@ func (s *Supervisor) Run() error {
 		if !s.await(w) {
 			return s.giveUp(errors.New("a killed worker does not exit"))
 		}
-		if w.status.Exited() && w.status.ExitStatus() == 0 || s.stopping {
+		if s.successor != nil {
+			return s.yield()
+		}
+		isDone := w.ready.Version != "" && w.status.Exited() && w.status.ExitStatus() == 0
+		if isDone || s.stopping || s.hasEnded() {
 			s.log.Info(s.ending(), "dir", s.hello.Dir)
 			return nil
 		}
@@ -89,6 +94,15 @@ func (s *Supervisor) attend(w *worker) {
 				return
 			}
 			_ = w.socket.Send(link.KindPing, nil) // a dead worker shows in messages
+		case <-s.windowEnds:
+			s.closeSpareMount()
+		case newcomer := <-s.newcomers:
+			if s.stopping {
+				newcomer.Close()
+			} else if s.meet(newcomer) {
+				w.kill()
+				return
+			}
 		case o := <-s.orders:
 			if o == orderStop && !s.stopping {
 				s.stop(w)
@@ -102,29 +116,10 @@ func (s *Supervisor) attend(w *worker) {
 	}
 }
 
-// stop takes the mount away, which shows the covered tmpfs again, and has the
-// worker finish what is under way.
-func (s *Supervisor) stop(w *worker) {
-	s.stopping = true
-	if s.hello.Watch {
-		w.quit()
-		return
-	}
-	go func() {
-		if !s.Passthrough && s.store.Covered {
-			s.flush()
-		}
-		if err := mounts.Detach(s.hello.Dir, s.hello.Device); err != nil {
-			s.log.Warn("cannot unmount", "dir", s.hello.Dir, "error", err)
-		}
-		w.quit()
-	}()
-}
-
 // rescue gives one more worker the chance to write back what only the cached
 // path's pages hold. They are lost with the connection.
 func (s *Supervisor) rescue() {
-	if s.Passthrough || s.hello.Watch {
+	if s.Passthrough || s.hello.Watch || s.hello.Lingering {
 		return
 	}
 	s.log.Warn("writing back mapped pages before giving up")
@@ -134,7 +129,7 @@ func (s *Supervisor) rescue() {
 	w := s.worker
 	go func() {
 		s.flush()
-		w.quit()
+		w.quit(link.QuitForGood, nil)
 	}()
 	s.attend(w)
 	s.await(w)
@@ -145,9 +140,13 @@ func (s *Supervisor) giveUp(cause error) error {
 		s.log.Error("giving up; nothing is collected any more", "cause", cause)
 		return fmt.Errorf("gave up watching: %w", cause)
 	}
+	if s.hello.Lingering {
+		s.log.Error("giving up; programs that still have the stopped mount get ENOTCONN", "cause", cause)
+		return fmt.Errorf("gave up on %s: %w", s.hello.Dir, cause)
+	}
 	err := mounts.Detach(s.hello.Dir, s.hello.Device)
-	if err == nil && !s.store.Covered {
-		err = s.store.Attach(s.hello.Dir)
+	if err == nil && !s.hello.Covered {
+		err = store.Mount{Tree: s.files[link.FDTree]}.Attach(s.hello.Dir)
 	}
 	outcome := "it is a plain tmpfs now, with its files, and nothing is collected"
 	if err != nil {

@@ -25,9 +25,7 @@ const BackgroundStage = "__supervisor"
 // Serve mounts and supervises as a service does: it obeys signals, tells
 // systemd, and calls ready once the mount serves.
 func Serve(dir string, config mountopts.Config, log *os.File, ready func(warnings []string)) error {
-	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
-	signal.Ignore(unix.SIGPIPE)
+	signals := catchSignals()
 	// Workers inherit this. It takes CAP_SYS_RESOURCE, and the unit file sets it too.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0)
 
@@ -40,16 +38,25 @@ func Serve(dir string, config mountopts.Config, log *os.File, ready func(warning
 	}
 	_, _ = systemd.SdNotify(true, systemd.SdNotifyReady) // systemd times out if it matters
 	ready(s.Warnings)
-	go func() {
-		for sig := range signals {
-			if sig == unix.SIGHUP {
-				s.Upgrade()
-			} else {
-				s.Stop()
-			}
-		}
-	}()
+	go s.obey(signals)
 	return s.Run()
+}
+
+func catchSignals() <-chan os.Signal {
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	signal.Ignore(unix.SIGPIPE)
+	return signals
+}
+
+func (s *Supervisor) obey(signals <-chan os.Signal) {
+	for sig := range signals {
+		if sig == unix.SIGHUP {
+			s.Upgrade()
+		} else {
+			s.Stop()
+		}
+	}
 }
 
 // OpenLog opens the file of the log= option, or returns fallback if there is none.

@@ -56,10 +56,7 @@ func (s *Supervisor) start() error {
 	}
 	timeout := time.AfterFunc(startTimeout, func() { _ = unix.Kill(w.pid, unix.SIGKILL) })
 	defer timeout.Stop()
-	hello := s.hello
-	hello.Kept = len(s.kept)
-	s.hello.Restarts++
-	err := w.socket.SendJSON(link.KindHello, hello)
+	err := w.socket.SendJSON(link.KindHello, s.nextHello(w.pid))
 	for node, fd := range s.kept {
 		err = errors.Join(err, w.socket.SendKeep(node, fd))
 	}
@@ -69,6 +66,10 @@ func (s *Supervisor) start() error {
 	for m := range w.messages {
 		s.receive(w, m)
 		if w.ready.Version != "" {
+			s.hello.NewOptions = false
+			if !s.hello.Lingering {
+				s.hello.Absence = nil
+			}
 			return nil
 		}
 	}
@@ -78,6 +79,28 @@ func (s *Supervisor) start() error {
 		return NoPassthroughError{errors.New(w.end())}
 	}
 	return errors.New(w.end())
+}
+
+// maxWorkersNamed bounds link.Absence.Workers.
+const maxWorkersNamed = 64
+
+// nextHello returns the Hello for a worker that has just been started.
+func (s *Supervisor) nextHello(pid int) link.Hello {
+	if absence := s.hello.Absence; absence != nil && len(absence.Workers) < maxWorkersNamed {
+		absence.Workers = append(absence.Workers, pid)
+	}
+	hello := s.hello
+	hello.Kept, hello.Optional = len(s.kept), nil
+	for _, number := range []int{link.FDTree, link.FDOpens} {
+		if s.files[number] >= 0 {
+			hello.Optional = append(hello.Optional, number)
+		}
+	}
+	s.hello.Restarts++
+	if !s.hello.Lingering {
+		s.closeFile(link.FDOpens) // this worker takes its events, so no later one could rely on it
+	}
+	return hello
 }
 
 // NoPassthroughError says that a mount failed because it demanded passthrough.
@@ -192,12 +215,17 @@ func (w *worker) kill() {
 	}
 }
 
-func (w *worker) quit() {
+// quit tells w to exit, and gives it descriptors for its stand-in.
+func (w *worker) quit(how link.Quit, files map[int]int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.reaped {
-		_ = w.socket.Send(link.KindQuit, nil) // it has exited already
+	if w.reaped {
+		return
 	}
+	for number, fd := range files {
+		_ = w.socket.SendFile(number, fd) // or else it has exited already
+	}
+	_ = w.socket.Send(link.KindQuit, []byte(how))
 }
 
 // failed reports whether w's end counts toward giving up. Being killed while it
@@ -238,7 +266,7 @@ func runProgram(program int, timeout time.Duration, args ...string) error {
 func (s *Supervisor) prepareUpgrade(w *worker) bool {
 	program, err := unix.Open(s.program, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err == nil {
-		if err = runProgram(program, 5*time.Second, link.Stage, link.CheckArg); err != nil {
+		if err = runProgram(program, link.CheckTime, link.Stage, link.CheckArg); err != nil {
 			unix.Close(program)
 		}
 	}

@@ -5,13 +5,14 @@
 // descriptors of unlinked files that are open on the cached path. While it
 // lives, clients of a dead worker wait instead of failing. It never touches the
 // mount, so nothing that the mount does can block it.
+//
+// When it is stopped or dies, its worker starts another: see standin.go.
 package supervisor
 
 import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"sync/atomic"
 	"time"
@@ -48,15 +49,21 @@ type Supervisor struct {
 	logFile    *os.File
 	hello      link.Hello
 	config     mountopts.Config
-	store      store.Mount
-	files      [link.FDControl + 1]int // a worker's descriptors by their number there, or -1
+	files      [link.FDOpens + 1]int // a worker's descriptors by their number there, or -1
 	kept       map[uint64]int
 	program    string // the path that an upgrade starts from
-	socketPath string // of a watcher
+	socketPath string // of a watcher or a stand-in
 	worker     *worker
 	orders     chan order
 	totals     chan control.Totals // the answer to orderTotals
 	stopping   bool
+
+	// Only a stand-in has the rest.
+
+	spareMount int // link.FDMount, or -1
+	windowEnds <-chan time.Time
+	newcomers  chan link.Socket
+	successor  *link.Socket // the newcomer that takes over
 }
 
 type order int
@@ -67,17 +74,25 @@ const (
 	orderTotals
 )
 
-// Mount mounts shmgc, or with Config.Watch starts a watcher, and returns once it
-// serves. After an error nothing is mounted or watched.
-func Mount(o Options) (s *Supervisor, err error) {
-	s = &Supervisor{
-		log: slog.New(slog.NewTextHandler(o.Log, nil)), logFile: o.Log,
+func newSupervisor(log *os.File) *Supervisor {
+	s := &Supervisor{
+		log: slog.New(slog.NewTextHandler(log, nil)), logFile: log,
 		kept: map[uint64]int{}, orders: make(chan order, 8), totals: make(chan control.Totals, 1),
-		store: store.Mount{Tree: -1, Root: -1},
+		spareMount: -1, newcomers: make(chan link.Socket),
 	}
 	for i := range s.files {
 		s.files[i] = -1
 	}
+	return s
+}
+
+// Mount mounts shmgc, or with Config.Watch starts a watcher, and returns once it
+// serves. After an error nothing is mounted or watched.
+func Mount(o Options) (*Supervisor, error) {
+	if err := proc.CheckView(); err != nil {
+		return nil, err
+	}
+	s := newSupervisor(o.Log)
 	if o.Config.Watch {
 		if err := s.startWatcher(o); err != nil {
 			s.close()
@@ -86,11 +101,21 @@ func Mount(o Options) (s *Supervisor, err error) {
 		s.log.Info("started", "dir", s.hello.Dir, "options", s.hello.Options)
 		return s, nil
 	}
-	if err := s.mount(o); err != nil {
+	err := errNoStandIn
+	if !o.Sandbox {
+		err = s.takeOver(o)
+	}
+	tookOver := err == nil
+	if errors.Is(err, errNoStandIn) {
+		s.close()
+		s = newSupervisor(o.Log)
+		err = s.mount(o)
+	}
+	if err != nil {
 		s.close()
 		return nil, rights(err)
 	}
-	s.log.Info("mounted", "dir", s.hello.Dir, "passthrough", s.Passthrough, "options", s.hello.Options)
+	s.log.Info("mounted", "dir", s.hello.Dir, "passthrough", s.Passthrough, "options", s.hello.Options, "took_over", tookOver)
 	for _, warning := range s.Warnings {
 		s.log.Warn(warning)
 	}
@@ -98,9 +123,6 @@ func Mount(o Options) (s *Supervisor, err error) {
 }
 
 func (s *Supervisor) mount(o Options) error {
-	if err := proc.CheckView(); err != nil {
-		return err
-	}
 	place := mounts.Place{Path: o.Dir}
 	var err error
 	s.config = o.Config
@@ -115,33 +137,31 @@ func (s *Supervisor) mount(o Options) error {
 	if err != nil {
 		return err
 	}
+	var tmpfs store.Mount
 	if o.Sandbox {
-		s.store, err = store.Cover(o.Dir)
+		tmpfs, err = store.Cover(o.Dir)
 	} else {
-		s.store, err = openStore(place, s.config)
+		tmpfs, err = openStore(place, s.config)
 	}
 	if err != nil {
 		return err
 	}
-	s.files[link.FDStore], err = unix.FcntlInt(uintptr(s.store.Root), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	if s.store.Covered && !o.Sandbox { // no watcher can have any other store
-		if err := announce(s.store.Root, place.Path); err != nil {
+	s.files[link.FDStore], s.files[link.FDTree] = tmpfs.Root, tmpfs.Tree
+	if tmpfs.Covered && !o.Sandbox { // no watcher can have any other store
+		if err := announce(tmpfs.Root, place.Path); err != nil {
 			return err
 		}
 	}
 	if err := s.openFiles(); err != nil {
 		return err
 	}
-	mount, err := NewFUSE(s.files[link.FDFuse], s.config.Flags, s.config.Labels)
+	whole, err := NewFUSE(s.files[link.FDFuse], s.config.Flags, s.config.Labels)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(mount)
-	s.hello = link.Hello{Dir: place.Path, Options: s.config.String(), Covered: s.store.Covered, Mounted: time.Now(), Ephemeral: o.Sandbox}
-	s.hello.Device, err = mounts.Device(mount)
+	defer unix.Close(whole)
+	s.hello = link.Hello{Dir: place.Path, Options: s.config.String(), Covered: tmpfs.Covered, Mounted: time.Now(), Ephemeral: o.Sandbox}
+	s.hello.Device, err = mounts.Device(whole)
 	if err != nil {
 		return err
 	}
@@ -152,73 +172,32 @@ func (s *Supervisor) mount(o Options) error {
 	s.hello.Passthrough = s.Passthrough
 	if !s.Passthrough {
 		liftWritebackLimit(s.hello.Device)
-		if s.store.Covered && !s.store.Empty() {
+		if tmpfs.Covered && !tmpfs.Empty() {
 			s.Warnings = append(s.Warnings, "without passthrough, a mapping made before this mount does not see stores "+
 				"made through it; restart the programs that share the files already there")
 		}
 	}
-	if !s.config.NoACL {
-		mount, err = mountOfTop(mount)
-		if err != nil {
-			return err
-		}
-		defer unix.Close(mount)
+	return s.attach(whole, place.Path)
+}
+
+// attach shows a filesystem that is being served at dir.
+func (s *Supervisor) attach(whole int, dir string) error {
+	if s.config.NoACL {
+		return moveMount(whole, dir)
 	}
-	if err := unix.MoveMount(mount, "", unix.AT_FDCWD, place.Path, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS); err != nil {
+	top, err := mountOfTop(whole)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(top)
+	return moveMount(top, dir)
+}
+
+func moveMount(mount int, dir string) error {
+	if err := unix.MoveMount(mount, "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS); err != nil {
 		return fmt.Errorf("attach the mount: %w", err)
 	}
 	return nil
-}
-
-func (s *Supervisor) openFiles() (err error) {
-	for fd, name := range map[int]string{link.FDSlots: "shmgc-requests", link.FDJournalA: "shmgc-state", link.FDJournalB: "shmgc-state"} {
-		s.files[fd], err = unix.MemfdCreate(name, unix.MFD_CLOEXEC)
-		if err != nil {
-			return fmt.Errorf("make a memory file: %w", err)
-		}
-	}
-	s.program, err = os.Executable()
-	if err == nil {
-		s.files[link.FDProgram], err = unix.Open("/proc/self/exe", unix.O_PATH|unix.O_CLOEXEC, 0)
-	}
-	if err != nil || s.config.Metrics == "" {
-		return err
-	}
-	listener, err := net.Listen("tcp", s.config.Metrics)
-	if err != nil {
-		return fmt.Errorf("metrics=%s: %w; choose another address", s.config.Metrics, err)
-	}
-	defer listener.Close()
-	raw, err := listener.(*net.TCPListener).SyscallConn()
-	if err != nil {
-		return err
-	}
-	var dupErr error
-	err = raw.Control(func(fd uintptr) { s.files[link.FDMetrics], dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	return errors.Join(err, dupErr)
-}
-
-// close ends the worker and lets go of everything. Closing the FUSE device
-// fails whatever still waits on the mount.
-func (s *Supervisor) close() {
-	if s.worker != nil {
-		s.worker.kill()
-		s.await(s.worker)
-	}
-	if s.socketPath != "" {
-		_ = os.Remove(s.socketPath) // or else the next watcher does
-	}
-	for _, fd := range s.files {
-		if fd >= 0 {
-			unix.Close(fd)
-		}
-	}
-	for _, fd := range s.kept {
-		unix.Close(fd)
-	}
-	if s.store.Tree > 0 {
-		s.store.Close()
-	}
 }
 
 // Stop has Run unmount and return. Any goroutine may call it.

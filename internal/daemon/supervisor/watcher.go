@@ -3,7 +3,6 @@ package supervisor
 import (
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,15 +12,11 @@ import (
 	"shmgc/internal/daemon/link"
 	"shmgc/internal/linux/fanotify"
 	"shmgc/internal/linux/mounts"
-	"shmgc/internal/linux/proc"
 )
 
 // startWatcher is mount for the engine that watches. The supervisor then holds
 // the socket, the fanotify groups and the memory files, and nothing of any tmpfs.
 func (s *Supervisor) startWatcher(o Options) error {
-	if err := proc.CheckView(); err != nil {
-		return err
-	}
 	s.config = o.Config
 	s.hello = link.Hello{Watch: true, Options: s.config.String(), Mounted: time.Now(), Ephemeral: o.Sandbox}
 	var filesystem uint64
@@ -36,6 +31,7 @@ func (s *Supervisor) startWatcher(o Options) error {
 		}
 		s.hello.Dir, filesystem = place.Path, mounts.FilesystemID(&st)
 		if !o.Sandbox { // whose keeper has reserved it
+			link.Dismiss(place.Path)
 			if err := checkUnserved(place.Device, filesystem); err != nil {
 				return err
 			}
@@ -86,7 +82,7 @@ func checkUnserved(device, filesystem uint64) error {
 	if errors.Is(err, presence.ErrWatched) {
 		return fmt.Errorf("%w already; end that with shmgc watch --stop", err)
 	} else if err != nil {
-		return fmt.Errorf("%w; unmount that first", err)
+		return fmt.Errorf("%w; unmount that first, or if it is stopped end the programs that still have it", err)
 	}
 	return nil
 }
@@ -98,24 +94,9 @@ func (s *Supervisor) listen(path string) error {
 		return err
 	}
 	s.files[link.FDControl] = fd
-	if os.Mkdir(control.SocketDir, 0o755) == nil {
-		_ = os.Chmod(control.SocketDir, 0o755) // whatever the umask
-	}
-	// The lock keeps two that start at once from each taking the other's socket for a dead one.
-	dir, err := os.Open(control.SocketDir)
-	if err != nil {
-		return fmt.Errorf("make the directory for its socket: %w", err)
-	}
-	defer dir.Close()
-	_ = unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	address := &unix.SockaddrUnix{Name: path}
-	if err := unix.Connect(fd, address); err == nil || errors.Is(err, unix.EAGAIN) {
+	err = s.bind(fd, path, 0o666)
+	if errors.Is(err, errListening) {
 		return errors.New("a watcher is running already; end it with shmgc watch --stop")
 	}
-	_ = os.Remove(path) // a dead watcher's, or else bind says why not
-	if err := unix.Bind(fd, address); err != nil {
-		return fmt.Errorf("listen on %s: %w", path, err)
-	}
-	s.socketPath = path
-	return errors.Join(os.Chmod(path, 0o666), unix.Listen(fd, 1024))
+	return err
 }

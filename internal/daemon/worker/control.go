@@ -24,7 +24,7 @@ import (
 // control answers the messages that are not about one file or directory.
 func (w *worker) control(r *fusedev.Request, attr string, value []byte) ([]byte, error) {
 	if value != nil {
-		return nil, w.set(r.Thread(), attr, string(value))
+		return nil, w.set(r, attr, string(value))
 	}
 	viewer := report.Viewer(r.Thread().UID)
 	if message, ok := strings.CutPrefix(attr, control.AttrShim); ok {
@@ -65,8 +65,13 @@ func (w *worker) mayAdminister(caller proc.Thread) bool {
 	return report.Viewer(caller.UID).Admin() && (w.hello.Ephemeral || proc.MayMount(caller.ID))
 }
 
-func (w *worker) set(caller proc.Thread, attr, value string) error {
+func (w *worker) set(r holders.Request, attr, value string) error {
+	caller := r.Thread()
 	switch attr {
+	case control.AttrPinNamedSegment:
+		return w.pinNamedSegment(r, value)
+	case control.AttrRelease:
+		return w.release(r, value)
 	case control.AttrPinSegment:
 		id, on, ok := control.ParsePinSegment(value)
 		if !ok {
@@ -74,7 +79,7 @@ func (w *worker) set(caller proc.Thread, attr, value string) error {
 		} else if w.config.SysV == "off" {
 			return unix.ENOPROTOOPT
 		}
-		return w.segments.Pin(id, on, caller)
+		return w.segments.Pin(control.Order{Segment: id, Unpin: !on}, nil, caller)
 	case control.AttrOptions:
 		if !w.mayAdminister(caller) {
 			return unix.EPERM
@@ -88,14 +93,30 @@ func (w *worker) set(caller proc.Thread, attr, value string) error {
 		if asked, _ := mountopts.Parse(value); len(asked.Tmpfs) > 0 && w.store.Resize(asked.Tmpfs) != nil {
 			return unix.ERANGE
 		}
-		w.configure(config)
-		if !w.hello.Watch {
-			w.conn.SetSpin(config.Spin)
-		}
+		w.change(config)
 		w.log.Info("options changed", "options", config.String())
 		return nil
 	}
 	return unix.EOPNOTSUPP
+}
+
+// change replaces the options in force.
+func (w *worker) change(config mountopts.Config) {
+	sysvChanges := config.SysV != w.config.SysV
+	w.configure(config)
+	if !w.hello.Watch {
+		w.conn.SetSpin(config.Spin)
+	}
+	if !sysvChanges {
+		return
+	}
+	if err := w.segments.ChangeMode(w.scansOwn(), config.SysV != "off"); err != nil {
+		w.history.Warn("sysv=all is not in force, since the segments that exist cannot all be recorded: " + err.Error())
+		config.SysV = "shim"
+		w.change(config)
+		return
+	}
+	w.scanIfAsked()
 }
 
 // status is called without the lock, since it looks at every file.
@@ -132,17 +153,28 @@ func (w *worker) status(viewer report.Viewer) (control.Status, metrics.Latency) 
 // describe fills in the part of a status that is the same for both engines.
 func (w *worker) describe(s *control.Status, viewer report.Viewer) {
 	s.Version, s.WorkerPID, s.WorkerRestarts, s.Mounted = version.Version, os.Getpid(), w.hello.Restarts, w.hello.Mounted
-	s.Goroutines, s.ExitStatusFrom = runtime.NumGoroutine(), w.exitStatusFrom
+	s.Goroutines, s.ExitStatusFrom, s.Lingering = runtime.NumGoroutine(), w.exitStatusFrom, w.hello.Lingering
 	if os.Getppid() == w.supervisor {
 		s.SupervisorPID = w.supervisor
 	}
-	s.Segments = w.segments.Census()
+	s.Segments, s.UntrackedSegments = w.segments.Census(), w.segments.Untracked()
 	s.Options, s.DryRun, s.Holders = w.config.String(), w.config.DryRun, w.holders.Len()
 	s.Totals, s.Leakers, s.Warnings = report.Totals(w.history), report.Leakers(w.history, viewer), w.history.Warnings()
 }
 
+// listenOn leaves fd open, for a stand-in.
+func listenOn(fd int) (net.Listener, error) {
+	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(duplicate), "listener")
+	defer file.Close()
+	return net.FileListener(file)
+}
+
 func (w *worker) serveMetrics() {
-	listener, err := net.FileListener(os.NewFile(link.FDMetrics, "metrics"))
+	listener, err := listenOn(link.FDMetrics)
 	if err == nil {
 		err = metrics.Serve(listener, func() (control.Status, metrics.Latency) { return w.status(0) })
 	}

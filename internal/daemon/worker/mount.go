@@ -31,11 +31,14 @@ func (w *worker) startMount(config mountopts.Config, kept map[uint64]int) (err e
 	}
 	addFilesystem := fuseEngine(fs.Config{
 		Store: w.store, Conn: w.conn, Passthrough: w.passthrough, Control: w.control,
-		Keep: newKeepQueue(w.socket).Keep, OldGlibc: w.oldGlibc,
+		Keep: newKeepQueue(w.socket).Keep, OldGlibc: w.oldGlibc, NamedProcess: w.namedProcess,
 	})
 	addEngine := func(p *parts, descriptors *quota.Quota) {
 		w.exitStatusFrom = p.holders.ListenForEndings()
 		addFilesystem(p, descriptors)
+		if w.hello.Lingering {
+			p.collector.Pause()
+		}
 	}
 	err = w.restore(config, addEngine, func(format int, stateLost bool) {
 		w.files.Resume(fs.Inherited{Kept: kept, NextID: nextID, Format: format, StateLost: stateLost})
@@ -43,6 +46,14 @@ func (w *worker) startMount(config mountopts.Config, kept map[uint64]int) (err e
 	if err != nil {
 		return err
 	}
+	w.state.Do(func() {
+		if w.hello.Absence != nil && !w.hello.Lingering {
+			w.accountForAbsence()
+		}
+		if w.hello.NewOptions {
+			w.change(config)
+		}
+	})
 	w.conn.SetSpin(w.config.Spin)
 	w.files.Serve()
 	return nil

@@ -36,7 +36,11 @@ type parts struct {
 	files    fs.Filesystem
 	watcher  *watch.Engine
 	segments *sysv.Tracker
+	// mayScanOwn says that sysv=all is about the daemon's own IPC namespace.
+	mayScanOwn bool
 }
+
+func (p *parts) scansOwn() bool { return p.mayScanOwn && p.config.SysV == "all" }
 
 // engine makes the last of the parts from the others.
 type engine func(p *parts, descriptors *quota.Quota)
@@ -50,14 +54,14 @@ func fuseEngine(filesystem fs.Config) engine {
 	}
 }
 
-// assemble makes the parts, with nothing tracked. scansOwn has the daemon's IPC namespace scanned.
-func assemble(config mountopts.Config, j *journal.Journal, log *slog.Logger, scansOwn bool, addEngine engine) (p *parts, err error) {
+// assemble makes the parts, with nothing tracked.
+func assemble(config mountopts.Config, j *journal.Journal, log *slog.Logger, mayScanOwn bool, addEngine engine) (p *parts, err error) {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // cannot fail
 	fds := int(min(limit.Cur, 1<<30))
 	descriptors := quota.New(max(fds-spareFDs, fds/2))
 
-	p = &parts{state: state.New(j)}
+	p = &parts{state: state.New(j), mayScanOwn: mayScanOwn}
 	p.state.Add(p)
 	p.holders, err = holders.New(holders.Config{
 		State: p.state, Mode: config.Holders, Descriptors: descriptors, Warn: func(text string) { p.history.Warn(text) },
@@ -70,7 +74,7 @@ func assemble(config mountopts.Config, j *journal.Journal, log *slog.Logger, sca
 	p.configure(config)
 
 	p.segments, err = sysv.New(sysv.Config{
-		State: p.state, Holders: p.holders, Collector: p.collector, Log: log, All: scansOwn, Yields: config.Watch,
+		State: p.state, Holders: p.holders, Collector: p.collector, Log: log, All: p.scansOwn(), Yields: config.Watch,
 		Announcer: presence.Announcer(link.FDStore),
 	})
 	if err == nil {
@@ -109,6 +113,7 @@ func (p *parts) Restore(record journal.Record) error {
 	config, err := mountopts.ParseSaved(r.Text)
 	if err == nil {
 		p.configure(config)
+		p.segments.All = p.scansOwn()
 	}
 	return err
 }

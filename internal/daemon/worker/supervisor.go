@@ -14,8 +14,9 @@ import (
 	"shmgc/internal/linux/mounts"
 )
 
-// answerSupervisor sends on ended when the worker is to exit.
-func (w *worker) answerSupervisor(ended chan<- struct{}) {
+// answerSupervisor sends on ended when the worker is to exit. It closes replaced,
+// and keeps the lock, once a stand-in waits for that.
+func (w *worker) answerSupervisor(ended, replaced chan<- struct{}) {
 	signal.Ignore(unix.SIGHUP, unix.SIGPIPE)
 	terminate := make(chan os.Signal, 1)
 	if w.hello.Ephemeral {
@@ -40,12 +41,24 @@ func (w *worker) answerSupervisor(ended chan<- struct{}) {
 			finish()
 		}
 	}()
+	parting, quitting := map[int]int{}, false
 	for m, err := w.socket.Receive(); err == nil; m, err = w.socket.Receive() {
 		switch m.Kind {
 		case link.KindPing:
 			w.state.AwaitSignOfLife()             // every request needs the lock
 			_ = w.socket.Send(link.KindPing, nil) // the next Receive tells
+		case link.KindFile:
+			parting[int(m.Node())] = m.FD
 		case link.KindQuit:
+			if link.Quit(m.Body) == link.QuitAndLinger && !w.hello.Watch && !w.hello.Ephemeral {
+				err := w.linger(parting)
+				if err == nil {
+					close(replaced)
+					return
+				}
+				w.log.Error("programs that still have the mount will get ENOTCONN", "error", err)
+			}
+			quitting = true
 			go finish()
 		case link.KindTotals:
 			var totals control.Totals
@@ -57,9 +70,18 @@ func (w *worker) answerSupervisor(ended chan<- struct{}) {
 		ended <- struct{}{}
 		return
 	}
+	if quitting {
+		return
+	}
+	err := w.replaceSupervisor()
+	if err == nil {
+		close(replaced)
+		return
+	}
 	w.state.Lock()
 	defer w.state.Unlock()
-	w.history.Warn("the supervisor is gone, so nothing will replace this worker; end the daemon and start it again when you can")
+	w.history.Warn("the supervisor is gone and cannot be replaced (" + err.Error() + "), so nothing will replace this worker; " +
+		"end the daemon and start it again when you can")
 }
 
 // awaitQuiet gives write-back and the calls under way a moment to finish.

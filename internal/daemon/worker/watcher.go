@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"time"
@@ -26,11 +27,12 @@ import (
 // startWatcher is startMount for the engine that watches.
 func (w *worker) startWatcher(config mountopts.Config, kept map[uint64]int) error {
 	var feed *proc.Connector
+	w.watcherKept = maps.Clone(kept)
 	addEngine := func(p *parts, _ *quota.Quota) {
 		p.watcher = watch.New(watch.Config{
 			State: p.state, Holders: p.holders, History: p.history, Collector: p.collector, Segments: p.segments,
 			Announcer: presence.Announcer(link.FDStore), Log: w.log, Dir: w.hello.Dir, Selects: config.Selects,
-			Reserved: w.hello.Ephemeral, ScanSysV: config.SysV == "all", Buffer: link.FDSlots, Keep: w.socket.SendKeep,
+			Reserved: w.hello.Ephemeral, ScanSysV: config.SysV == "all", Buffer: link.FDSlots, Keep: w.keepForWatcher,
 		})
 		w.exitStatusFrom, feed = p.holders.ListenToFeed(inheritedFeed(kept), p.watcher.Hear)
 	}
@@ -38,7 +40,7 @@ func (w *worker) startWatcher(config mountopts.Config, kept map[uint64]int) erro
 	err := w.restore(config, addEngine, func(_ int, lost bool) { stateLost = lost })
 	w.hasFeed = feed != nil
 	if err == nil && w.hasFeed {
-		err = w.socket.SendKeep(feedID, feed.FD)
+		err = w.keepForWatcher(feedID, feed.FD)
 	}
 	if err == nil {
 		err = w.watcher.Start(kept, stateLost)
@@ -46,11 +48,17 @@ func (w *worker) startWatcher(config mountopts.Config, kept map[uint64]int) erro
 	if err != nil {
 		return err
 	}
-	listener, err := net.FileListener(os.NewFile(link.FDControl, "control"))
+	listener, err := listenOn(link.FDControl)
 	if err == nil {
 		go w.answerCommands(netutil.LimitListener(credentialListener{listener}, maxCommands))
 	}
 	return err
+}
+
+// keepForWatcher is watch.Config.Keep. These descriptors are never closed.
+func (w *worker) keepForWatcher(id uint64, fd int) error {
+	w.watcherKept[id] = fd
+	return w.socket.SendKeep(id, fd)
 }
 
 // feedID is what the supervisor keeps the process feed under, so that no news is
@@ -73,10 +81,12 @@ func inheritedFeed(kept map[uint64]int) *proc.Connector {
 func (w *worker) watchesAll() bool { return w.hello.Watch && w.hello.Dir == control.Everywhere }
 
 // awaitEndOfWatch returns with the lock, once no name is set aside.
-func (w *worker) awaitEndOfWatch(asked <-chan struct{}) {
+func (w *worker) awaitEndOfWatch(asked, replaced <-chan struct{}) {
 	select {
 	case <-w.watcher.Ended():
 	case <-asked:
+	case <-replaced:
+		return
 	}
 	w.state.Lock()
 	w.watcher.Stop()
@@ -168,7 +178,13 @@ func (w *worker) answer(r control.Request, caller proc.Thread) ([]byte, error) {
 	}
 	switch {
 	case r.Set && r.Attr == control.AttrPin && (r.Value == "0" || r.Value == "1"):
-		return nil, w.watcher.Pin(r.Filesystem, r.Inode, r.Value == "1", viewer)
+		return nil, w.watcher.Pin(r.Filesystem, r.Inode, r.Value == "1", nil, viewer)
+	case r.Set && r.Attr == control.AttrPinWhile:
+		while, err := w.namedProcess(holders.Inline(caller), r.Value)
+		if err != nil {
+			return nil, err
+		}
+		return nil, w.watcher.Pin(r.Filesystem, r.Inode, true, while, viewer)
 	case r.Set && r.Attr == control.AttrStop && w.mayAdminister(caller) && !w.hello.Ephemeral:
 		return nil, unix.Kill(os.Getpid(), unix.SIGTERM)
 	case r.Set && r.Attr == control.AttrYield && w.mayAdminister(caller) && w.watchesAll():
@@ -177,7 +193,7 @@ func (w *worker) answer(r control.Request, caller proc.Thread) ([]byte, error) {
 	case r.Set && (r.Attr == control.AttrStop || r.Attr == control.AttrYield):
 		return nil, unix.EPERM
 	case r.Set:
-		return nil, w.set(caller, r.Attr, r.Value)
+		return nil, w.set(holders.Inline(caller), r.Attr, r.Value)
 	case r.Attr == control.AttrListAll:
 		return json.Marshal(w.watcher.List(r.Filesystem, r.Inode, viewer))
 	case r.Attr == control.AttrStatus:

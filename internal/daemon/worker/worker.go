@@ -37,6 +37,10 @@ type worker struct {
 	exitStatusFrom string
 	hasFeed        bool
 	census         sync.Mutex // one at a time, whoever asks
+	inherited      map[int]int
+	watcherKept    map[uint64]int // what a watcher has had the supervisor keep
+	standIn        link.Socket
+	scanning       sync.Once
 
 	*parts
 }
@@ -55,16 +59,18 @@ func Main(args []string) error {
 		_ = w.socket.Send(link.KindError, []byte(err.Error())) // the exit code says it too
 		return err
 	}
-	ended := make(chan struct{}, 2)
-	go w.answerSupervisor(ended)
+	ended, replaced := make(chan struct{}, 2), make(chan struct{})
+	go w.answerSupervisor(ended, replaced)
 	if w.hello.Watch {
-		w.awaitEndOfWatch(ended)
+		w.awaitEndOfWatch(ended, replaced)
 		return nil
 	}
 	select {
 	case err := <-w.conn.Done():
 		return err
 	case <-ended:
+		return nil
+	case <-replaced:
 		return nil
 	}
 }
@@ -84,6 +90,8 @@ func (w *worker) start() error {
 	if err != nil {
 		return err
 	}
+	hasMetrics := config.Metrics != "" && !w.hello.Lingering
+	w.inherited = w.inheritedFiles(hasMetrics)
 	debug.SetGCPercent(-1) // nearly all that is allocated now stays
 	if w.hello.Watch {
 		err = w.startWatcher(config, kept)
@@ -97,13 +105,18 @@ func (w *worker) start() error {
 
 	w.holders.Start()
 	w.collector.Start()
-	if config.SysV == "all" {
-		go w.segments.Watch()
-	}
-	if config.Metrics != "" {
+	w.state.Do(w.scanIfAsked)
+	if hasMetrics {
 		go w.serveMetrics()
 	}
 	return w.socket.SendJSON(link.KindReady, link.Ready{Version: version.Version, Passthrough: w.passthrough})
+}
+
+// scanIfAsked starts the scans of sysv=all, if that is in force.
+func (w *worker) scanIfAsked() {
+	if w.config.SysV == "all" {
+		w.scanning.Do(func() { go w.segments.Watch() })
+	}
 }
 
 // receiveHello returns the descriptors that the supervisor has kept.
@@ -133,8 +146,7 @@ func (w *worker) restore(config mountopts.Config, addEngine engine, resumeEngine
 	if err != nil {
 		return err
 	}
-	scansOwn := config.SysV == "all" && !w.watchesAll()
-	w.parts, err = assemble(config, j, w.log, scansOwn, addEngine)
+	w.parts, err = assemble(config, j, w.log, !w.watchesAll(), addEngine)
 	if err != nil {
 		return err
 	}
@@ -151,7 +163,7 @@ func (w *worker) restore(config mountopts.Config, addEngine engine, resumeEngine
 	}
 
 	w.discard()
-	w.parts, err = assemble(config, j, w.log, scansOwn, addEngine)
+	w.parts, err = assemble(config, j, w.log, !w.watchesAll(), addEngine)
 	if err != nil {
 		return err
 	}

@@ -76,6 +76,11 @@ func (g Group) Watch(dir int) error {
 	return unix.FanotifyMark(int(g), unix.FAN_MARK_ADD|unix.FAN_MARK_FILESYSTEM, watched, dir, "")
 }
 
+// WatchOpens is Watch for nothing but Opened.
+func (g Group) WatchOpens(dir int) error {
+	return unix.FanotifyMark(int(g), unix.FAN_MARK_ADD|unix.FAN_MARK_FILESYSTEM, Opened, dir, "")
+}
+
 // WatchClose has the group hear when the open file fd is Closed by anybody.
 func (g Group) WatchClose(fd int) error {
 	return unix.FanotifyMark(int(g), unix.FAN_MARK_ADD, Closed, fd, "")

@@ -72,14 +72,26 @@ func Detach(dir string, device uint64) error { return unmount(dir, device, unix.
 func Unmount(dir string, device uint64) error { return unmount(dir, device, 0) }
 
 func unmount(dir string, device uint64, flags int) error {
-	p, err := At(dir)
-	if err != nil {
+	if err := checkShows(dir, device); err != nil {
 		return err
 	}
-	if p.Device != device || !p.Top {
+	return unix.Unmount(dir, flags|unix.UMOUNT_NOFOLLOW)
+}
+
+// Clone returns a copy, attached nowhere, of the mount of device that shows at dir.
+func Clone(dir string, device uint64) (int, error) {
+	if err := checkShows(dir, device); err != nil {
+		return -1, err
+	}
+	return unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+}
+
+func checkShows(dir string, device uint64) error {
+	p, err := At(dir)
+	if err == nil && (p.Device != device || !p.Top) {
 		return ErrElsewhere
 	}
-	return unix.Unmount(dir, flags|unix.UMOUNT_NOFOLLOW)
+	return err
 }
 
 // ErrElsewhere says that a mount was moved, covered or unmounted already.

@@ -4,7 +4,8 @@ package journal
 // of them, or to their meaning, needs a new Version and a reader for the old.
 //
 // Version 2 added Starter, Site, Workers, and the fields that are read only from that version on.
-const Version = 2
+// Version 3 added Pin and HoldEnded, and holds on directories and sockets.
+const Version = 3
 
 // Record is one of the structs in this file. Its fields method names each field
 // once, in the order in which it is both written and read.
@@ -45,6 +46,8 @@ func (*Event) kind() kind       { return 39 }
 func (*Totals) kind() kind      { return 40 }
 func (*Warning) kind() kind     { return 41 }
 func (*Starter) kind() kind     { return 42 }
+func (*Pin) kind() kind         { return 43 }
+func (*HoldEnded) kind() kind   { return 44 }
 func (*Segment) kind() kind     { return 48 }
 func (*SegmentGone) kind() kind { return 49 }
 
@@ -53,7 +56,7 @@ func blanks() []Record {
 	return []Record{
 		&format{}, &Options{}, &Backing{}, &Opened{}, &Released{}, &Issued{},
 		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{}, &Site{}, &Workers{},
-		&Holder{}, &Object{}, &ObjectGone{}, &Hold{}, &Died{}, &Starter{},
+		&Holder{}, &Object{}, &ObjectGone{}, &Hold{}, &Died{}, &Starter{}, &Pin{}, &HoldEnded{},
 		&Removed{}, &Revived{}, &Event{}, &Totals{}, &Warning{},
 		&Segment{}, &SegmentGone{},
 	}
@@ -265,6 +268,28 @@ func (r *Hold) fields(c *codec) {
 	if c.version >= 2 {
 		number(c, &r.Role)
 	}
+}
+
+// HoldEnded ends a Hold whose holder lives on.
+type HoldEnded struct {
+	Ref    Ref
+	Holder uint64
+}
+
+func (r *HoldEnded) fields(c *codec) {
+	r.Ref.fields(c)
+	number(c, &r.Holder)
+}
+
+// Pin says that an object is pinned until a process dies, and so that this is alive.
+type Pin struct {
+	Ref    Ref
+	Holder uint64
+}
+
+func (r *Pin) fields(c *codec) {
+	r.Ref.fields(c)
+	number(c, &r.Holder)
 }
 
 // Starter says which process started another, and so that both are alive. It is

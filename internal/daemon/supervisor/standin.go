@@ -1,0 +1,174 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/daemon/link"
+	"shmgc/mountopts"
+)
+
+const (
+	// takeoverWindow is how long a stopped mount lasts even if no program has it,
+	// so that a restart finds the holders and the pins.
+	takeoverWindow = 5 * time.Second
+	// takeoverTimeout is how long either side of a takeover waits for the other.
+	takeoverTimeout = time.Minute
+)
+
+// StandIn is the program of a stand-in: see link.StandInStage.
+func StandIn([]string) error {
+	_ = os.WriteFile("/proc/self/comm", []byte("shmgc"), 0) // instead of the descriptor's number
+	signals := catchSignals()
+	predecessor, err := link.Open(link.FDSocket)
+	if err != nil {
+		return errors.New("a stand-in can be started only by a worker")
+	}
+	h, err := predecessor.ReceiveHandover()
+	if err != nil {
+		return fmt.Errorf("take over from the worker: %w", err)
+	}
+	config, err := mountopts.ParseSaved(h.Hello.Options)
+	if err != nil {
+		return err
+	}
+	// Without log=, the old log may be a pipe whose reader waits for its end.
+	log := os.Stderr
+	if config.Log == "" {
+		var drain func()
+		log, drain, err = openSyslog()
+		if err != nil {
+			return err
+		}
+		defer drain()
+	}
+	s := newSupervisor(log)
+	s.config = config
+	s.program, _ = os.Executable() // or else an upgrade is refused
+	s.adopt(h)
+	s.settleIn()
+
+	_ = predecessor.Send(link.KindReady, nil) // it may have been killed
+	for err == nil {
+		_, err = predecessor.Receive()
+	}
+	predecessor.Close()
+	_ = s.start() // Run deals with a worker that did not get ready
+	go s.obey(signals)
+	return s.Run()
+}
+
+// adopt takes over what another supervisor held.
+func (s *Supervisor) adopt(h link.Handover) {
+	s.hello, s.Passthrough = h.Hello, h.Hello.Passthrough
+	for number, fd := range h.Files {
+		switch {
+		case number == link.FDMount:
+			s.spareMount = fd
+		case number < len(s.files):
+			s.files[number] = fd
+		default: // a later release's
+			unix.Close(fd)
+		}
+	}
+	for node, fd := range h.Kept {
+		s.kept[node] = fd
+	}
+}
+
+// settleIn does all that a stand-in must have done before its predecessor leaves.
+func (s *Supervisor) settleIn() {
+	if s.hello.Lingering {
+		s.log.Info("stopped; whoever still has the mount is served, and nothing is collected", "dir", s.hello.Dir, "pid", os.Getpid())
+		s.windowEnds = time.After(takeoverWindow)
+	} else {
+		s.log.Warn("replacing the supervisor", "dir", s.hello.Dir, "pid", os.Getpid())
+	}
+	if s.config.LeaveCgroup {
+		if err := joinFirstProcess(); err != nil {
+			s.log.Warn("leave_cgroup: this process may be killed with its container", "error", err)
+		}
+	}
+	if s.hello.Watch {
+		address, _ := unix.Getsockname(s.files[link.FDControl])
+		if named, ok := address.(*unix.SockaddrUnix); ok {
+			s.socketPath = named.Name
+		}
+	} else if err := s.listenForNewcomers(); err != nil {
+		s.log.Warn("a new mount cannot take over from this one", "error", err)
+	}
+}
+
+func (s *Supervisor) listenForNewcomers() error {
+	path, err := link.StandInSocket(s.hello.Dir)
+	if err != nil {
+		return err
+	}
+	listener, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	if err := s.bind(listener, path, 0o600); err != nil {
+		unix.Close(listener)
+		return err
+	}
+	go func() {
+		for {
+			fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
+			if err != nil {
+				time.Sleep(10 * time.Millisecond) // out of descriptors
+			} else if newcomer, err := link.OpenOwn(fd); err == nil {
+				s.newcomers <- newcomer
+			}
+		}
+	}()
+	return nil
+}
+
+// meet answers somebody who has connected, and reports whether they take over.
+func (s *Supervisor) meet(newcomer link.Socket) (yields bool) {
+	newcomer.SetTimeout(takeoverTimeout)
+	m, _ := newcomer.Receive()
+	if m.Kind == link.KindLetGo {
+		s.closeSpareMount()
+		time.AfterFunc(time.Second, newcomer.Close)
+		return false
+	}
+	offer := link.Handover{Hello: s.hello, Files: map[int]int{}}
+	for number, fd := range s.files {
+		if fd >= 0 {
+			offer.Files[number] = fd
+		}
+	}
+	if s.spareMount >= 0 {
+		offer.Files[link.FDMount] = s.spareMount
+	}
+	if m.Kind == link.KindTakeOver && newcomer.SendHandover(offer) == nil {
+		m, _ = newcomer.Receive()
+		if m.Kind == link.KindQuit {
+			s.successor = &newcomer
+			return true
+		}
+	}
+	newcomer.Close()
+	return false
+}
+
+// yield ends a takeover, once the worker is dead.
+func (s *Supervisor) yield() error {
+	s.removeSocket()
+	s.log.Info("a new mount has taken over", "dir", s.hello.Dir)
+	return s.successor.SendHandover(link.Handover{Hello: s.hello, Kept: s.kept})
+}
+
+// closeSpareMount lets the connection end with its last user.
+func (s *Supervisor) closeSpareMount() {
+	if fd := s.spareMount; fd >= 0 {
+		s.spareMount = -1
+		go unix.Close(fd) // the last close writes pages back, and so waits for the worker
+	}
+}

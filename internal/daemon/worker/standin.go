@@ -1,0 +1,141 @@
+package worker
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/daemon/link"
+	"shmgc/internal/linux/fanotify"
+	"shmgc/internal/linux/proc"
+)
+
+// standInTimeout is how long a stand-in may take to get ready. Requests wait meanwhile.
+const standInTimeout = 5 * time.Second
+
+// inheritedFiles returns the descriptors that this worker was started with, each under its own number.
+func (w *worker) inheritedFiles(hasMetrics bool) map[int]int {
+	numbers := append([]int{link.FDStore, link.FDSlots, link.FDJournalA, link.FDJournalB, link.FDProgram}, w.hello.Optional...)
+	if w.hello.Watch {
+		numbers = append(numbers, link.FDControl)
+	} else {
+		numbers = append(numbers, link.FDFuse)
+	}
+	if hasMetrics {
+		numbers = append(numbers, link.FDMetrics)
+	}
+	files := map[int]int{}
+	for _, fd := range numbers {
+		unix.CloseOnExec(fd)
+		files[fd] = fd
+	}
+	return files
+}
+
+// handover returns what a stand-in needs. It is called with the lock.
+func (w *worker) handover() link.Handover {
+	h := link.Handover{Hello: w.hello, Files: maps.Clone(w.inherited), Kept: w.watcherKept}
+	if !w.hello.Watch {
+		h.Kept = w.files.Kept()
+	}
+	h.Hello.Restarts++
+	h.Hello.Passthrough, h.Hello.NewOptions = w.passthrough, false
+	h.Hello.Options = w.config.String()
+	return h
+}
+
+// linger leaves a stand-in for those who still have the mount. parting is from the supervisor.
+// If that works it keeps the lock, and this process must exit.
+func (w *worker) linger(parting map[int]int) error {
+	w.state.Lock()
+	h := w.handover()
+	maps.Copy(h.Files, parting)
+	delete(h.Files, link.FDMetrics) // its address is free for others
+	h.Hello.Lingering = true
+	h.Hello.Absence = &link.Absence{Since: time.Now(), Workers: []int{os.Getpid()}}
+	return w.leaveTo(h)
+}
+
+// replaceSupervisor is linger for a supervisor that has died.
+func (w *worker) replaceSupervisor() error {
+	w.state.Lock()
+	if w.hello.Watch {
+		w.watcher.Stop()
+	}
+	return w.leaveTo(w.handover())
+}
+
+func (w *worker) leaveTo(h link.Handover) error {
+	w.state.Commit()
+	err := w.startStandIn(h)
+	if err != nil {
+		w.state.Unlock()
+	}
+	return err
+}
+
+func (w *worker) startStandIn(h link.Handover) error {
+	ours, theirs, err := link.Pair()
+	if err != nil {
+		return err
+	}
+	w.standIn = ours // its closing tells the stand-in that this worker is gone
+	socket := os.NewFile(uintptr(theirs), "link")
+	cmd := exec.Command(proc.FDPath(link.FDProgram), link.StandInStage, w.hello.Dir)
+	cmd.Args[0], cmd.ExtraFiles, cmd.SysProcAttr = "shmgc", []*os.File{socket}, &syscall.SysProcAttr{Setsid: true}
+	if w.config.Log != "" {
+		cmd.Stderr = os.Stderr
+	}
+	err = cmd.Start()
+	socket.Close()
+	if err != nil {
+		return err
+	}
+	ours.SetTimeout(standInTimeout)
+	_ = ours.SendHandover(h) // or else there is no answer
+	if m, err := ours.Receive(); m.Kind != link.KindReady {
+		_ = cmd.Process.Kill()
+		return errors.Join(errors.New("the stand-in did not get ready"), err, cmd.Wait())
+	}
+	return nil
+}
+
+// accountForAbsence keeps for good what may have gained a holder while the
+// directory was handed back, since programs then reached the store unseen.
+func (w *worker) accountForAbsence() {
+	absence := w.hello.Absence
+	w.hello.Absence = nil
+	w.segments.DoubtUsedSince(absence.Since)
+	if _, isObserved := w.inherited[link.FDOpens]; !isObserved {
+		if w.hello.Covered {
+			w.files.DoubtAll()
+		}
+		return
+	}
+	delete(w.inherited, link.FDOpens)
+	defer func() { go unix.Close(link.FDOpens) }() // which takes milliseconds
+	buffer := make([]byte, 64<<10)
+	opens := fanotify.Group(link.FDOpens)
+	for taken := 0; ; {
+		size := opens.Read(buffer)
+		if size == 0 {
+			return
+		}
+		for event := range fanotify.Events(buffer[:size]) {
+			taken++
+			if event.Mask&fanotify.Overflow != 0 || taken > 2*fanotify.QueueLength() {
+				w.files.DoubtAll()
+				return
+			}
+			if event.PID != os.Getpid() && !slices.Contains(absence.Workers, event.PID) {
+				w.files.Doubt(w.store.IDOf(event.File.Generation, event.File.Inode), event.PID)
+			}
+		}
+	}
+}
