@@ -2,11 +2,15 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"shmgc/internal/base/text"
+	"shmgc/internal/cli/filter"
 	"shmgc/internal/cli/view"
 	"shmgc/internal/control"
 )
@@ -17,55 +21,113 @@ func init() { commands = append(commands, eventsCommand) }
 // that a reader can never hold the daemon up or keep the mount busy.
 const followEvery = 100 * time.Millisecond
 
+// eventPrinter is what events was asked for, and how far it has got.
+type eventPrinter struct {
+	story  filter.Story
+	chosen filter.Filter
+	asJSON bool
+
+	cursor  uint64
+	printed int
+}
+
 func eventsCommand() *cobra.Command {
-	var asJSON, follow, all bool
+	var p eventPrinter
+	var follow, all bool
 	cmd := &cobra.Command{
-		Use:   "events [DIR]",
+		Use:   "events [DIR | FILE | sysv:ID]",
 		Short: "Show what was removed, who made it and who died",
-		Long: `Show the recent events of the mount at DIR (default /dev/shm), oldest first:
+		Long: `Show the recent events of the mount at DIR (default /dev/shm), oldest first. Name
+a file, a subdirectory or a segment to see only its events, even if it is gone.
+These are the states of an event:
 
-    collect      removed after its last holder died and its grace had passed
-    reclaim      removed during its grace, because its name or space was wanted
-    forgive      an unlink of a name that was already gone succeeded
-    unlink_held  a program removed a file that another process held
-    refuse       guard refused to unlink a file that another process holds
-    lost         this many events left the history before they were read
+    collect        removed after its last holder died and its grace had passed
+    reclaim        removed during its grace: its name or space was wanted
+    would collect  a dry run's collect or reclaim: nothing was removed
+    reopen         opened after a dry run said that it would have gone
+    forgive        an unlink of a name that was already gone succeeded
+    unlink_held    a program removed a file that a stranger held
+    refuse         guard refused to unlink a file that another process holds
+    sweep          removed at the request of shmgc sweep
+    lost           this many events left the history before they were read
 
-Root sees all events, and a user those of their own files.`,
-		Args: cobra.MaximumNArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			dir, err := shownDir(args, all)
-			if err != nil {
-				return err
-			}
-			for cursor := uint64(0); ; time.Sleep(followEvery) {
-				cursor, err = printEvents(dir, cursor, asJSON)
-				if err != nil || !follow {
-					return err
-				}
-			}
-		},
+Root sees all events, and a user those of their own files.
+
+` + timeHelp,
+		Example: "  shmgc events /dev/shm/index\n  shmgc events --user alice --since yesterday --state collect,reclaim",
+		Args:    cobra.MaximumNArgs(1),
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
+	readFilter := addFilterFlags(cmd.Flags(), filter.EventTypes)
+	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
+		if p.chosen, err = readFilter(); err != nil {
+			return err
+		}
+		p.story.Dir, err = shownDir(args, all)
+		if err == nil && len(args) > 0 && args[0] != "" {
+			p.story, err = filter.StoryOf(args[0], defaultDir)
+		}
+		for ; err == nil; time.Sleep(followEvery) {
+			if err = p.printNew(); err == nil && !follow {
+				return p.endStory()
+			}
+		}
+		return err
+	}
+	cmd.Flags().BoolVar(&p.asJSON, "json", false, "print one JSON object a line")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing new events")
 	cmd.Flags().BoolVar(&all, "all", false, allHelp)
 	return cmd
 }
 
-func printEvents(dir string, cursor uint64, asJSON bool) (next uint64, err error) {
-	events, next, err := control.Events(dir, cursor)
-	if err != nil || len(events) == 0 {
-		return next, err
+func (p *eventPrinter) printNew() error {
+	events, next, err := control.Events(p.story.Dir, p.cursor)
+	if err != nil {
+		return err
 	}
+	p.cursor = next
 	var out bytes.Buffer
-	terminal := view.Of(os.Stdout)
+	terminal, showsAll := view.Of(os.Stdout), p.story.Name == "" && !p.chosen.IsSet()
 	for _, e := range events {
-		if !asJSON {
+		isShown := showsAll || p.chosen.Event(e) && p.story.Event(e)
+		switch {
+		case !isShown && e.Type == control.EventLost:
+			note("%s left the history, and could not be searched", text.Count(e.Lost, "older event"))
+			continue
+		case !isShown:
+			continue
+		case !p.asJSON:
 			terminal.Event(&out, e)
-		} else if err := view.JSON(&out, e); err != nil {
-			return next, err
+		default:
+			if err := view.JSON(&out, e); err != nil {
+				return err
+			}
 		}
+		p.printed++
 	}
 	_, err = out.WriteTo(os.Stdout)
-	return next, err
+	return err
+}
+
+// endStory tells people how things stand with the name that they asked about.
+func (p *eventPrinter) endStory() error {
+	if p.story.Name == "" || p.asJSON {
+		return nil
+	}
+	if p.printed == 0 && !p.chosen.IsSet() {
+		note("no event that you may see names %s; a file that its own program removes leaves none", text.Escape(p.story.Name))
+	}
+	if info, err := os.Lstat(p.story.Path); err != nil || info.IsDir() {
+		return nil
+	}
+	dir, base := filepath.Split(p.story.Path)
+	return control.Walk(filepath.Clean(dir), func(e control.Entry) {
+		if e.Kind == control.KindFile && e.Exact() == base {
+			view.Of(os.Stdout).Standing(os.Stdout, e)
+		}
+	})
+}
+
+// note says something on stderr that is no part of a command's output.
+func note(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, view.Of(os.Stderr).Wrap("shmgc: note: "+fmt.Sprintf(format, args...), 0))
 }

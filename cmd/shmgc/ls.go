@@ -1,24 +1,37 @@
 package main
 
 import (
-	"bytes"
+	"bufio"
 	"fmt"
+	"io"
 	"os"
+	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"shmgc/internal/cli/filter"
 	"shmgc/internal/cli/view"
 	"shmgc/internal/control"
+	"shmgc/internal/linux/mounts"
 )
 
 func init() { commands = append(commands, lsCommand) }
 
+// lister is what ls was asked for.
+type lister struct {
+	dir                    string
+	chosen                 filter.Filter
+	asJSON, redraw, expand bool
+}
+
 func lsCommand() *cobra.Command {
-	var asJSON, watch, all bool
+	var l lister
+	var all bool
 	cmd := &cobra.Command{
 		Use:   "ls [DIR]",
-		Short: "List files and segments, who holds them, and why they are still there",
+		Short: "List files and segments, who holds them, and why they stay",
 		Long: `List every file below DIR (default /dev/shm) and every tracked SysV segment,
 largest first. Each is in one of three states:
 
@@ -26,42 +39,75 @@ largest first. Each is in one of three states:
     orphan  nobody needs it, and it is waiting out its grace
     kept    it stays whoever dies; WHY gives the reason
 
-Only root and a file's owner see its holders.`,
-		Args: cobra.MaximumNArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			dir, err := shownDir(args, all)
-			if err != nil {
+In a terminal, a large directory or family of names takes one line for each
+state and owner. Only root and a file's owner see its holders.
+
+` + timeHelp + ` It is compared with the
+time of the last modification.`,
+		Example: "  shmgc ls --state orphan --user alice\n  shmgc ls --older-than 2d --expand",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	readFilter := addFilterFlags(cmd.Flags(), filter.EntryStates)
+	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
+		if l.chosen, err = readFilter(); err != nil {
+			return err
+		}
+		if l.dir, err = shownDir(args, all); err != nil {
+			return err
+		}
+		debug.SetGCPercent(40) // by default the garbage grows as large as the listing
+		for ; ; time.Sleep(time.Second) {
+			if err := l.list(); err != nil || !l.redraw {
 				return err
 			}
-			for ; ; time.Sleep(time.Second) {
-				if err := list(dir, asJSON, watch); err != nil || !watch {
-					return err
-				}
-			}
-		},
+		}
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "redraw every second")
+	cmd.Flags().BoolVar(&l.asJSON, "json", false, "print a JSON array")
+	cmd.Flags().BoolVarP(&l.redraw, "watch", "w", false, "redraw every second")
+	cmd.Flags().BoolVarP(&l.expand, "expand", "x", false, "give each name a line, as in a pipe")
 	cmd.Flags().BoolVar(&all, "all", false, allHelp)
 	return cmd
 }
 
-func list(dir string, asJSON, redraw bool) error {
-	entries, err := control.List(dir)
+func (l *lister) list() error {
+	var listing view.Listing
+	err := control.Walk(l.dir, func(e control.Entry) {
+		if l.chosen.Entry(e) {
+			listing.Add(e)
+		}
+	})
 	if err != nil {
 		return err
 	}
-	view.Sort(entries)
-	if asJSON {
-		return view.JSON(os.Stdout, entries)
+	listing.Sort()
+	total := view.Total(listing.Total())
+	if listing.Len() == 0 && l.chosen.IsSet() {
+		total += " match"
 	}
-	var table bytes.Buffer
-	terminal := view.Of(os.Stdout)
-	terminal.List(&table, entries, time.Now())
-	if redraw {
-		_, err = fmt.Print(terminal.Screen(time.Now().Format(time.TimeOnly) + "  " + view.Total(entries) + "\n" + table.String()))
-	} else {
-		_, err = fmt.Println(table.String() + view.Total(entries))
+	out, terminal := bufio.NewWriterSize(os.Stdout, 64<<10), view.Of(os.Stdout)
+	switch {
+	case l.asJSON:
+		if err := view.JSONArray(out, listing.All()); err != nil {
+			return err
+		}
+	case l.redraw:
+		var frame strings.Builder
+		fmt.Fprintln(&frame, terminal.Wrap(time.Now().Format(time.TimeOnly)+"  "+total, 0))
+		l.table(&frame, terminal, &listing)
+		fmt.Fprint(out, terminal.Screen(frame.String()))
+	default:
+		l.table(out, terminal, &listing)
+		fmt.Fprintln(out, terminal.Wrap(total, 0))
 	}
-	return err
+	return out.Flush()
+}
+
+func (l *lister) table(w io.Writer, terminal view.Terminal, listing *view.Listing) {
+	if l.expand || terminal.Columns == 0 {
+		terminal.List(w, listing.All(), time.Now())
+		return
+	}
+	// Whoever names a subdirectory wants to see the names in it.
+	place, err := mounts.At(l.dir)
+	terminal.RolledUp(w, listing.All(), err != nil || place.Top, time.Now())
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"shmgc/internal/cli/view"
 	"shmgc/internal/control"
 )
 
@@ -82,11 +83,24 @@ func newRoot() *cobra.Command {
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		completion.Run = func(cmd *cobra.Command, _ []string) { _ = cmd.Help() }
 	}
+	fitHelp(root)
 	return root
 }
 
-// dirArg returns the optional DIR argument of a command.
-// shownDir returns what ls, status and events are to show. Without an argument,
+// fitHelp has the help of every command fit a terminal of the usual width.
+func fitHelp(root *cobra.Command) {
+	writeHelp := root.HelpFunc()
+	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		var page strings.Builder
+		out := cmd.OutOrStdout()
+		cmd.SetOut(&page)
+		writeHelp(cmd, args)
+		cmd.SetOut(out)
+		fmt.Fprint(out, view.Help(page.String()))
+	})
+}
+
+// shownDir returns what ls, status, events and summary are to show. Without an argument,
 // that is everything that shmgc watch --all has, if it runs.
 func shownDir(args []string, all bool) (string, error) {
 	switch {
@@ -102,6 +116,7 @@ func shownDir(args []string, all bool) (string, error) {
 
 const allHelp = "everything that shmgc watch --all has"
 
+// dirArg returns the optional DIR argument of a command.
 func dirArg(args []string) string {
 	if len(args) == 0 {
 		return defaultDir

@@ -118,7 +118,7 @@ func report(findings []*sweep.Finding, deleting, asJSON bool) error {
 		}
 		fmt.Fprintln(os.Stderr, "shmgc: note:", sweep.Caveat)
 	} else {
-		terminal.List(out, entries, time.Now())
+		terminal.List(out, slices.Values(entries), time.Now())
 		summary := "Would remove %s and leave %d; add --delete to do it."
 		if deleting {
 			summary = "Removed %s and left %d."

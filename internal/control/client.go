@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path"
+	"os"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +20,24 @@ var (
 	ErrDead      = errors.New("the daemon of this mount is gone; replace the mount with: shmgc mount DIR")
 )
 
+// plainSandboxError is ErrNotMount for a job that has no use for a mount.
+type plainSandboxError struct{}
+
+func (plainSandboxError) Error() string {
+	return "this job's sandbox is a plain tmpfs, which is freed when the job ends; " +
+		"no daemon tracks its files, so look with ls -l and df"
+}
+
+func (plainSandboxError) Unwrap() error { return ErrNotMount }
+
+// inPlainSandbox reports whether name is on the tmpfs that shmgc run has given
+// this job in place of a mount.
+func inPlainSandbox(name string) bool {
+	var named, shm unix.Stat_t
+	return os.Getenv("SHMGC_SANDBOX") == "plain" &&
+		unix.Stat(name, &named) == nil && unix.Stat("/dev/shm", &shm) == nil && named.Dev == shm.Dev
+}
+
 func explain(name string, err error) error {
 	switch {
 	case err == nil:
@@ -28,6 +46,8 @@ func explain(name string, err error) error {
 		return ErrNoWatcher
 	case name == Everywhere:
 		return err
+	case isUnsupported(err) && inPlainSandbox(name):
+		err = plainSandboxError{}
 	case isUnsupported(err):
 		err = ErrNotMount
 	case errors.Is(err, unix.ENOTCONN), errors.Is(err, unix.ECONNABORTED):
@@ -50,18 +70,27 @@ func get(dir, attr string, reply any) error {
 	return explain(dir, err)
 }
 
-// pages reads a listing from cursor to its end, and returns the last cursor.
-func pages[T any](dir, attr string, cursor uint64) (items []T, next uint64, err error) {
+// eachItem reads a listing from cursor to its end, and returns the last cursor.
+func eachItem[T any](dir, attr string, cursor uint64, visit func(T)) (next uint64, err error) {
 	for {
 		var page Page[T]
 		if err := get(dir, attr+strconv.FormatUint(cursor, 10), &page); err != nil {
-			return items, cursor, err
+			return cursor, err
 		}
-		items, cursor = append(items, page.Items...), page.Next
+		for _, item := range page.Items {
+			visit(item)
+		}
+		cursor = page.Next
 		if page.Done {
-			return items, cursor, nil
+			return cursor, nil
 		}
 	}
+}
+
+// pages is eachItem, and returns the items.
+func pages[T any](dir, attr string, cursor uint64) (items []T, next uint64, err error) {
+	next, err = eachItem(dir, attr, cursor, func(item T) { items = append(items, item) })
+	return items, next, err
 }
 
 // GetStatus describes the mount that dir is on.
@@ -75,44 +104,6 @@ func GetStatus(dir string) (Status, error) {
 // for the next call. It does not wait.
 func Events(dir string, cursor uint64) ([]Event, uint64, error) {
 	return pages[Event](dir, AttrEvents, cursor)
-}
-
-// List returns everything below dir that the caller may list, named relative
-// to dir, and the tracked segments.
-func List(dir string) ([]Entry, error) {
-	if err := Ping(dir); err != nil {
-		return nil, err
-	}
-	var all []Entry
-	err := get(dir, AttrListAll, &all)
-	if errors.Is(err, ErrNotMount) { // it is no watcher
-		all, err = walk(dir)
-	}
-	if err != nil {
-		return nil, err
-	}
-	segments, err := Segments(dir)
-	return append(all, segments...), err
-}
-
-// walk lists a mount, one directory at a time.
-func walk(dir string) ([]Entry, error) {
-	all := []Entry{}
-	for todo := []string{""}; len(todo) > 0; todo = todo[1:] {
-		entries, _, err := pages[Entry](dir+"/"+todo[0], AttrList, 0)
-		// A subdirectory may be closed to the caller, or gone by now.
-		if err != nil && (todo[0] == "" || errors.Is(err, ErrDead)) {
-			return nil, err
-		}
-		for _, e := range entries {
-			e.Name = NameOf(path.Join(todo[0], e.Exact()))
-			if e.Type == "directory" {
-				todo = append(todo, e.Exact())
-			}
-			all = append(all, e)
-		}
-	}
-	return all, nil
 }
 
 // Segments returns the tracked segments that the caller may see.

@@ -18,6 +18,7 @@ const (
 	AttrVersion  = "system.shmgc.version"   // the worker's version; proves that the mount serves
 	AttrStatus   = "system.shmgc.status"    // a Status
 	AttrEvents   = "system.shmgc.events."   // Events after the cursor
+	AttrSummary  = "system.shmgc.summary."  // a Group per row of the dry run's summary
 	AttrSegments = "system.shmgc.segments." // an Entry per segment
 	AttrList     = "user.shmgc.list."       // an Entry per name in this directory
 	AttrShim     = "system.shmgc.sysv."     // followed by a message of the shim
@@ -28,6 +29,7 @@ const (
 	AttrPin        = "system.shmgc.pin"         // "1" or "0", on the file itself
 	AttrPinSegment = "system.shmgc.pin-segment" // "1 ID" or "0 ID"
 	AttrOptions    = "system.shmgc.options"     // option text to apply
+	AttrSweep      = "system.shmgc.sweep"       // a SweepRequest, on a directory
 )
 
 // MaxReply is the kernel's limit on the size of an attribute.

@@ -42,6 +42,8 @@ const (
 	EventForgive    = "forgive"     // an unlink of a name already gone succeeded
 	EventUnlinkHeld = "unlink_held" // removed by a program while another process held it
 	EventRefuse     = "refuse"      // guard refused to unlink a file that another process holds
+	EventReopen     = "reopen"      // opened after a dry run said that it would have gone
+	EventSweep      = "sweep"       // removed at the request of shmgc sweep
 	EventLost       = "lost"        // Lost events left the history before they were read
 )
 
@@ -125,7 +127,7 @@ type Event struct {
 	UID        uint32   `json:"uid"` // the owner
 	Maker      *Process `json:"maker,omitempty"`
 	LastHolder *Process `json:"last_holder,omitempty"` // for unlink_held and refuse, one that still lives
-	By         *Process `json:"by,omitempty"`          // who unlinked, reclaimed or was refused
+	By         *Process `json:"by,omitempty"`          // who unlinked, reclaimed, reopened, swept or was refused
 	DryRun     bool     `json:"dry_run,omitempty"`     // reported only: nothing was removed
 	Lost       uint64   `json:"lost,omitempty"`
 	Class      string   `json:"class,omitempty"`
@@ -187,6 +189,8 @@ type Totals struct {
 	Refused              int64 `json:"refused_unlinks"` // by guard
 	CollectedDirectories int64 `json:"collected_directories"`
 	CollectedSockets     int64 `json:"collected_sockets"` // reclaims included
+	Reopened             int64 `json:"reopened"`          // opens of what dry_run had reported
+	Swept                Usage `json:"swept"`             // removed at the request of shmgc sweep
 }
 
 // Leaker sums what was collected, or would have been, after one user's program.

@@ -1,5 +1,6 @@
 // Package history is what a daemon can tell of its past: the recent events, the
-// sums over all of them, the warnings, and the names that were removed lately.
+// sums over all of them, the summary of a dry run, the warnings, and the names
+// that were removed lately.
 //
 // Everything here runs with the lock of package state held.
 package history
@@ -32,6 +33,8 @@ const (
 	Forgive    = "forgive"
 	UnlinkHeld = "unlink_held"
 	Refuse     = "refuse"
+	Reopen     = "reopen"
+	Sweep      = "sweep"
 )
 
 // Kinds of object. They are saved, and shown as they are.
@@ -64,6 +67,8 @@ type Event struct {
 	Subject
 	Class  string // or empty
 	DryRun bool
+	// Counted says that a dry run has counted the subject as a leak already.
+	Counted bool
 	// Maker made the subject, Heir inherited it last, Last held it last, and By
 	// asked. Each may be nil.
 	Maker, Heir, Last, By *holders.Holder
@@ -84,6 +89,9 @@ type History struct {
 	// INVARIANT: leakers has at most maxLeakers.
 	leakers  map[program]Usage
 	warnings []string
+	summary  summary
+	// nextCounted is for the next event that is restored.
+	nextCounted bool
 
 	tolerant bool
 	removed  gc.Memory[NameKey, Removed]
@@ -96,6 +104,7 @@ type History struct {
 func New(s *state.State, table *holders.Table, log *slog.Logger) *History {
 	h := &History{
 		state: s, holders: table, log: log, leakers: map[program]Usage{},
+		summary:  summary{byGroup: map[Group]*Row{}, taken: map[Group]int{}},
 		logLimit: rate.NewLimiter(logRate, logBurst),
 	}
 	s.Add(h)
@@ -105,12 +114,18 @@ func New(s *state.State, table *holders.Table, log *slog.Logger) *History {
 // Add records an event that happens now.
 func (h *History) Add(e Event) {
 	e.Seq, e.At = h.seq+1, time.Now().UnixNano()
-	if len(e.Name) > maxPath {
-		e.Name = "..." + e.Name[len(e.Name)-maxPath:]
-	}
+	e.Name = shortened(e.Name, maxPath)
 	h.push(e)
 	h.saveEvent(e)
 	h.logEvent(e)
+}
+
+// shortened returns the last n bytes of a name.
+func shortened(name string, n int) string {
+	if len(name) > n {
+		return "..." + name[len(name)-n:]
+	}
+	return name
 }
 
 // Refused records that guard has refused by's unlink of a file that holder holds.
@@ -161,6 +176,9 @@ func (h *History) Warnings() []string { return append([]string{}, h.warnings...)
 func (h *History) Check() error {
 	if len(h.ring) > MaxEvents || len(h.leakers) > maxLeakers {
 		return fmt.Errorf("%d events and %d leakers are kept", len(h.ring), len(h.leakers))
+	}
+	if rows := len(h.summary.rows); rows > maxRows || rows != len(h.summary.byGroup) {
+		return fmt.Errorf("the summary has %d rows in %d groups", rows, len(h.summary.byGroup))
 	}
 	if kept := len(h.ring); kept > 0 && h.ring[(h.head+kept-1)%kept].Seq != h.seq {
 		return fmt.Errorf("the newest event is not number %d", h.seq)

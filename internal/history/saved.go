@@ -15,6 +15,9 @@ type sums struct {
 }
 
 func (h *History) saveEvent(e Event) {
+	if e.Counted {
+		h.state.Journal.Append(&journal.Counted{})
+	}
 	ref := h.holders.Ref
 	h.state.Journal.Append(&journal.Event{
 		Seq: e.Seq, At: e.At, Type: e.Type, Kind: e.Kind, Name: e.Name,
@@ -42,6 +45,9 @@ func (h *History) Save() {
 	for e := range h.After(0) {
 		h.saveEvent(e)
 	}
+	for _, r := range h.summary.rows {
+		h.saveRow(r)
+	}
 	if len(h.ring) > 0 || len(h.leakers) > 0 || h.totals != (Totals{}) {
 		text, _ := json.Marshal(sums{h.totals, h.Leakers()}) // numbers and strings only
 		h.state.Journal.Append(&journal.Totals{JSON: string(text)})
@@ -65,10 +71,15 @@ func (h *History) Restore(record journal.Record) error {
 			return journal.ErrInconsistent
 		}
 		h.push(Event{
-			Seq: r.Seq, At: r.At, Type: r.Type, DryRun: r.DryRun,
+			Seq: r.Seq, At: r.At, Type: r.Type, DryRun: r.DryRun, Counted: h.nextCounted,
 			Subject: Subject{Kind: r.Kind, Name: r.Name, Size: r.Size, Allocated: r.Allocated, Owner: r.Owner, Where: r.Where},
 			Maker:   holder(r.Maker), Last: holder(r.Last), By: holder(r.By), Class: r.Class, Heir: holder(r.Heir),
 		})
+		h.nextCounted = false
+	case *journal.Counted:
+		h.nextCounted = true
+	case *journal.Tally:
+		return h.restoreRow(r)
 	case *journal.Totals:
 		var s sums
 		err := json.Unmarshal([]byte(r.JSON), &s)

@@ -3,8 +3,6 @@ package history
 import (
 	"cmp"
 	"slices"
-
-	"shmgc/internal/base/text"
 )
 
 const maxLeakers = 1024
@@ -33,6 +31,8 @@ type Totals struct {
 	Refused              int64 `json:"refused_unlinks"`
 	CollectedDirectories int64 `json:"collected_directories"`
 	CollectedSockets     int64 `json:"collected_sockets"`
+	Reopened             int64 `json:"reopened"`
+	Swept                Usage `json:"swept"`
 }
 
 // Leaker sums what was collected, or would have been, after one user's program.
@@ -73,6 +73,12 @@ func (h *History) count(e Event) {
 	case e.Type == Refuse:
 		h.totals.Refused++
 		return
+	case e.Type == Reopen:
+		h.totals.Reopened++
+		return
+	case e.Type == Sweep:
+		h.totals.Swept.add(e.Allocated)
+		return
 	case e.DryRun:
 		h.totals.WouldCollect.add(e.Allocated)
 	case e.Kind == Directory:
@@ -87,11 +93,11 @@ func (h *History) count(e Event) {
 	if e.Type == Reclaim && !e.DryRun {
 		h.totals.Reclaimed.add(e.Allocated)
 	}
-
-	p := program{"?", e.Owner}
-	if e.Maker != nil {
-		p.comm = text.Valid(e.Maker.Comm)
+	if e.Counted {
+		return
 	}
+
+	p := program{programOf(e.Maker), e.Owner}
 	usage, known := h.leakers[p]
 	if !known && len(h.leakers) >= maxLeakers {
 		for _, small := range h.Leakers()[maxLeakers/2:] {

@@ -33,8 +33,12 @@ type file struct {
 
 // files sweeps the regular files below the directory root.
 func (s *Sweep) files(root int) []*Finding {
-	s.remover = startRemover(root)
-	defer s.remover.wait()
+	if s.mount != nil {
+		defer s.mount.removeConfirmed()
+	} else {
+		s.remover = startRemover(root)
+		defer s.remover.wait()
+	}
 	var all []*Finding
 	linked := map[uint64][]file{}
 	for todo := []string{"."}; len(todo) > 0; todo = todo[1:] {
@@ -139,13 +143,17 @@ func (s *Sweep) judgeLinked(root int, names []file) {
 // judge asks the kernel about f, which is name in dir, and has its paths removed
 // while the answer still holds.
 func (s *Sweep) judge(f file, dir int, name string, paths []string) {
+	if s.mount != nil {
+		s.mount.judge(f, paths)
+		return
+	}
 	fd, err := openBeneath(dir, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	switch {
 	case errors.Is(err, unix.EXDEV):
-		f.settle(control.StateKept, "is a mount point")
+		f.settle(control.StateKept, isMountPoint)
 		return
 	case errors.Is(err, unix.EWOULDBLOCK):
-		f.settle(control.StateHeld, "is open or mapped")
+		f.settle(control.StateHeld, isInUse)
 		return
 	case err != nil:
 		f.settle(control.StateKept, "cannot be opened to see whether it is in use: "+err.Error())
@@ -154,7 +162,7 @@ func (s *Sweep) judge(f file, dir int, name string, paths []string) {
 	leased := lease.New(fd)
 	switch use := leased.Take(); {
 	case use == gc.InUse:
-		f.settle(control.StateHeld, "is open or mapped")
+		f.settle(control.StateHeld, isInUse)
 	case use != gc.Unused:
 		f.settle(control.StateKept, "the kernel will not say whether it is in use; only root and the owner may ask")
 	case !s.Delete:

@@ -14,6 +14,7 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
+	"shmgc/internal/daemon/link"
 	"shmgc/internal/linux/mounts"
 )
 
@@ -31,7 +32,9 @@ type Sweep struct {
 	// Seen counts the names looked at so far, for a progress line.
 	Seen atomic.Int64
 
+	// One of these two removes the files.
 	remover *remover
+	mount   *liveMount
 }
 
 // Finding is a file or a segment, and what became of it. Its State is orphan
@@ -60,15 +63,17 @@ func (s *Sweep) spared(f *Finding, facts gc.Facts) bool {
 
 const (
 	wouldGo       = "would be removed"
+	isInUse       = "is open or mapped"
+	isMountPoint  = "is a mount point"
 	usedMeanwhile = "was used during the sweep"
 )
 
 // Run sweeps the regular files below dir, and unless NoSysV the segments. After
 // an error nothing has been removed.
 func (s *Sweep) Run(dir string) ([]*Finding, error) {
-	root, err := open(dir)
+	root, err := s.open(dir)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("sweep %s: %w", text.Escape(dir), err)
 	}
 	defer unix.Close(root)
 	var segments []*Finding
@@ -81,32 +86,35 @@ func (s *Sweep) Run(dir string) ([]*Finding, error) {
 	return append(s.files(root), segments...), nil
 }
 
-// open opens dir if it is on a tmpfs that no daemon serves.
-func open(dir string) (int, error) {
+// open opens dir if it is on a shmgc mount, or on a tmpfs that no daemon serves.
+func (s *Sweep) open(dir string) (int, error) {
 	place, err := mounts.At(dir)
-	switch {
-	case err != nil:
-	case place.Mount.FSType == control.FSType:
-		err = errors.New("not on a plain tmpfs: shmgc is mounted there and collects by itself; see shmgc ls")
-	case place.Mount.FSType != "tmpfs" && place.Mount.FSType != "":
-		err = fmt.Errorf("not on a tmpfs but on %s; sweep is only for shared memory, such as /dev/shm", place.Mount.FSType)
+	if err != nil {
+		return -1, err
 	}
-	fd := -1
-	if err == nil {
-		fd, err = unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	link.Dismiss(place.Path) // a daemon that was stopped may only be waiting for a successor
+	fsType := place.Mount.FSType
+	if fsType != "tmpfs" && fsType != control.FSType && fsType != "" {
+		return -1, fmt.Errorf("not on a tmpfs but on %s; sweep is only for shared memory, such as /dev/shm", fsType)
+	}
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOTCONN) {
+		return -1, control.ErrDead
+	} else if err != nil {
+		return -1, err
 	}
 	var st unix.Statfs_t
-	if err == nil && (unix.Fstatfs(fd, &st) != nil || st.Type != unix.TMPFS_MAGIC) {
-		unix.Close(fd)
+	switch {
+	case fsType == control.FSType:
+		s.mount, err = s.onMount(dir, fd)
+	case unix.Fstatfs(fd, &st) != nil || st.Type != unix.TMPFS_MAGIC:
 		err = errors.New("not on a tmpfs; sweep is only for shared memory, such as /dev/shm")
-	}
-	if err == nil {
-		if err = checkUnserved(place); err != nil {
-			unix.Close(fd)
-		}
+	default:
+		err = checkUnserved(place)
 	}
 	if err != nil {
-		return -1, fmt.Errorf("sweep %s: %w", text.Escape(dir), err)
+		unix.Close(fd)
+		return -1, err
 	}
 	return fd, nil
 }

@@ -12,18 +12,23 @@ import (
 
 var eventColours = map[string]Colour{
 	control.EventCollect: Green, control.EventReclaim: Green, control.EventForgive: Cyan, control.EventUnlinkHeld: Red,
-	control.EventRefuse: Yellow,
+	control.EventRefuse: Yellow, control.EventReopen: Red, control.EventSweep: Green,
 }
+
+const typeWidth = len("would collect")
 
 // Event writes an event. In a pipe that is one line.
 func (t Terminal) Event(w io.Writer, e control.Event) {
 	at := t.Paint(Dim, e.Time.Local().Format(time.DateTime))
 	if e.Type == control.EventLost {
-		fmt.Fprintf(w, "%s  %s  %s left the history before being read\n", at, t.Paint(Yellow, pad(e.Type, 11)), text.Count(e.Lost, "event"))
+		lost := t.Wrap(text.Count(e.Lost, "event")+" left the history before being read", len(time.DateTime)+typeWidth+4)
+		fmt.Fprintf(w, "%s  %s  %s\n", at, t.Paint(Yellow, pad(e.Type, typeWidth)), lost)
 		return
 	}
 	var facts []string
-	if e.DryRun {
+	what, colour := e.Type, eventColours[e.Type]
+	if e.DryRun && e.Type != control.EventReopen {
+		what, colour = "would "+e.Type, Yellow
 		facts = append(facts, "dry run, not removed")
 	}
 	if m := e.Maker; m != nil {
@@ -56,6 +61,10 @@ func (t Terminal) Event(w io.Writer, e control.Event) {
 	case e.By == nil:
 	case e.Type == control.EventReclaim:
 		facts = append(facts, "in the way of "+process(*e.By))
+	case e.Type == control.EventReopen:
+		facts = append(facts, fmt.Sprintf("opened by %s after it would have gone", process(*e.By)))
+	case e.Type == control.EventSweep:
+		facts = append(facts, "swept by "+process(*e.By))
 	case e.Type == control.EventRefuse:
 		facts = append(facts, fmt.Sprintf("guard refused an unlink by %s as %s", process(*e.By), userName(e.By.UID)))
 	default:
@@ -69,5 +78,10 @@ func (t Terminal) Event(w io.Writer, e control.Event) {
 	if detail == "" {
 		gap = ""
 	}
-	fmt.Fprintf(w, "%s  %s  %7s  %s%s%s\n", at, t.Paint(eventColours[e.Type], pad(e.Type, 11)), text.Size(e.Size), located(e.Where, e.Name), gap, detail)
+	const beforeName = len(time.DateTime) + typeWidth + len("  999 MiB    ")
+	name := located(e.Where, e.Name)
+	if t.Columns > 0 && beforeName+cells(name) > t.Columns {
+		name = "\n" + strings.Repeat(" ", indent) + t.Wrap(name, indent)
+	}
+	fmt.Fprintf(w, "%s  %s  %7s  %s%s%s\n", at, t.Paint(colour, pad(what, typeWidth)), text.Size(e.Size), name, gap, detail)
 }

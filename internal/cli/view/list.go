@@ -4,23 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
+	"iter"
 	"strings"
 	"time"
 
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 )
-
-// Sort puts the largest first.
-func Sort(entries []control.Entry) {
-	slices.SortFunc(entries, func(a, b control.Entry) int {
-		if a.Size != b.Size {
-			return cmp.Compare(b.Size, a.Size)
-		}
-		return cmp.Compare(a.Name.Name, b.Name.Name)
-	})
-}
 
 // located returns a name for people, with its container if it has one.
 func located(where string, name control.Name) string {
@@ -33,34 +23,66 @@ func located(where string, name control.Name) string {
 // minWhy is the room that the last column keeps, however long the names are.
 const minWhy = 18
 
-// List writes entries as a table. Nothing is cut off: a reason that does not
-// fit goes on the next line.
-func (t Terminal) List(w io.Writer, entries []control.Entry, now time.Time) {
-	if len(entries) == 0 {
+// roomForNames returns how wide a column of names may be, from column left on.
+func (t Terminal) roomForNames(left int) int {
+	if t.Columns == 0 {
+		return 48
+	}
+	return t.Columns - left - 2 - minWhy
+}
+
+// line is a row of the table of entries. Its strings are escaped.
+type line struct {
+	size                   int64
+	modified               time.Time
+	uid                    uint32
+	state, kind, name, why string
+}
+
+func lineOf(e control.Entry) line {
+	l := line{e.Size, e.Modified, e.UID, e.State, kind(e), located(e.Where, e.Name), why(e)}
+	if e.Type == "directory" {
+		l.name += "/"
+	}
+	return l
+}
+
+// List writes entries as a table, and goes through them twice for that. Nothing
+// is cut off: what does not fit goes on the next line.
+func (t Terminal) List(w io.Writer, entries iter.Seq[control.Entry], now time.Time) {
+	t.table(w, func(yield func(line) bool) {
+		entries(func(e control.Entry) bool { return yield(lineOf(e)) })
+	}, now)
+}
+
+func (t Terminal) table(w io.Writer, lines iter.Seq[line], now time.Time) {
+	const maxOwner = 16 // a longer owner or name sticks out of its column
+	owners, nameWidths := len("OWNER"), map[int]bool{}
+	for l := range lines {
+		owners = max(owners, min(cells(userName(l.uid)), maxOwner))
+		nameWidths[cells(l.name)] = true
+	}
+	if len(nameWidths) == 0 {
 		return
 	}
-	names, owners, longest := make([]string, len(entries)), len("OWNER"), len("NAME")
-	for i, e := range entries {
-		names[i] = located(e.Where, e.Name)
-		if e.Type == "directory" {
-			names[i] += "/"
-		}
-		owners = max(owners, cells(userName(e.UID)))
-	}
-	left, room := len("999 MiB  orphan  segment   99s  ")+owners+2, 48
-	if t.Columns > 0 {
-		room = t.Columns - left - 2 - minWhy
-	}
-	for _, name := range names {
-		if cells(name) <= room { // a longer one sticks out of the column
-			longest = max(longest, cells(name))
+	const beforeOwner = len("999 MiB  orphan  segment   99s  ")
+	names := len("NAME")
+	for width := range nameWidths {
+		if width <= t.roomForNames(beforeOwner+owners+2) {
+			names = max(names, width)
 		}
 	}
-	fmt.Fprintln(w, t.Paint(Bold, fmt.Sprintf("%7s  %-6s  %-7s  %4s  %s  %s  WHY", "SIZE", "STATE", "KIND", "AGE", pad("OWNER", owners), pad("NAME", longest))))
-	for i, e := range entries {
-		fmt.Fprintf(w, "%7s  %s  %-7s  %4s  %s  %s\n", text.Size(e.Size), t.Paint(stateColours[e.State], pad(e.State, 6)),
-			kind(e), text.Age(now.Sub(e.Modified)), pad(userName(e.UID), owners), t.lastColumns(names[i], why(e), left, longest))
+	fmt.Fprintln(w, t.Paint(Bold, fmt.Sprintf("%7s  %-6s  %-7s  %4s  %s  %s  WHY", "SIZE", "STATE", "KIND", "AGE", pad("OWNER", owners), pad("NAME", names))))
+	for l := range lines {
+		owner := pad(userName(l.uid), owners)
+		fmt.Fprintf(w, "%7s  %s  %-7s  %4s  %s  %s\n", text.Size(l.size), t.Paint(stateColours[l.state], pad(l.state, 6)),
+			l.kind, text.Age(now.Sub(l.modified)), owner, t.lastColumns(l.name, l.why, beforeOwner+cells(owner)+2, names))
 	}
+}
+
+// Standing writes how things stand with an entry, to end the story of its events.
+func (t Terminal) Standing(w io.Writer, e control.Entry) {
+	fmt.Fprintln(w, t.Wrap(fmt.Sprintf("It is there now, %s, %s: %s", text.Size(e.Size), e.State, why(e)), 0))
 }
 
 // lastColumns lays out a name and a reason from column left on, and moves to
@@ -107,12 +129,8 @@ func why(e control.Entry) string {
 }
 
 // Total sums a listing up in one line.
-func Total(entries []control.Entry) string {
-	var by control.ByState
-	for _, e := range entries {
-		by.Add(e.State, e.Allocated)
-	}
-	if len(entries) == 0 {
+func Total(by control.ByState) string {
+	if by == (control.ByState{}) {
 		return "no files or segments"
 	}
 	return fmt.Sprintf("%d held (%s), %d orphaned (%s), %d kept (%s)", by.Held.Count, text.Size(by.Held.Bytes),

@@ -55,7 +55,14 @@ func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Tim
 		row("", fmt.Sprintf("and %s and %s", text.Count(sums.CollectedDirectories, "directory"), text.Count(sums.CollectedSockets, "socket")))
 	}
 	if s.DryRun || sums.WouldCollect.Count > 0 {
-		row("dry run", fmt.Sprintf("would have collected %d (%s)", sums.WouldCollect.Count, text.Size(sums.WouldCollect.Bytes)))
+		would := fmt.Sprintf("would have collected %d (%s)", sums.WouldCollect.Count, text.Size(sums.WouldCollect.Bytes))
+		if sums.Reopened > 0 {
+			would += fmt.Sprintf(", %d of them opened afterwards", sums.Reopened)
+		}
+		row("dry run", would+"; see shmgc summary")
+	}
+	if sums.Swept.Count > 0 {
+		row("swept", fmt.Sprintf("%d (%s)", sums.Swept.Count, text.Size(sums.Swept.Bytes)))
 	}
 	unlinks := fmt.Sprintf("%d forgiven, %d of a file that another process held", sums.Forgiven, sums.UnlinkedWhileHeld)
 	if sums.Refused > 0 {

@@ -23,11 +23,14 @@ func TestListCutsNothingOffAndEscapesNames(t *testing.T) {
 		{Name: control.NameOf("small\n"), Size: 1, State: control.StateKept, Reason: strings.Repeat("a long reason ", 6) + "end", Modified: now},
 		{Name: control.NameOf("large"), Size: 2048, State: control.StateHeld, Holders: slices.Repeat([]control.Process{holder}, 5), Holding: 9, Modified: now},
 	}
-	Sort(entries)
+	var listing Listing
+	listing.Add(entries[0])
+	listing.Add(entries[1])
+	listing.Sort()
 	var out strings.Builder
-	Terminal{Columns: 80}.List(&out, entries, now)
+	Terminal{Columns: 80}.List(&out, listing.All(), now)
 	words := strings.Join(strings.Fields(out.String()), " ")
-	if want := `large a\x1bb[7] a\x1bb[7] a\x1bb[7] +6 1 B`; !strings.Contains(words, want) || !strings.HasSuffix(words, `small\n `+entries[1].Reason) {
+	if want := `large a\x1bb[7] a\x1bb[7] a\x1bb[7] +6 1 B`; !strings.Contains(words, want) || !strings.HasSuffix(words, `small\n `+entries[0].Reason) {
 		t.Errorf("got:\n%s", &out)
 	}
 	for line := range strings.Lines(out.String()) {

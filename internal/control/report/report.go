@@ -118,6 +118,7 @@ func Totals(past *history.History) control.Totals {
 		Reclaimed: control.Usage(t.Reclaimed), WouldCollect: control.Usage(t.WouldCollect),
 		Forgiven: t.Forgiven, UnlinkedWhileHeld: t.UnlinkedWhileHeld, Refused: t.Refused,
 		CollectedDirectories: t.CollectedDirectories, CollectedSockets: t.CollectedSockets,
+		Reopened: t.Reopened, Swept: control.Usage(t.Swept),
 	}
 }
 

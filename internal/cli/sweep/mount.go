@@ -1,0 +1,149 @@
+package sweep
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/control"
+)
+
+// liveMount is a shmgc mount that is swept. Its daemon knows of pins and holders,
+// and only it can take a lease on the store. So it confirms and removes.
+type liveMount struct {
+	sweep *Sweep
+	root  int
+
+	mu        sync.Mutex
+	confirmed []target // and not yet removed
+}
+
+type target struct {
+	control.SweepTarget
+	finding *Finding
+}
+
+// A request must fit in an attribute, and each name takes the daemon a descriptor.
+const (
+	maxRequestBytes = control.MaxReply / 2
+	maxRequestNames = control.MaxSweepTargets
+)
+
+// onMount returns the mount that dir, which is open as root, is on, if that may be swept.
+func (s *Sweep) onMount(dir string, root int) (*liveMount, error) {
+	status, err := control.GetStatus(dir)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	switch err := control.AskToSweep(root, control.SweepRequest{}); {
+	case status.Lingering:
+		return nil, errors.New("the daemon of this mount was stopped, and removes nothing")
+	case errors.Is(err, unix.EINVAL): // all that is wrong with the request is that it is empty
+		return &liveMount{sweep: s, root: root}, nil
+	case errors.Is(err, unix.EPERM):
+		return nil, errors.New("shmgc is mounted there, and only root may sweep a mount, with CAP_SYS_ADMIN and from the daemon's user namespace")
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return nil, fmt.Errorf("shmgc %s is mounted there, and cannot be swept; upgrade it with: shmgc reload", status.Version)
+	default:
+		return nil, fmt.Errorf("ask the daemon: %w", err)
+	}
+}
+
+func (m *liveMount) ask(remove bool, targets ...target) error {
+	r := control.SweepRequest{Delete: remove, DefaultKeep: m.sweep.Policy.DefaultKeep, Before: time.Now().Add(-m.sweep.OlderThan)}
+	for _, t := range targets {
+		r.Targets = append(r.Targets, t.SweepTarget)
+	}
+	return control.AskToSweep(m.root, r)
+}
+
+// judge settles f with the daemon's word. What may go is left to removeConfirmed.
+func (m *liveMount) judge(f file, paths []string) {
+	t := target{control.SweepTarget{Inode: f.ino}, f.Finding}
+	for _, path := range paths {
+		t.Paths = append(t.Paths, []byte(path))
+	}
+	fd, err := openBeneath(m.root, paths[0], unix.O_PATH)
+	if errors.Is(err, unix.EXDEV) {
+		f.settle(control.StateKept, isMountPoint)
+		return
+	} else if err == nil {
+		unix.Close(fd)
+	}
+	if f.settleAnswer(m.ask(false, t)) && m.sweep.Delete {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.confirmed = append(m.confirmed, t)
+	}
+}
+
+// settleAnswer settles f with the daemon's answer, and reports whether it may go.
+func (f *Finding) settleAnswer(err error) bool {
+	switch {
+	case err == nil:
+		f.settle(control.StateOrphan, wouldGo)
+	case errors.Is(err, control.SweepTracked):
+		f.settle(control.StateKept, "made on the mount; see shmgc ls")
+	case errors.Is(err, control.SweepKept):
+		f.settle(control.StateKept, "pinned or kept by the mount")
+	case errors.Is(err, control.SweepHeld):
+		f.settle(control.StateHeld, "a process that opened it is alive")
+	case errors.Is(err, control.SweepInUse):
+		f.settle(control.StateHeld, isInUse)
+	case errors.Is(err, control.SweepUnconfirmed):
+		f.settle(control.StateKept, "the kernel will not say whether it is in use")
+	case errors.Is(err, control.SweepChanged):
+		f.settle(control.StateHeld, usedMeanwhile)
+	case errors.Is(err, unix.E2BIG):
+		f.settle(control.StateKept, "has too many names")
+	default:
+		f.fail("ask the daemon", err)
+	}
+	return err == nil
+}
+
+// removeConfirmed has the daemon remove what it has confirmed, many at a time.
+func (m *liveMount) removeConfirmed() {
+	for len(m.confirmed) > 0 {
+		batch := m.confirmed[:batchLength(m.confirmed)]
+		m.confirmed = m.confirmed[len(batch):]
+		err := m.ask(true, batch...)
+		for _, t := range batch {
+			m.settleRemoval(t, err)
+		}
+	}
+}
+
+func batchLength(targets []target) int {
+	bytes, names := 0, 0
+	for i, t := range targets {
+		for _, path := range t.Paths {
+			bytes += len(path)
+			names++
+		}
+		if i > 0 && (bytes > maxRequestBytes || names > maxRequestNames) {
+			return i
+		}
+	}
+	return len(targets)
+}
+
+// settleRemoval finds out what became of a target, whose request ended with err.
+func (m *liveMount) settleRemoval(t target, err error) {
+	var st unix.Statx_t
+	missing := unix.Statx(m.root, string(t.Paths[0]), unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, unix.STATX_INO, &st)
+	switch {
+	case err != nil:
+		t.finding.fail("remove it", err)
+	case errors.Is(missing, unix.ENOENT), missing == nil && st.Ino != t.Inode:
+		t.finding.settleRemoval(nil)
+	case !t.finding.settleAnswer(m.ask(false, t)):
+	case t.finding.Type == "directory":
+		t.finding.settle(control.StateHeld, usedMeanwhile)
+	default:
+		t.finding.fail("remove it", errors.New("the daemon has left it"))
+	}
+}

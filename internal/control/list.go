@@ -1,0 +1,89 @@
+package control
+
+import (
+	"encoding/json"
+	"errors"
+	"path"
+)
+
+// AttrListPage is for a watcher what AttrList is for a mount. The request's Value
+// is a Bookmark, and the reply a WatchedPage of what AttrListAll would give.
+const AttrListPage = "system.shmgc.list-page"
+
+// Bookmark is a place in a watcher's listing. Its zero value is the start.
+type Bookmark struct{ Filesystem, Dir, Offset uint64 }
+
+// WatchedPage is one reply to AttrListPage.
+type WatchedPage struct {
+	Items []Entry
+	Next  Bookmark
+	Done  bool
+}
+
+// List returns everything below dir that the caller may list, named relative
+// to dir, and the tracked segments.
+func List(dir string) ([]Entry, error) {
+	all := []Entry{}
+	if err := Walk(dir, func(e Entry) { all = append(all, e) }); err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+// Walk calls visit for each entry that List would return, and keeps none.
+func Walk(dir string, visit func(Entry)) error {
+	if err := Ping(dir); err != nil {
+		return err
+	}
+	err := walkWatched(dir, visit)
+	if errors.Is(err, ErrNotMount) || errors.Is(err, ErrNoWatcher) { // a mount, or an earlier release
+		var all []Entry
+		err = get(dir, AttrListAll, &all)
+		for _, e := range all {
+			visit(e)
+		}
+	}
+	if errors.Is(err, ErrNotMount) { // it is no watcher
+		err = walkMount(dir, visit)
+	}
+	if err == nil {
+		_, err = eachItem(dir, AttrSegments, 0, visit)
+	}
+	return err
+}
+
+func walkWatched(dir string, visit func(Entry)) error {
+	for page := (WatchedPage{}); !page.Done; {
+		at, _ := json.Marshal(page.Next) // numbers only
+		value, err := askWatcher(dir, Request{Attr: AttrListPage, Value: string(at)})
+		if err == nil {
+			page = WatchedPage{}
+			err = json.Unmarshal(value, &page)
+		}
+		if err != nil {
+			return explain(dir, err)
+		}
+		for _, e := range page.Items {
+			visit(e)
+		}
+	}
+	return nil
+}
+
+// walkMount lists a mount, one directory at a time.
+func walkMount(dir string, visit func(Entry)) error {
+	for todo := []string{""}; len(todo) > 0; todo = todo[1:] {
+		_, err := eachItem(dir+"/"+todo[0], AttrList, 0, func(e Entry) {
+			e.Name = NameOf(path.Join(todo[0], e.Exact()))
+			if e.Type == "directory" {
+				todo = append(todo, e.Exact())
+			}
+			visit(e)
+		})
+		// A subdirectory may be closed to the caller, or gone by now.
+		if err != nil && (todo[0] == "" || errors.Is(err, ErrDead)) {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,53 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Group is a row of a dry run's summary: objects that would have gone, or that
+// were opened after they would have gone.
+type Group struct {
+	Opened  bool    `json:"opened_after"`
+	Kind    string  `json:"kind"`
+	Where   string  `json:"where,omitempty"`
+	UID     *uint32 `json:"uid"`     // the owner; nil for several
+	Program string  `json:"program"` // the maker: "?" if unknown, and "*" for several
+	// Pattern is a glob that matches every name. For segments it is sysv:KEY, or
+	// sysv:* if they are private or have several keys.
+	Pattern string `json:"pattern"`
+	// Folded says that the summary had no room for finer rows.
+	Folded bool `json:"folded,omitempty"`
+	Usage
+	Makers  Ends      `json:"makers"`
+	First   time.Time `json:"first"`
+	Last    time.Time `json:"last"`
+	Example Name      `json:"example"`             // the latest
+	By      *Process  `json:"opened_by,omitempty"` // who opened the example
+	// Prevent has the options, each of which alone would have kept them all. The narrowest is first.
+	Prevent []string `json:"prevent"`
+	// InForce is the one of those that is set now, if any.
+	InForce string `json:"in_force,omitempty"`
+}
+
+// Ends counts objects by how their makers ended.
+type Ends struct {
+	Killed  int64 `json:"killed"` // by a signal
+	Failed  int64 `json:"failed"` // with another status than 0
+	Exited  int64 `json:"exited"`
+	Unknown int64 `json:"unknown"`
+}
+
+// Summary returns the caller's rows of the dry run's summary, and the daemon's status.
+func Summary(dir string) ([]Group, Status, error) {
+	status, err := GetStatus(dir) // which also has the daemon catch up
+	if err != nil {
+		return nil, status, err
+	}
+	groups, _, err := pages[Group](dir, AttrSummary, 0)
+	if errors.Is(err, ErrNotMount) || errors.Is(err, ErrNoWatcher) {
+		err = fmt.Errorf("the daemon is shmgc %s, which keeps no summary; upgrade it with: shmgc reload", status.Version)
+	}
+	return groups, status, err
+}

@@ -1,0 +1,11 @@
+package watch
+
+import "shmgc/internal/history"
+
+// Describe implements collector.Describer.
+func (s *site) Describe(id uint64) (history.Subject, uint32) {
+	_ = s.use() // or else its size is not known
+	subject, _ := s.table.Describe(id)
+	subject.Where = s.name
+	return subject, 0
+}
