@@ -26,12 +26,13 @@ func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 		return fuse.OK
 	}
 	// A cached name leads here, not to Lookup, when it is in another user's way.
-	mayBeInTheWay := err == nil && in.Uid != st.Uid && n.Collectable() && len(n.Names) == 1
-	if mayBeInTheWay && f.reclaimName(r, n, n.Names[0], &st) {
+	mayBeInTheWay := err == nil && in.Uid != st.Uid && n.IsRegular()
+	mayBeEntered := err == nil && n.IsDir() && n.Unheld()
+	if (mayBeInTheWay || mayBeEntered) && n.Collectable() && len(n.Names) == 1 && f.reclaimName(r, n, n.Names[0], &st) {
 		n, err = f.table.Stat(in.NodeId, &st)
 	}
 	if err == nil {
-		out.SetTimeout(cacheTime)
+		out.SetTimeout(cacheTimeOf(n))
 		f.fillAttr(n, &st, &out.Attr)
 	}
 	return f.status(&in.InHeader, err)

@@ -6,7 +6,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"shmgc/gc"
 	"shmgc/internal/files"
 	"shmgc/internal/holders"
 	"shmgc/internal/linux/fusedev"
@@ -35,6 +34,7 @@ func (f *filesystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.Cre
 
 // create has newFile make and open a regular file, without a name if name is empty.
 func (f *filesystem) create(r *fusedev.Request, in *fuse.CreateIn, name string, out *fuse.CreateOut, newFile func(dir int) (fd int, err error)) error {
+	f.useDirectory(r, in.NodeId)
 	maker := f.identifyMaker(r)
 	f.makeRoom(r, f.roomForNewFile(r), 1)
 	dir, err := f.table.Borrow(in.NodeId)
@@ -98,10 +98,7 @@ func (f *filesystem) Symlink(_ <-chan struct{}, h *fuse.InHeader, target, name s
 // make has newInode make an inode of a type without opening it.
 func (f *filesystem) make(r *fusedev.Request, name string, fileType, umask uint32, out *fuse.EntryOut, newInode func(dir int) error) fuse.Status {
 	h := r.Header()
-	var maker *holders.Holder
-	if fileType == unix.S_IFREG {
-		maker = f.identifyMaker(r)
-	}
+	m := f.prepareToMake(r, fileType)
 	f.makeRoom(r, 0, 1)
 	dir, err := f.table.Borrow(h.NodeId)
 	if err != nil {
@@ -114,7 +111,7 @@ func (f *filesystem) make(r *fusedev.Request, name string, fileType, umask uint3
 	var st unix.Stat_t
 	id, err := f.identifyMade(dir, name, fileType, h.Uid, &st)
 	if err == nil {
-		f.entry(f.table.Made(id, &st, dir.Name(name), gc.Data, maker), &st, out)
+		f.entry(f.recordMade(id, &st, dir.Name(name), m), &st, out)
 	}
 	return f.status(h, err)
 }

@@ -47,6 +47,9 @@ type Config struct {
 	Collector *collector.Collector
 	// Descriptors pays for those that stay open on a user's behalf.
 	Descriptors *quota.Quota
+	// Device is that of the FUSE filesystem, and Top the name under which it has the store with ACLs.
+	Device uint64
+	Top    string
 	// Passthrough has the kernel do I/O on the store's files itself.
 	Passthrough bool
 	// Keep has the supervisor hold a copy of a node's fd, or drop it if fd is -1.
@@ -79,9 +82,11 @@ type filesystem struct {
 	retries       retries
 	ghosts        ghosts
 	pressure      pressure
-	exchanged     uint64       // the last RENAME_EXCHANGE request
-	umask         uint32       // of this process
-	statfsCallers [64]callSite // the most recent
+	exchanged     uint64 // the last RENAME_EXCHANGE request
+	guard         bool
+	permits       map[*holders.Holder]*files.Node // see permit
+	umask         uint32                          // of this process
+	statfsCallers [64]callSite                    // the most recent
 }
 
 // Filesystem is the filesystem as the daemon sees it.
@@ -95,11 +100,12 @@ func New(config Config) Filesystem {
 		anchors:  anchors{byNode: map[*files.Node]*anchor{}},
 		retries:  retries{byThread: map[uint32]*retry{}, wants: map[*files.Node][]*want{}},
 		ghosts:   ghosts{dirs: map[uint64]ghostDir{}},
+		permits:  map[*holders.Holder]*files.Node{},
 		pressure: pressure{promised: map[*files.Node]time.Duration{}},
 	}
 	f.table = files.New(files.Config{
 		Store: config.Store, State: config.State, Holders: config.Holders, History: config.History,
-		Collector: config.Collector, Engine: engine{f},
+		Collector: config.Collector, Engine: engine{f}, Device: config.Device, Top: config.Top + "/",
 	})
 	config.State.Add(f)
 	return f

@@ -14,7 +14,9 @@ import (
 // Link is sent for link, and for linkat of a file made with O_TMPFILE.
 func (f *filesystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
 	h := &in.InHeader
-	f.makeRoom(f.Conn.Request(h), 0, 1, in.Oldnodeid) // tmpfs counts each link as an inode
+	r := f.Conn.Request(h)
+	f.useDirectory(r, h.NodeId)
+	f.makeRoom(r, 0, 1, in.Oldnodeid) // tmpfs counts each link as an inode
 	dir, err := f.table.Borrow(h.NodeId)
 	if err != nil {
 		return f.status(h, err)

@@ -63,8 +63,8 @@ func (f *filesystem) showGhostOf(r *fusedev.Request, name files.Name, out *fuse.
 func (f *filesystem) entry(n *files.Node, st *unix.Stat_t, out *fuse.EntryOut) {
 	n.Lookups++
 	out.NodeId = n.ID
-	out.SetEntryTimeout(cacheTime)
-	out.SetAttrTimeout(cacheTime)
+	out.SetEntryTimeout(cacheTimeOf(n))
+	out.SetAttrTimeout(cacheTimeOf(n))
 	f.fillAttr(n, st, &out.Attr)
 }
 

@@ -15,7 +15,10 @@ type stream struct {
 
 // OpenDir is sent for each open of a directory. Nothing is opened until it is read.
 func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	_, err := f.table.Node(in.NodeId)
+	n, err := f.table.Node(in.NodeId)
+	if err == nil {
+		f.table.Entering(n)
+	}
 	out.Fh = in.Unique
 	return f.status(&in.InHeader, err)
 }

@@ -15,6 +15,9 @@ import (
 // reclaimName removes n if it is only waiting out its grace and the caller is
 // about to fail on its name. It reports whether the caller's view may be stale now.
 func (f *filesystem) reclaimName(r *fusedev.Request, n *files.Node, name files.Name, st *unix.Stat_t) (stale bool) {
+	if n.Flags&gc.Dataless != 0 {
+		return f.meetDataless(r, n, name)
+	}
 	stale = f.Holders.Refresh(r)
 	if !n.Unheld() {
 		return stale

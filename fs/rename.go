@@ -20,6 +20,11 @@ func (f *filesystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newNa
 }
 
 func (f *filesystem) rename(r *fusedev.Request, in *fuse.RenameIn, oldName, newName string) error {
+	f.useDirectory(r, in.Newdir)
+	var intrusion *files.Intrusion
+	if in.Flags == 0 {
+		intrusion = f.intrusionAt(r, in.Newdir, newName)
+	}
 	oldDir, err := f.table.Borrow(in.NodeId)
 	if err != nil {
 		return err
@@ -48,7 +53,7 @@ func (f *filesystem) rename(r *fusedev.Request, in *fuse.RenameIn, oldName, newN
 	case in.Flags != 0:
 		err = move(in.Flags)
 	case target != nil:
-		return f.takeName(r, target, to, &st, func() error { return move(0) }, func() { f.renamed(in, from, to) })
+		return f.takeName(r, target, to, &st, intrusion, func() error { return move(0) }, func() { f.renamed(in, from, to) })
 	default:
 		err = move(unix.RENAME_NOREPLACE) // the kernel has checked no right to replace anything
 		if errors.Is(err, unix.EEXIST) {
@@ -66,6 +71,7 @@ func (f *filesystem) renamed(in *fuse.RenameIn, from, to files.Name) {
 	moved, other := f.table.At(from), f.table.At(to)
 	f.table.DropName(from)
 	f.table.Renamed(moved, to)
+	f.table.Vacated(from.Dir)
 	if in.Flags&unix.RENAME_EXCHANGE != 0 {
 		f.table.Renamed(other, from)
 		// Nothing else would tell a replay that it is done, and it would undo it.

@@ -7,10 +7,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"shmgc/gc"
 	"shmgc/internal/files"
 	"shmgc/internal/files/store"
-	"shmgc/internal/holders"
 	"shmgc/internal/linux/fusedev"
 )
 
@@ -43,10 +41,7 @@ func (p replayer) made(r *fusedev.Request, base string, fileType uint32, in *fus
 	if _, err := p.find(h.NodeId, base, st); err != nil {
 		return nil
 	}
-	var maker *holders.Holder
-	if fileType == unix.S_IFREG {
-		maker = p.identifyMaker(r)
-	}
+	m := p.prepareToMake(r, fileType)
 	dir, err := p.table.Borrow(h.NodeId)
 	if err != nil {
 		return nil
@@ -56,10 +51,10 @@ func (p replayer) made(r *fusedev.Request, base string, fileType uint32, in *fus
 	if err != nil {
 		return nil
 	}
-	if in == nil {
-		return p.table.Made(id, st, dir.Name(base), gc.Data, maker)
+	if in != nil {
+		m.flags = p.table.CreationFlags(dir.Node, in.Flags)
 	}
-	return p.table.Made(id, st, dir.Name(base), p.table.CreationFlags(dir.Node, in.Flags), maker)
+	return p.recordMade(id, st, dir.Name(base), m)
 }
 
 // remake answers a request that makes an inode, if that is made already.

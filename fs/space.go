@@ -7,6 +7,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"shmgc/internal/files"
 	"shmgc/internal/files/store"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
@@ -22,7 +23,7 @@ func (f *filesystem) StatFs(_ <-chan struct{}, h *fuse.InHeader, out *fuse.Statf
 	f.Collector.CheckDue(r) // may remove what is past its grace
 	f.awaitFreed(r)
 	f.Collector.CheckDue(r)
-	bytes, files := f.Collector.Spare()
+	bytes, count := f.Collector.Spare()
 	var st syscall.Statfs_t
 	if err := syscall.Fstatfs(f.Store.Root, &st); err != nil {
 		return f.status(h, err)
@@ -30,7 +31,7 @@ func (f *filesystem) StatFs(_ <-chan struct{}, h *fuse.InHeader, out *fuse.Statf
 	out.FromStatfsT(&st)
 	spare := uint64(bytes) / uint64(st.Bsize)
 	out.Bfree, out.Bavail = min(out.Bfree+spare, out.Blocks), min(out.Bavail+spare, out.Blocks)
-	out.Ffree = min(out.Ffree+uint64(files), out.Files)
+	out.Ffree = min(out.Ffree+uint64(count), out.Files)
 	return fuse.OK
 }
 
@@ -71,8 +72,20 @@ func (f *filesystem) makeRoom(r *fusedev.Request, bytes, inodes int64, needed ..
 		if space.Fits(bytes, inodes) || !progress {
 			return
 		}
+		if space.Inodes < inodes {
+			f.surveyForInodes(r, inodes-space.Inodes+int64(len(needed)))
+		}
 		progress = f.reclaimSpace(bytes-space.Free, inodes-space.Inodes, r.Thread(), func() { r.Aside(func() {}) }, needed...)
 	}
+}
+
+// surveyForInodes lets a reclaim of so many inodes take directories and sockets too.
+func (f *filesystem) surveyForInodes(r *fusedev.Request, count int64) {
+	var nodes []*files.Node
+	for _, o := range f.Collector.Candidates(0, count, true) {
+		nodes = append(nodes, f.table.Known(o.ID))
+	}
+	f.table.SurveyFor(r, nodes...)
 }
 
 // reclaimSpace reclaims orphans that together free this much, as far as there

@@ -30,6 +30,7 @@ func (f *filesystem) Rmdir(_ <-chan struct{}, h *fuse.InHeader, name string) fus
 }
 
 func (f *filesystem) remove(r *fusedev.Request, base string, flags int) error {
+	intrusion := f.intrusionAt(r, r.Header().NodeId, base)
 	dir, err := f.table.Borrow(r.Header().NodeId)
 	if err != nil {
 		return err
@@ -48,7 +49,10 @@ func (f *filesystem) remove(r *fusedev.Request, base string, flags int) error {
 	if err != nil {
 		return err
 	}
-	return f.takeName(r, n, name, &st, func() error {
+	if f.refuses(intrusion, n, name, &st) {
+		return unix.EBUSY
+	}
+	return f.takeName(r, n, name, &st, intrusion, func() error {
 		err := unix.Unlinkat(dir.FD, base, flags)
 		if err == nil && n.IsDir() {
 			f.table.RememberDir(n, name, &st)
@@ -75,7 +79,7 @@ func (f *filesystem) noteMissing(name files.Name) {
 
 // takeName has change take a name from n in the store, by an unlink or a rename
 // over it. If that works it updates the table, and then calls after.
-func (f *filesystem) takeName(r *fusedev.Request, n *files.Node, name files.Name, st *unix.Stat_t, change func() error, after func()) error {
+func (f *filesystem) takeName(r *fusedev.Request, n *files.Node, name files.Name, st *unix.Stat_t, intrusion *files.Intrusion, change func() error, after func()) error {
 	last, freeFD := files.IsLastName(st), -1
 	n.Saw(st)
 	if last {
@@ -87,7 +91,7 @@ func (f *filesystem) takeName(r *fusedev.Request, n *files.Node, name files.Name
 	}
 	err := change()
 	if err == nil {
-		f.table.Unnamed(n, name, st, r.Thread())
+		f.table.Unnamed(n, name, st, intrusion)
 		after()
 	}
 	if err != nil {

@@ -81,6 +81,9 @@ func (f *filesystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, attr strin
 
 func (f *filesystem) setControl(r *fusedev.Request, attr, value string) error {
 	id, viewer := r.Header().NodeId, report.Viewer(r.Thread().UID)
+	if attr == control.AttrPermit {
+		return f.permit(r)
+	}
 	if attr == control.AttrPinWhile {
 		while, err := f.NamedProcess(r, value)
 		if err != nil {

@@ -6,7 +6,7 @@ type Role uint8
 // The roles. Their values are saved, and never change.
 const (
 	Opener Role = iota // it opened the object, or holds along with a process that did
-	Maker              // it made the file, or opened it for writing
+	Maker              // it made the object, or opened a plain file for writing
 	Heir               // the hold of a Maker or another Heir has passed to it
 )
 
@@ -36,6 +36,9 @@ func (m *Machine[T, H]) Ended(h *Holder[T, H], d Death[T, H], now Time) {
 	for o, hold := range h.objects {
 		if o.Flags&Data != 0 && hold.role != Opener && d.End != Killed {
 			m.pass(o, d)
+		}
+		if o.Flags&Dataless != 0 && hold.role == Maker && d.End != Killed {
+			o.Flags |= MakerExited
 		}
 		if !o.heldByAnotherProcess(h) {
 			o.Flags |= leftBy(d.End)

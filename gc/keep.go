@@ -10,14 +10,14 @@ import (
 
 // Flags are what is known of an object's history. Their values are saved with
 // the daemon's state and never change.
-type Flags uint16
+type Flags uint32
 
 // The flags of an Object.
 const (
 	Pinned       Flags = 1 << iota
 	Foreign            // made before the mount, or behind its back
 	Unidentified       // some holder could not be identified or watched
-	Special            // not a regular file or a segment
+	Special            // of a type that is never collected, such as a symlink
 	Plain              // created write-only, as data is and segments are not
 	Moved              // has a name that it did not get through the mount
 	Unclaimed          // a segment that its creator did not opt in
@@ -30,11 +30,13 @@ const (
 
 	// The Machine sets these when a process ends.
 
-	MakerExited // a Maker's or an Heir's hold on a plain file ended with an exit
+	MakerExited // a Maker's or an Heir's hold on anything but a segment ended with an exit
 	LeftCleanly // at some time, its last process succeeded or ended in an unknown way
 	Crashed     // its last process was killed, and none has held it since
 
 	PinnedWhile // pinned until some process dies
+	Dataless    // a directory or a socket, which goes only if its maker was killed
+	Occupied    // a directory that is not empty; only ever among the Facts
 
 	// AnyPin are the flags that a directory passes down to all that is below it.
 	AnyPin = Pinned | PinnedWhile
@@ -102,6 +104,8 @@ func (p *Policy) Keeps(flags Flags, f Facts) string {
 		return "a holder could not be identified or watched"
 	case flags&Moved != 0:
 		return "renamed or linked outside the mount"
+	case flags&(Dataless|MakerExited) == Dataless|MakerExited:
+		return "its maker exited"
 	case flags&Plain != 0 && p.KeepPlain:
 		return "created write-only (keep_plain)"
 	case flags&Plain != 0 && p.CrashedOnly:
@@ -126,6 +130,9 @@ func (p *Policy) Keeps(flags Flags, f Facts) string {
 				return "default keep list: " + glob
 			}
 		}
+	}
+	if flags&Occupied != 0 {
+		return "not empty"
 	}
 	return ""
 }

@@ -12,6 +12,8 @@
 // When the maker of a plain file exits, its hold passes to the process that
 // started it: kind.go says which files are plain, and end.go how holds pass.
 //
+// A directory or a socket goes in the same way, but only if its maker was killed.
+//
 // The caller reports who holds what (Hold) and who died (Ended). It asks Next
 // which object to look at, asks the kernel about that object, and hands the
 // answer to Judge, the only place that ever says Remove.
@@ -59,7 +61,7 @@ type Object[T, H any] struct {
 	index   int32           // in queue
 	queue   *queue[T, H]    // nil when no check can change anything
 	holders []*Holder[T, H] // living; not empty exactly in state Held
-	at      Time            // Orphan: unused since; otherwise: due for a check
+	at      Time            // Orphan: unused since; Kept: unheld since; otherwise: due for a check
 	serial  uint64          // counts the Adds
 	bytes   int64           // counted in Machine.spare while among the orphans
 }
@@ -203,6 +205,14 @@ func (m *Machine[T, H]) Changed(o *Object[T, H], now Time) {
 	}
 }
 
+// Emptied says that the last name in a directory was collected. The time that it
+// was kept for being Occupied counts toward its grace.
+func (m *Machine[T, H]) Emptied(o *Object[T, H]) {
+	if o.state == Kept && o.queue == &m.parked {
+		m.move(o, Orphan, &m.orphans, o.at)
+	}
+}
+
 // Reconsider is Changed for every object that was spared.
 func (m *Machine[T, H]) Reconsider(now Time) {
 	for len(m.parked) > 0 {
@@ -212,7 +222,7 @@ func (m *Machine[T, H]) Reconsider(now Time) {
 
 func (m *Machine[T, H]) unheld(o *Object[T, H], now Time) {
 	o.tries = 0
-	if o.Flags&forGood != 0 {
+	if o.Flags&forGood != 0 || o.Flags&(Dataless|MakerExited) == Dataless|MakerExited {
 		m.move(o, Kept, nil, 0)
 	} else {
 		m.move(o, Unchecked, &m.checks, now)
@@ -261,7 +271,7 @@ func (m *Machine[T, H]) Judge(o *Object[T, H], f Facts, now Time, inTheWay bool)
 	case o.state == Held || o.state == Untracked:
 		return Leave
 	case m.policy.Keeps(o.Flags, f) != "":
-		m.move(o, Kept, &m.parked, 0)
+		m.move(o, Kept, &m.parked, min(o.at, now))
 		return Leave
 	case f.Use != Unused:
 		m.move(o, Busy, &m.checks, now+m.backOff(o))

@@ -36,6 +36,7 @@ const optionHelp = `Options for -o, separated by commas:
     collect=dead       or crashed: also keep segments that no crash left
     nodefaultkeep      also collect the names on the default keep list
     dry_run            report what would be collected, remove nothing (nodry_run)
+    guard              refuse a stranger's unlink of a file that is held (noguard)
     unlink=tolerant    or strict: unlinking a name that is gone fails
     unlink_window=10m  how long a removed name is remembered
     sysv=shim          which SysV segments to collect: shim, all or off

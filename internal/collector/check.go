@@ -57,10 +57,26 @@ func (c *Collector) SetSource(id SourceID, source Source) {
 	}
 }
 
-// check applies the rule to o, and reports whether it was removed. With
-// inTheWay, the process by wants its name or its space. This is the only place
-// where the daemon removes anything of its own accord.
-func (c *Collector) check(o *Object, inTheWay bool, by *holders.Holder) (removed bool) {
+// urgency says whether a check waives the grace, and why.
+type urgency int
+
+const (
+	routine  urgency = iota
+	overdue          // its grace was over when its source had to put the check off
+	inTheWay         // somebody wants its name or its space
+)
+
+// CheckOverdue repeats the last check of o, which its source could not answer.
+func (c *Collector) CheckOverdue(o *Object) {
+	if o.Unheld() {
+		c.check(o, overdue, nil)
+	}
+}
+
+// check applies the rule to o, and reports whether it was removed. by is the
+// process that it is inTheWay of. This is the only place where the daemon
+// removes anything of its own accord.
+func (c *Collector) check(o *Object, why urgency, by *holders.Holder) (removed bool) {
 	if c.paused {
 		return false
 	}
@@ -79,9 +95,9 @@ func (c *Collector) check(o *Object, inTheWay bool, by *holders.Holder) (removed
 	}
 	c.Mark(o, seen.Lasting)
 
-	verdict := c.machine.Judge(&o.Object, seen.Facts, state.Now(), inTheWay)
+	verdict := c.machine.Judge(&o.Object, seen.Facts, state.Now(), why != routine)
 	event := history.Event{Type: history.Collect, Subject: seen.Subject, Class: o.Class(), Maker: o.Maker, Heir: o.Heir, Last: o.Last, By: by}
-	if inTheWay {
+	if why == inTheWay {
 		event.Type = history.Reclaim
 	}
 	switch verdict {
@@ -113,6 +129,6 @@ func (c *Collector) tryLater(o *Object) {
 // Settle checks o if the last word on it may be out of date.
 func (c *Collector) Settle(o *Object) {
 	if s := o.State(); s == gc.Unchecked || s == gc.Busy {
-		c.check(o, false, nil)
+		c.check(o, routine, nil)
 	}
 }

@@ -95,7 +95,7 @@ func (c *Collector) work() {
 	}
 	c.working = true
 	for due := c.machine.Next(state.Now()); due != nil; due = c.machine.Next(state.Now()) {
-		c.check(due.Value, false, nil)
+		c.check(due.Value, routine, nil)
 		c.state.Yield()
 	}
 	c.timer.Stop()

@@ -43,7 +43,7 @@ func (o *Object) Class() string {
 	switch {
 	case o.Source == Segments:
 		return history.Segment
-	case !o.Tracked() || o.Flags&(gc.Foreign|gc.Special) != 0:
+	case !o.Tracked() || o.Flags&(gc.Foreign|gc.Special|gc.Dataless) != 0:
 		return ""
 	case o.Flags&gc.Data != 0:
 		return history.Plain
@@ -100,6 +100,9 @@ func (c *Collector) Changed(o *Object) {
 		c.machine.Changed(&o.Object, state.Now())
 	}
 }
+
+// Emptied is Changed for a directory whose last name was collected.
+func (c *Collector) Emptied(o *Object) { c.machine.Emptied(&o.Object) }
 
 // Reconsider has all that is kept looked at again, because a directory changed.
 func (c *Collector) Reconsider() { c.machine.Reconsider(state.Now()) }

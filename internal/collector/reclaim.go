@@ -8,7 +8,7 @@ import (
 
 // Reclaim removes o for a caller's sake if it is only waiting out its grace.
 func (c *Collector) Reclaim(o *Object, caller proc.Thread) (removed bool) {
-	return o.Unheld() && c.check(o, true, c.holders.Caller(caller))
+	return o.Unheld() && c.check(o, inTheWay, c.holders.Caller(caller))
 }
 
 // Idle reports whether there is nothing that a reclaim might remove.
@@ -29,7 +29,7 @@ func (c *Collector) CheckDue(r holders.Request) {
 		if due == nil || c.paused {
 			return
 		}
-		c.check(due.Value, false, nil)
+		c.check(due.Value, routine, nil)
 		if checked%64 == 0 {
 			r.Aside(func() {}) // lets other requests in
 		}

@@ -32,6 +32,9 @@ func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 	if n.Handles > 0 || n.Wanted || n.Unlinked {
 		return t.InUse(n), nil
 	}
+	if n.Flags&gc.Dataless != 0 {
+		return t.InspectDataless(n)
+	}
 	t.config.Engine.LetGo(n)
 	fd, err := t.Open(n, unix.O_RDONLY)
 	if errors.Is(err, unix.ESTALE) {
@@ -94,7 +97,11 @@ func (t *Table) examine(n *Node, file *lease.File) (seen collector.Inspection, n
 	if err != nil {
 		return seen, nil, err
 	}
-	if len(names) != int(file.Stat.Nlink) {
+	links := int(file.Stat.Nlink)
+	if n.IsDir() {
+		links = 1
+	}
+	if len(names) != links {
 		seen.Lasting = gc.Moved
 	}
 	seen.Facts = t.facts(names)
@@ -171,6 +178,7 @@ func (t *Table) remove(n *Node, names []Name, file *lease.File, done func()) err
 		}
 		t.Remember(n, name, file.Stat.Uid, file.Stat.Size)
 		t.DropName(name)
+		t.Collected(name)
 		t.config.State.Step()
 		if name.Dir != t.Root {
 			t.config.Engine.Stale(name.Dir)
@@ -183,8 +191,8 @@ func (t *Table) remove(n *Node, names []Name, file *lease.File, done func()) err
 // Forget implements collector.Source.
 func (t *Table) Forget(id uint64) {
 	n := t.nodes[id]
-	for _, name := range n.Names { // which were removed behind the mount
-		t.Remember(n, name, n.Owner, 0)
+	for len(n.Names) > 0 { // which were removed behind the mount
+		t.LostName(n, n.Names[0])
 	}
 	t.Drop(n)
 	t.config.Engine.Stale(n)

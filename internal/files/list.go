@@ -79,6 +79,7 @@ func (t *Table) objectAt(name Name, st *unix.Stat_t) (*collector.Object, gc.Fact
 		names = []Name{name}
 	}
 	facts := t.facts(names)
+	facts.Flags |= flagsOfContents(st)
 	if n.IsRegular() && len(n.Names) < int(st.Nlink) {
 		facts.Flags |= gc.Moved
 	}

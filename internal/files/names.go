@@ -11,7 +11,6 @@ import (
 	"shmgc/internal/files/store"
 	"shmgc/internal/history"
 	"shmgc/internal/holders"
-	"shmgc/internal/linux/proc"
 )
 
 // Resolve finds a name in the store, and brings the table up to date with it.
@@ -42,6 +41,7 @@ func (t *Table) Resolve(dirID uint64, base string, st *unix.Stat_t) (Name, *Node
 		n = t.addForeign(id, st)
 	case n.IsDir():
 		t.dropNames(n)
+		t.config.Collector.Mark(&n.Object, gc.Moved)
 		t.config.Collector.Reconsider()
 	default:
 		t.config.Collector.Mark(&n.Object, gc.Moved)
@@ -70,9 +70,9 @@ func (t *Table) Made(id uint64, st *unix.Stat_t, name Name, flags gc.Flags, make
 	n.NoXattrs = n.NoXattrs || isNew
 	if !n.Collectable() {
 		c.Drop(&n.Object)
-		c.Track(&n.Object, flags|flagsOfType(st.Mode), maker)
+		c.Track(&n.Object, flags, maker)
 	}
-	if n.IsRegular() {
+	if n.Collectable() {
 		c.Hold(&n.Object, maker, gc.Maker)
 	}
 	if name.Base == "" {
@@ -110,6 +110,7 @@ func (t *Table) LostName(n *Node, name Name) {
 	}
 	t.DropName(name)
 	t.config.Collector.Changed(&n.Object)
+	t.Vacated(name.Dir)
 }
 
 // Remember has later unlinks of a name of n forgiven.
@@ -125,38 +126,36 @@ func (t *Table) RememberDir(n *Node, name Name, st *unix.Stat_t) {
 // IsLastName reports whether the inode st has no other name than the one it was found by.
 func IsLastName(st *unix.Stat_t) bool { return st.Nlink <= 1 || st.Mode&unix.S_IFMT == unix.S_IFDIR }
 
-// Unnamed records that a caller took a name from n, which was like st before.
-func (t *Table) Unnamed(n *Node, name Name, st *unix.Stat_t, caller proc.Thread) {
+// Intrusion is a stranger's attempt to take a name from a node that has a living holder.
+type Intrusion struct {
+	Node       *Node
+	By, Holder *holders.Holder // By is nil if it cannot be identified
+}
+
+// Unnamed records that a caller took a name from n, which was like st before. intrusion may be nil.
+func (t *Table) Unnamed(n *Node, name Name, st *unix.Stat_t, intrusion *Intrusion) {
+	defer t.Vacated(name.Dir)
 	if !IsLastName(st) {
 		t.DropName(name)
 		t.config.Collector.Changed(&n.Object)
 		return
 	}
-	if by, other := t.otherHolder(n, caller); other != nil {
+	if intrusion != nil && intrusion.Node == n && !intrusion.Holder.IsCgroup() {
 		path, _ := t.Path(name)
 		t.config.History.Add(history.Event{
 			Type: history.UnlinkHeld, Subject: subject(path, st), Class: n.Class(),
-			Maker: n.Maker, Heir: n.Heir, Last: other, By: by,
+			Maker: n.Maker, Heir: n.Heir, Last: intrusion.Holder, By: intrusion.By,
 		})
 	}
 	t.DropName(name)
 	t.LostLastName(n)
 }
 
-// otherHolder returns a process that holds n, and is neither the caller nor of its family.
-func (t *Table) otherHolder(n *Node, thread proc.Thread) (caller, other *holders.Holder) {
-	all := n.Holders()
-	if !n.IsRegular() || len(all) == 0 || len(all) == 1 && all[0].Value.PID == thread.ID {
-		return nil, nil
-	}
-	caller = t.config.Holders.Caller(thread)
-	own := append(slices.Collect(caller.Company()), caller)
-	for _, held := range all {
-		if !held.Value.IsCgroup() && !slices.Contains(own, held.Value) {
-			return caller, held.Value
-		}
-	}
-	return caller, nil
+// Refused records that an intrusion on a file like st was refused.
+func (t *Table) Refused(intrusion *Intrusion, name Name, st *unix.Stat_t) {
+	path, _ := t.Path(name)
+	n := intrusion.Node
+	t.config.History.Refused(subject(path, st), n.Class(), n.Maker, intrusion.Holder, intrusion.By)
 }
 
 // LostLastName records that n has no name any more, so that there is nothing to collect.

@@ -37,6 +37,9 @@ func (t *Table) Observe(dirID uint64, base string, st *unix.Stat_t) (name Name, 
 		t.DropName(name)
 		t.config.Collector.Changed(&had.Object)
 	}
+	if err != nil {
+		t.Vacated(name.Dir)
+	}
 	return name, lost, id, err
 }
 

@@ -37,6 +37,9 @@ func (t *Table) Save() {
 		}
 		t.config.Collector.SaveObject(&n.Object)
 	}
+	for n, socket := range t.sockets {
+		t.Bound(n, socket)
+	}
 }
 
 // Restore implements state.Part.
@@ -51,6 +54,13 @@ func (t *Table) Restore(record journal.Record) error {
 			return journal.ErrInconsistent
 		}
 		delete(t.nodes, n.ID)
+		delete(t.sockets, n)
+	case *journal.Bound:
+		n := t.nodes[r.Node]
+		if n == nil {
+			return journal.ErrInconsistent
+		}
+		t.sockets[n] = r.Socket
 	case *journal.Name:
 		n, dir := t.nodes[r.Node], t.nodes[r.Dir]
 		if n == nil || dir == nil {

@@ -11,6 +11,7 @@ package files
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -39,6 +40,10 @@ type Config struct {
 	History   *history.History
 	Collector *collector.Collector
 	Engine    Engine
+	// Device is that of the filesystem through which the engine shows the store, if
+	// it has one, and Top the directory of that in which it does, with its slash.
+	Device uint64
+	Top    string
 }
 
 // Table has a Node for each inode that a client knows, or that has something to
@@ -55,6 +60,10 @@ type Table struct {
 	names map[Name]*Node
 	// INVARIANT: places has exactly the names that are at index fewNames or later of a node's Names, with that index.
 	places map[Name]int
+
+	// INVARIANT: each key of sockets is in nodes. See Bound.
+	sockets  map[*Node]uint64
+	surveyor surveyor
 
 	// stateLost says that clients may know nodes that the table does not.
 	stateLost bool
@@ -102,6 +111,8 @@ func New(config Config) *Table {
 // NewPart is New for one of several tables, which the engine saves and inspects.
 func NewPart(source collector.SourceID, config Config) *Table {
 	t := &Table{config: config, source: source, nodes: map[uint64]*Node{}, names: map[Name]*Node{}, places: map[Name]int{}}
+	t.sockets = map[*Node]uint64{}
+	t.surveyor = surveyor{waiting: map[*Node]bool{}, entered: map[*Node]time.Duration{}}
 	t.Root = t.Ensure(store.RootID, unix.S_IFDIR)
 	t.Root.FD = int32(config.Store.Root)
 	config.Collector.Track(&t.Root.Object, gc.Special, nil)
@@ -114,7 +125,7 @@ func (n *Node) IsDir() bool { return n.Type == unix.S_IFDIR }
 // IsRegular reports whether n is a regular file.
 func (n *Node) IsRegular() bool { return n.Type == unix.S_IFREG }
 
-// Collectable reports whether n is a regular file whose making the daemon saw.
+// Collectable reports whether n is a regular file, a directory or a socket whose making the daemon saw.
 func (n *Node) Collectable() bool { return n.Tracked() && n.Flags&(gc.Foreign|gc.Special) == 0 }
 
 // Dispensable reports whether n has nothing that would be lost with it.
@@ -170,6 +181,9 @@ func (t *Table) Drop(n *Node) {
 	t.config.Engine.LetGo(n)
 	t.dropNames(n)
 	t.config.Collector.Drop(&n.Object)
+	delete(t.sockets, n)
+	delete(t.surveyor.waiting, n)
+	delete(t.surveyor.entered, n)
 	if n.children == 0 && t.nodes[n.ID] == n { // else it stays to give their paths
 		delete(t.nodes, n.ID)
 		t.config.State.Journal.Append(&journal.NodeGone{In: t.in(), ID: n.ID})

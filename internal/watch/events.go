@@ -32,11 +32,14 @@ func (b batch) handle(group int, event fanotify.Event) {
 	if s == nil || !aboutNames && (own || event.Mask&fanotify.OnDir != 0) {
 		return
 	}
+	if event.Mask&fanotify.Named != 0 && !own {
+		b.usedDirectory(s, event)
+	}
 	var err error
 	if aboutNames && !s.cameAndWent(event) {
 		err = b.nameChanged(s, event, own)
 	}
-	if event.File != (fanotify.Handle{}) && err == nil {
+	if event.File != (fanotify.Handle{}) && event.Mask&fanotify.OnDir == 0 && err == nil {
 		err = b.fileUsed(s, event)
 	}
 	if err != nil && !isGone(err) {
@@ -104,8 +107,7 @@ func (b batch) nameChanged(s *site, event fanotify.Event, own bool) error {
 	case isNew:
 		n = b.track(s, id, &st, event.PID)
 	case st.Mode&unix.S_IFMT == unix.S_IFDIR:
-		s.table.EnterDirectory(id, name)
-		return nil
+		n = s.table.EnterDirectory(id, name)
 	case n == nil:
 		return nil
 	}
@@ -120,7 +122,20 @@ func (b batch) nameChanged(s *site, event fanotify.Event, own bool) error {
 }
 
 func (s *site) isUnderWatch(st *unix.Stat_t) bool {
-	return st.Mode&unix.S_IFMT == unix.S_IFREG && st.Ino > s.lastUnseen && st.Nlink > 0
+	return newFlags[st.Mode&unix.S_IFMT] != 0 && st.Ino > s.lastUnseen && st.Nlink > 0
+}
+
+// newFlags are the flags that each type of inode starts with, if it can be collected.
+var newFlags = map[uint32]gc.Flags{unix.S_IFREG: gc.Data, unix.S_IFDIR: gc.Dataless, unix.S_IFSOCK: gc.Dataless}
+
+// usedDirectory makes a holder of a process that has put a name in a directory.
+func (b batch) usedDirectory(s *site, event fanotify.Event) {
+	if dir := s.table.Known(s.idOf(event.Dir)); dir != nil && dir.Collectable() && dir.Flags&gc.MakerExited == 0 {
+		if seen := b.process(event.PID); !b.engine.config.Collector.Holds(&dir.Object, seen.Holder) {
+			s.table.Vacated(dir)
+			b.engine.config.Collector.HoldSighted(&dir.Object, seen, gc.Opener)
+		}
+	}
 }
 
 // track starts to track a file. It is plain until it is seen to be a segment.
@@ -131,7 +146,7 @@ func (b batch) track(s *site, id uint64, st *unix.Stat_t, pid int) *files.Node {
 	if maker.Unsure {
 		maker.Holder = nil
 	}
-	b.engine.config.Collector.Track(&n.Object, gc.Data, maker.Holder)
+	b.engine.config.Collector.Track(&n.Object, newFlags[st.Mode&unix.S_IFMT], maker.Holder)
 	b.engine.lookLater(s, n)
 	return n
 }
@@ -179,13 +194,18 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 // noteUnlink records an event if a process removed a file that a stranger held.
 func (b batch) noteUnlink(s *site, n *files.Node, name files.Name, pid int) {
 	all := n.Holders()
-	if len(all) == 0 || len(all) == 1 && all[0].Value.PID == pid {
+	if len(all) == 0 || !n.IsRegular() || n.HeldByPID(pid) {
 		return
 	}
 	by := b.process(pid)
 	own := slices.Concat(by.Company, slices.Collect(by.Holder.Company()))
 	for _, held := range all {
-		if h := held.Value; !h.IsCgroup() && h.PID != pid && h != n.Heir && !slices.Contains(own, h) {
+		if h := held.Value; slices.Contains(own, h) || by.Holder.StartedBy(h) {
+			return
+		}
+	}
+	for _, held := range all {
+		if h := held.Value; !h.IsCgroup() && h != n.Heir {
 			path, _ := s.table.Path(name)
 			b.engine.config.History.Add(history.Event{
 				Type: history.UnlinkHeld, Subject: history.Subject{Kind: history.File, Name: path, Owner: n.Owner, Where: s.name},

@@ -95,7 +95,7 @@ func (e *Engine) classify(young youngFile, mapped filesByProcess) (settled bool)
 
 // noteSemaphore is for a name that n was given by its making, or by a link.
 func (s *site) noteSemaphore(n *files.Node, name files.Name, st *unix.Stat_t) {
-	if n.Collectable() && name.Dir == s.table.Root && st.Size == 32 {
+	if n.Collectable() && n.IsRegular() && name.Dir == s.table.Root && st.Size == 32 {
 		s.engine.config.Collector.SetFlags(&n.Object, n.Flags.Linked("", name.Base, st.Size))
 	}
 }

@@ -77,11 +77,20 @@ func (s *site) Inspect(id uint64) (seen collector.Inspection, err error) {
 	if err := s.prepare(); err != nil {
 		return seen, err
 	}
-	seen, names, err := s.table.Glance(n)
+	if n.Flags&gc.Dataless != 0 {
+		seen, err = s.table.InspectDataless(n)
+	} else {
+		seen, err = s.glance(n)
+	}
 	seen.Subject.Where = s.name
 	if seen.Lasting&gc.Moved != 0 { // the news of a name is on its way, or else it is kept already
 		seen.Lasting, seen.Facts.Use = 0, gc.Unconfirmed
 	}
+	return seen, err
+}
+
+func (s *site) glance(n *files.Node) (collector.Inspection, error) {
+	seen, names, err := s.table.Glance(n)
 	dirsMoved := s.dirsMoved
 	seen.Remove = func(done func()) error { return s.remove(n, names, dirsMoved, done) }
 	return seen, err

@@ -6,6 +6,7 @@
 #include <grp.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -137,11 +138,14 @@ static long run(char **w) {
     if (IS("link")) return link(w[1], w[2]);
     if (IS("symlink")) return symlink(w[1], w[2]);
     if (IS("mkdir")) return mkdir(w[1], (mode_t)b);
+    if (IS("chdir")) return chdir(w[1]);
     if (IS("chmod")) return chmod(w[1], (mode_t)b);
     if (IS("chown")) return chown(w[1], (uid_t)b, (gid_t)c);
     if (IS("getxattr")) return getxattr(w[1], w[2], NULL, 0);
     if (IS("setxattr")) return setxattr(w[1], w[2], w[3], strlen(w[3]), 0);
     if (IS("bind")) return socket_at(w[1], SOCK_DGRAM, bind);
+    if (IS("listen")) return (a = socket_at(w[1], SOCK_STREAM, bind)) < 0 || listen((int)a, 8) < 0 ? -1 : a;
+    if (IS("unshare")) return unshare((int)a);
     if (IS("connect")) return socket_at(w[1], SOCK_DGRAM, connect);
     if (IS("send")) return pass((int)a, (int)b);
     if (IS("receive")) return pass((int)a, -1);

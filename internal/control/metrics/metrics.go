@@ -60,7 +60,10 @@ func (read source) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	t := s.Totals
-	for kind, u := range map[string]control.Usage{control.KindFile: t.CollectedFiles, control.KindSysV: t.CollectedSegments} {
+	for kind, u := range map[string]control.Usage{
+		control.KindFile: t.CollectedFiles, control.KindSysV: t.CollectedSegments,
+		control.KindDirectory: {Count: t.CollectedDirectories}, control.KindSocket: {Count: t.CollectedSockets},
+	} {
 		counter("collections_total", "Objects removed, reclaims included.", u.Count, "kind", kind)
 		counter("collected_bytes_total", "Memory freed, reclaims included.", u.Bytes, "kind", kind)
 	}
@@ -68,6 +71,7 @@ func (read source) Collect(out chan<- prometheus.Metric) {
 	counter("dry_run_collections_total", "Objects that dry_run reported and left.", t.WouldCollect.Count)
 	counter("forgiven_unlinks_total", "Unlinks of a name already gone that succeeded.", t.Forgiven)
 	counter("unlinked_while_held_total", "Files that a program removed while another process held them.", t.UnlinkedWhileHeld)
+	counter("refused_unlinks_total", "Unlinks that guard refused.", t.Refused)
 	counter("worker_restarts_total", "Workers replaced, upgrades included.", int64(s.WorkerRestarts))
 	gauge("store_size_bytes", "Size of the store; 0 if unlimited.", s.Size)
 	gauge("store_free_bytes", "Free space in the store, orphans not included.", s.Free)

@@ -106,6 +106,7 @@ func (w *worker) change(config mountopts.Config) {
 	w.configure(config)
 	if !w.hello.Watch {
 		w.conn.SetSpin(config.Spin)
+		w.files.SetGuard(config.Guard)
 	}
 	if !sysvChanges {
 		return

@@ -30,7 +30,7 @@ func (w *worker) startMount(config mountopts.Config, kept map[uint64]int) (err e
 		return err
 	}
 	addFilesystem := fuseEngine(fs.Config{
-		Store: w.store, Conn: w.conn, Passthrough: w.passthrough, Control: w.control,
+		Store: w.store, Conn: w.conn, Device: w.hello.Device, Top: link.Top, Passthrough: w.passthrough, Control: w.control,
 		Keep: newKeepQueue(w.socket).Keep, OldGlibc: w.oldGlibc, NamedProcess: w.namedProcess,
 	})
 	addEngine := func(p *parts, descriptors *quota.Quota) {
@@ -53,6 +53,7 @@ func (w *worker) startMount(config mountopts.Config, kept map[uint64]int) (err e
 		if w.hello.NewOptions {
 			w.change(config)
 		}
+		w.files.SetGuard(w.config.Guard)
 	})
 	w.conn.SetSpin(w.config.Spin)
 	w.files.Serve()

@@ -39,10 +39,15 @@ func (r *Removal) Due() bool { return !time.Now().Before(r.due) }
 // Await sleeps until then.
 func (r *Removal) Await() { time.Sleep(time.Until(r.due)) }
 
+// alias returns a hidden name for the file to have while it is being removed.
+func (f *File) alias() string {
+	return fmt.Sprintf(".shmgc-removing-%d-%d", f.Stat.Ino, time.Now().UnixNano())
+}
+
 // SetAside renames one of the file's names to a hidden one, and takes over the
 // descriptor of its directory.
 func (r *Removal) SetAside(dir int, name string) error {
-	alias := fmt.Sprintf(".shmgc-removing-%d-%d", r.file.Stat.Ino, time.Now().UnixNano())
+	alias := r.file.alias()
 	err := r.file.IsAt(dir, name)
 	if err == nil && !r.file.Intact() {
 		err = ErrWanted

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
 )
 
@@ -21,7 +22,7 @@ type Mount struct {
 
 // Cover returns the tmpfs whose root is dir.
 func Cover(dir string) (Mount, error) {
-	tree, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	tree, err := mounts.CloneAt(unix.AT_FDCWD, dir)
 	if err != nil {
 		return Mount{}, fmt.Errorf("take hold of the tmpfs: %w", err)
 	}

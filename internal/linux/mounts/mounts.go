@@ -83,7 +83,18 @@ func Clone(dir string, device uint64) (int, error) {
 	if err := checkShows(dir, device); err != nil {
 		return -1, err
 	}
-	return unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	return CloneAt(unix.AT_FDCWD, dir)
+}
+
+// CloneAt returns a copy, attached nowhere, of the mount at a name in dir, or at dir for an empty name.
+func CloneAt(dir int, name string) (int, error) {
+	tree, err := unix.OpenTree(dir, name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	if err == nil {
+		// As a peer of the original it could become the master of a service's copy,
+		// and on Linux 6.12 no unmount gets past it. Before 5.12 this call fails.
+		_ = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Propagation: unix.MS_PRIVATE})
+	}
+	return tree, err
 }
 
 func checkShows(dir string, device uint64) error {

@@ -100,7 +100,7 @@ func copyIf(fd int, err error, device uint64) (int, error) {
 	if err != nil || unix.Mkdev(st.Dev_major, st.Dev_minor) != device || st.Ino != rootOfTmpfs {
 		return -1, ErrElsewhere
 	}
-	return unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	return CloneAt(fd, "")
 }
 
 // OnThrowawayThread runs fn on a thread that ends with it, so that fn may change

@@ -14,6 +14,9 @@ func (c Call) MayCreate() bool {
 	return c.Op == OpLink || c.Op == opOpenHow || c.Op == OpOpen && c.Flags&unix.O_CREAT != 0
 }
 
+// EndsIn reports whether base may be the last part of the call's path.
+func (c Call) EndsIn(base string) bool { return c.Path == "" || path.Base(c.Path) == base }
+
 // Opens reports whether the call may go on to open a file that it finds.
 func (c Call) Opens() bool {
 	const exclusive = unix.O_CREAT | unix.O_EXCL

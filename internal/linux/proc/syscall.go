@@ -22,6 +22,9 @@ const (
 	OpChown             // change the owner; its path is not known
 	OpStatfs            // ask about the filesystem of its path
 	OpStatDescriptor    // ask about an open file
+	OpBind              // bind a socket
+	OpMkdir             // make a directory
+	OpEnter             // change the working or root directory, or bind or mount on a directory
 	opStatAt            // that with AT_EMPTY_PATH, and else OpOther
 	opOpenHow           // openat2, whose flags are in memory
 )
@@ -57,6 +60,10 @@ var (
 	sigLinkat   = signature{op: OpLink, source: 2, path: 4, flags: 5}
 	sigChown    = signature{op: OpChown}
 	sigStatfs   = signature{op: OpStatfs, path: 1}
+	sigBind     = signature{op: OpBind}
+	sigMkdir    = signature{op: OpMkdir, path: 1}
+	sigMkdirat  = signature{op: OpMkdir, path: 2}
+	sigEnter    = signature{op: OpEnter}
 	sigFstat    = signature{op: OpStatDescriptor}
 	sigFstatat  = signature{op: opStatAt, flags: 4}
 	sigStatx    = signature{op: opStatAt, flags: 3}
@@ -138,11 +145,11 @@ func parseCall(tid int, text []byte) (Call, error) {
 		return Call{}, errMalformed
 	}
 	// Nothing says whether the numbers are those of a 32-bit program, but its
-	// stack and code lie below 4 GiB. Only fstat has a number that means another
-	// of these calls in the other table.
-	sig, ok := nativeCalls[fields[0]]
-	if fields[7]>>32 == 0 && fields[8]>>32 == 0 && (!ok || sig == sigFstat) {
-		sig = compatCalls[fields[0]]
+	// stack and code lie below 4 GiB. A number that both tables have is taken as
+	// the 32-bit call there.
+	sig := nativeCalls[fields[0]]
+	if compat, ok := compatCalls[fields[0]]; ok && fields[7]>>32 == 0 && fields[8]>>32 == 0 {
+		sig = compat
 	}
 	call := Call{Op: sig.op, From: fields[8], tid: tid, signature: sig, args: [6]uint64(fields[1:7])}
 	if sig.flags > 0 {

@@ -4,7 +4,7 @@ package journal
 // of them, or to their meaning, needs a new Version and a reader for the old.
 //
 // Version 2 added Starter, Site, Workers, and the fields that are read only from that version on.
-// Version 3 added Pin and HoldEnded, and holds on directories and sockets.
+// Version 3 added Pin, HoldEnded and Bound, and holds on directories and sockets.
 const Version = 3
 
 // Record is one of the structs in this file. Its fields method names each field
@@ -35,6 +35,7 @@ func (*NameGone) kind() kind    { return 19 }
 func (*Exchange) kind() kind    { return 20 }
 func (*Site) kind() kind        { return 21 }
 func (*Workers) kind() kind     { return 22 }
+func (*Bound) kind() kind       { return 23 }
 func (*Holder) kind() kind      { return 32 }
 func (*Object) kind() kind      { return 33 }
 func (*ObjectGone) kind() kind  { return 34 }
@@ -55,7 +56,7 @@ func (*SegmentGone) kind() kind { return 49 }
 func blanks() []Record {
 	return []Record{
 		&format{}, &Options{}, &Backing{}, &Opened{}, &Released{}, &Issued{},
-		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{}, &Site{}, &Workers{},
+		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{}, &Site{}, &Workers{}, &Bound{},
 		&Holder{}, &Object{}, &ObjectGone{}, &Hold{}, &Died{}, &Starter{}, &Pin{}, &HoldEnded{},
 		&Removed{}, &Revived{}, &Event{}, &Totals{}, &Warning{},
 		&Segment{}, &SegmentGone{},
@@ -198,6 +199,18 @@ type NameGone struct {
 func (r *NameGone) fields(c *codec) {
 	number(c, &r.Dir)
 	text(c, &r.Base)
+	r.source(c)
+}
+
+// Bound is the inode number of the socket that was bound to a node.
+type Bound struct {
+	In
+	Node, Socket uint64
+}
+
+func (r *Bound) fields(c *codec) {
+	number(c, &r.Node)
+	number(c, &r.Socket)
 	r.source(c)
 }
 

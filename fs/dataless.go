@@ -1,0 +1,95 @@
+package fs
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/files"
+	"shmgc/internal/holders"
+	"shmgc/internal/linux/fusedev"
+	"shmgc/internal/linux/proc"
+)
+
+// This file is what requests have to do for directories and sockets to be collected.
+
+// making is who makes an inode that is not opened as it is made.
+type making struct {
+	maker  *holders.Holder
+	flags  gc.Flags
+	socket uint64 // the inode number of the socket that is being bound, or 0
+}
+
+// prepareToMake looks at the caller who makes an inode of a type. It steps aside.
+func (f *filesystem) prepareToMake(r *fusedev.Request, fileType uint32) making {
+	f.useDirectory(r, r.Header().NodeId)
+	switch fileType {
+	case unix.S_IFREG:
+		return making{maker: f.identifyMaker(r), flags: gc.Data}
+	case unix.S_IFDIR:
+		return making{maker: f.Holders.Identify(r), flags: gc.Dataless}
+	case unix.S_IFSOCK:
+		if call, ok := f.call(r, func(c proc.Call) bool { return c.Op == proc.OpBind }); ok {
+			if socket := call.Socket(); socket != 0 {
+				return making{maker: f.Holders.Identify(r), flags: gc.Dataless, socket: socket}
+			}
+		}
+	}
+	return making{flags: gc.Special}
+}
+
+// recordMade is files.Table.Made for such an inode.
+func (f *filesystem) recordMade(id uint64, st *unix.Stat_t, name files.Name, m making) *files.Node {
+	n := f.table.Made(id, st, name, m.flags, m.maker)
+	if m.socket != 0 {
+		f.table.Bound(n, m.socket)
+	}
+	return n
+}
+
+// useDirectory makes a holder of a caller who is about to put a name in a directory. It steps aside.
+func (f *filesystem) useDirectory(r *fusedev.Request, id uint64) {
+	dir := f.table.Known(id)
+	if dir == nil || !dir.Collectable() || dir.Flags&gc.MakerExited != 0 {
+		return
+	}
+	if caller := f.Holders.Unchanged(r.Thread()); !f.Collector.Holds(&dir.Object, caller) {
+		f.table.UsedDirectory(dir, f.Holders.Identify(r), gc.Opener)
+	}
+}
+
+// meetDataless comes before a caller learns of the directory or socket n by its
+// name. It reports whether the caller's view may be stale now.
+func (f *filesystem) meetDataless(r *fusedev.Request, n *files.Node, name files.Name) (stale bool) {
+	if n.Flags&gc.MakerExited != 0 {
+		return false
+	}
+	f.Holders.Refresh(r)
+	if !n.IsDir() && !n.Unheld() {
+		return true
+	}
+	call, _ := f.call(r, func(proc.Call) bool { return true })
+	switch {
+	case call.Op == proc.OpBind && !n.IsDir():
+		f.table.SurveyFor(r, n)
+		f.reclaim(r, n)
+	case call.Op == proc.OpMkdir && n.IsDir():
+		// Whoever finds that it exists already goes on as if they had made it.
+		if call, _ = f.callWithPaths(r, func(proc.Call) bool { return true }); call.EndsIn(name.Base) {
+			f.table.UsedDirectory(n, f.Holders.Identify(r), gc.Maker)
+		}
+	case call.Op == proc.OpEnter:
+		f.table.Entering(n)
+	}
+	return true
+}
+
+// cacheTimeOf is how long the kernel may trust what it is told of n. It asks each
+// time about a directory that may soon go, so that no chdir is missed.
+func cacheTimeOf(n *files.Node) time.Duration {
+	if n.IsDir() && n.Unheld() {
+		return 0
+	}
+	return cacheTime
+}
