@@ -91,6 +91,9 @@ func (f *filesystem) setControl(r *fusedev.Request, attr, value string) error {
 		}
 		return f.table.Pin(id, true, while, viewer)
 	}
+	if attr == control.AttrSweep {
+		return f.sweep(r, value)
+	}
 	if attr != control.AttrPin {
 		_, err := f.Control(r, attr, append([]byte{}, value...))
 		return err

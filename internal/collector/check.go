@@ -26,6 +26,7 @@ type Source interface {
 	Inspect(id uint64) (Inspection, error)
 	// Owner returns the user whose object it is.
 	Owner(id uint64) (uint32, error)
+	Describer
 	// Forget drops an object that was removed, or found gone.
 	Forget(id uint64)
 }
@@ -107,9 +108,11 @@ func (c *Collector) check(o *Object, why urgency, by *holders.Holder) (removed b
 		event.DryRun = true
 		c.saveFacts(o)
 		c.history.Add(event)
+		c.history.Summarize(event, o.Flags, seen.Facts.Key)
 		return false
 	}
 
+	event.Counted = o.Flags&gc.Reported != 0
 	err = seen.Remove(func() {
 		source.Forget(o.ID)
 		c.history.Add(event)

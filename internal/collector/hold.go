@@ -12,6 +12,7 @@ import (
 // not be identified. If anybody is unknown or cannot be recorded, o is kept for good.
 // A gc.Maker must have been given to holders.Table.Trace.
 func (c *Collector) Hold(o *Object, h *holders.Holder, role gc.Role) {
+	c.NoteUse(o, h)
 	complete := c.hold(o, h, role) && h.Resolved()
 	for other := range h.Company() {
 		complete = c.hold(o, other, gc.Opener) && complete
@@ -32,8 +33,10 @@ func (c *Collector) HoldSighted(o *Object, seen holders.Sighting, role gc.Role) 
 	case seen.Unsure && (h == o.Maker || h == o.Last):
 		c.Changed(o)
 	case seen.Unsure:
+		c.NoteUse(o, nil)
 		c.Mark(o, gc.Unidentified)
 	default:
+		c.NoteUse(o, h)
 		c.holdLate(o, seen, role)
 	}
 }

@@ -96,10 +96,16 @@ func (t *Tracker) adopt(ns *namespace, info Info, creator, attacher bool) {
 	if err != nil || !creator && s.Flags&gc.Unclaimed != 0 {
 		return
 	}
+	if s.Flags&gc.Reported != 0 && !creator && now.Lpid == s.info.Lpid && now.Atime == s.info.Atime {
+		users, attacher = nil, false // that attach had ended before the dry run's report
+	}
 	for _, seen := range users {
 		if !seen.Vanished && !seen.Unsure {
 			t.Collector.HoldSighted(&s.Object, seen, gc.Opener)
 		}
+	}
+	if attacher {
+		t.Collector.NoteUse(&s.Object, nil) // it may have ended before the scan
 	}
 	lastUserIsKnown := s.Last != nil && s.Last.PID == int(info.Lpid)
 	if s.State() != gc.Held && !lastUserIsKnown {

@@ -53,6 +53,9 @@ func (w *worker) page(r holders.Request, attr, where string) ([]byte, error) {
 	if cursor, ok := control.Cursor(attr, control.AttrEvents); ok {
 		return report.Events(w.history, cursor, report.Viewer(r.Thread().UID), where), nil
 	}
+	if cursor, ok := control.Cursor(attr, control.AttrSummary); ok {
+		return report.Summary(w.history, w.collector.Policy(), cursor, report.Viewer(r.Thread().UID), where), nil
+	}
 	if cursor, ok := control.Cursor(attr, control.AttrSegments); ok {
 		return w.segments.List(r, cursor, where), nil
 	}

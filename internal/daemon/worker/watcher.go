@@ -194,6 +194,8 @@ func (w *worker) answer(r control.Request, caller proc.Thread) ([]byte, error) {
 		return nil, unix.EPERM
 	case r.Set:
 		return nil, w.set(holders.Inline(caller), r.Attr, r.Value)
+	case r.Attr == control.AttrListPage:
+		return w.watcher.ListPage(r, viewer)
 	case r.Attr == control.AttrListAll:
 		return json.Marshal(w.watcher.List(r.Filesystem, r.Inode, viewer))
 	case r.Attr == control.AttrStatus:

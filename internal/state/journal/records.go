@@ -58,7 +58,7 @@ func blanks() []Record {
 		&format{}, &Options{}, &Backing{}, &Opened{}, &Released{}, &Issued{},
 		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{}, &Site{}, &Workers{}, &Bound{},
 		&Holder{}, &Object{}, &ObjectGone{}, &Hold{}, &Died{}, &Starter{}, &Pin{}, &HoldEnded{},
-		&Removed{}, &Revived{}, &Event{}, &Totals{}, &Warning{},
+		&Removed{}, &Revived{}, &Event{}, &Totals{}, &Warning{}, &Tally{}, &Counted{},
 		&Segment{}, &SegmentGone{},
 	}
 }

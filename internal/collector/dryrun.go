@@ -1,0 +1,28 @@
+package collector
+
+import (
+	"shmgc/gc"
+	"shmgc/internal/history"
+	"shmgc/internal/holders"
+)
+
+// Describer is a Source that can say what an object is without disturbing it.
+type Describer interface {
+	// Describe returns what an event says of the object, and the key of a segment.
+	Describe(id uint64) (subject history.Subject, key uint32)
+}
+
+// NoteUse comes before a process uses o. If a dry run has reported o, that process
+// would have missed it, and this records so. by is nil for an unknown process.
+func (c *Collector) NoteUse(o *Object, by *holders.Holder) {
+	if o.Flags&gc.Reported == 0 || !o.Tracked() {
+		return
+	}
+	subject, key := c.sources[o.Source].Describe(o.ID)
+	event := history.Event{
+		Type: history.Reopen, DryRun: true, Subject: subject, Class: o.Class(), Maker: o.Maker, Heir: o.Heir, Last: o.Last, By: by,
+	}
+	c.history.Add(event)
+	c.history.Summarize(event, o.Flags, key)
+	c.Unmark(o, gc.Reported)
+}
