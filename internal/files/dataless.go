@@ -8,7 +8,6 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/collector"
 	"shmgc/internal/files/lease"
-	"shmgc/internal/history"
 	"shmgc/internal/holders"
 	"shmgc/internal/state/journal"
 )
@@ -84,10 +83,6 @@ func (t *Table) InspectDataless(n *Node) (seen collector.Inspection, err error) 
 		return seen, err
 	}
 	seen.Close = inode.Close
-	seen.Subject.Kind = history.Socket
-	if n.IsDir() {
-		seen.Subject.Kind = history.Directory
-	}
 	seen.Facts.Bytes = 0
 	seen.Facts.Use = t.surveyedUse(n, inode.Stat.Ino, seen.Facts.Paths)
 	isBoundInStore := !n.IsDir() && t.config.Device == 0

@@ -229,5 +229,12 @@ func (t *Table) facts(names []Name) (facts gc.Facts) {
 }
 
 func subject(path string, st *unix.Stat_t) history.Subject {
-	return history.Subject{Kind: history.File, Name: path, Size: st.Size, Allocated: st.Blocks * 512, Owner: st.Uid}
+	kind := history.File
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFDIR:
+		kind = history.Directory
+	case unix.S_IFSOCK:
+		kind = history.Socket
+	}
+	return history.Subject{Kind: kind, Name: path, Size: st.Size, Allocated: st.Blocks * 512, Owner: st.Uid}
 }
