@@ -89,7 +89,12 @@ func (e *Engine) readView(v *view, pid int) {
 		_ = e.config.Announcer.Watch(filesystem) // as it was before any handover
 		return
 	}
-	groups, _ := proc.ReadCgroups(pid)
+	// A container's first process is in its cgroup before it has its own /dev/shm.
+	member := pid
+	if isHosts(v.mount.Device) {
+		member = 1
+	}
+	groups, _ := proc.ReadCgroups(member)
 	cgroup := cmp.Or(strings.TrimPrefix(groups.Unified, "/"), strings.TrimPrefix(groups.Memory, "/"))
 	if _, refused := e.discovery.refused[filesystem]; refused || !e.config.Selects(cgroup) {
 		m.Close()
@@ -99,10 +104,14 @@ func (e *Engine) readView(v *view, pid int) {
 	e.discovery.found[device] = &candidate{mount: m, filesystem: filesystem, device: device, name: nameOf(pid, cgroup, device)}
 }
 
+// isHosts reports whether the first process has the tmpfs on device as its /dev/shm.
+func isHosts(device uint64) bool {
+	return slices.ContainsFunc(hostMounts(device), func(m hostMount) bool { return m.pid == 1 && m.dir == shm })
+}
+
 // nameOf names a site until a process of it tells its host name.
 func nameOf(pid int, cgroup string, device uint64) string {
-	isHosts := slices.ContainsFunc(hostMounts(device), func(m hostMount) bool { return m.pid == 1 && m.dir == shm })
-	if isHosts {
+	if isHosts(device) {
 		return hostName
 	}
 	if cgroup == "" {
