@@ -67,7 +67,10 @@ func programOf(s Status) (string, error) {
 	if err != nil || int(supervisor.Uid) != os.Geteuid() || !isSameFile(proc.Path(s.SupervisorPID, "ns/mnt"), "/proc/self/ns/mnt") {
 		return "", errors.New("only the daemon's own user may, from its mount namespace")
 	}
-	program, err := os.Readlink(proc.Path(s.SupervisorPID, "exe"))
+	if args := strings.Split(string(cmdline), "\x00"); len(args) > 4 {
+		return args[3], nil
+	}
+	program, err := os.Readlink(proc.Path(s.SupervisorPID, "exe")) // of an earlier release
 	return strings.TrimSuffix(program, " (deleted)"), err
 }
 

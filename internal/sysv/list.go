@@ -1,6 +1,7 @@
 package sysv
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -39,7 +40,7 @@ func (t *Tracker) List(r holders.Request, cursor uint64, where string) []byte {
 			continue
 		}
 		t.Collector.Settle(&s.Object)
-		if s.Tracked() && !page.Add(t.describe(s, viewer, theirs), serial) {
+		if s.Tracked() && !page.Add(t.describe(s, viewer, cmp.Or(theirs, t.own)), serial) {
 			return page.Bytes()
 		}
 	}

@@ -240,6 +240,7 @@ func TestReloadFailsIfTheUpgradeIsRefused(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Run("cp", Shmgc, Scratch+"/shmgc")
 		e.Run(Scratch+"/shmgc", "mount")
+		e.Run("mv", Scratch+"/shmgc", Scratch+"/shmgc.old")
 		for program, complaint := range map[string]string{"false": "cannot be a worker", "true": "previous program serves"} {
 			e.Run("cp", "--remove-destination", e.Need(program, "coreutils"), Scratch+"/shmgc")
 			e.Fails(Command(0, Shmgc, "reload"), 1, "not upgraded", complaint)

@@ -85,6 +85,7 @@ type Hello struct {
 	Watch       bool // it is a watcher, and an empty Dir stands for every container
 	Ephemeral   bool // end with the supervisor, and not on a signal
 
+	Program    string   // the path that an upgrade starts from; the worker has it as its last argument
 	Optional   []int    // which of FDTree and FDOpens the worker has
 	Lingering  bool     // the directory is handed back, so nothing is to be collected
 	Absence    *Absence // set from then on, until a worker that does not linger has been ready

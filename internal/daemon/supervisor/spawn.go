@@ -90,7 +90,7 @@ func (s *Supervisor) nextHello(pid int) link.Hello {
 		absence.Workers = append(absence.Workers, pid)
 	}
 	hello := s.hello
-	hello.Kept, hello.Optional = len(s.kept), nil
+	hello.Kept, hello.Program, hello.Optional = len(s.kept), s.program, nil
 	for _, number := range []int{link.FDTree, link.FDOpens} {
 		if s.files[number] >= 0 {
 			hello.Optional = append(hello.Optional, number)
@@ -123,7 +123,7 @@ func (s *Supervisor) spawn(w *worker) error {
 		files = append(files, uintptr(fd)) // -1 is left closed
 	}
 	withoutSetuidFixup(func() {
-		w.pid, err = syscall.ForkExec(proc.FDPath(link.FDProgram), []string{"shmgc", link.Stage, s.hello.Dir},
+		w.pid, err = syscall.ForkExec(proc.FDPath(link.FDProgram), []string{"shmgc", link.Stage, s.hello.Dir, s.program},
 			&syscall.ProcAttr{Dir: "/", Env: os.Environ(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true}})
 	})
 	if err != nil {

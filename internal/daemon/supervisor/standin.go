@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -48,7 +49,8 @@ func StandIn([]string) error {
 	}
 	s := newSupervisor(log)
 	s.config = config
-	s.program, _ = os.Executable() // or else an upgrade is refused
+	running, _ := os.Executable() // an earlier release's supervisor does not tell its path
+	s.program = cmp.Or(h.Hello.Program, running)
 	s.adopt(h)
 	s.settleIn()
 
