@@ -45,6 +45,8 @@ func (f *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Sta
 // allocate allocates pages on the account of the caller's memory cgroup.
 func (f *filesystem) allocate(r *fusedev.Request, fd int, span store.Range) error {
 	groups, err := proc.ReadCgroups(r.Thread().ID)
+	caller := r.Thread().ID
+	span.Abandoned = func() bool { return proc.IsBeingKilled(caller) }
 	if !f.Store.SameAccount(groups) || err != nil {
 		// A frozen cgroup can hold this up for ever, so it never runs under the lock.
 		if !r.Aside(func() { err = f.Store.AllocateFor(groups, fd, span) }) {
@@ -52,11 +54,7 @@ func (f *filesystem) allocate(r *fusedev.Request, fd int, span store.Range) erro
 		}
 		return err
 	}
-	direct := func() {
-		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-			err = unix.Fallocate(fd, span.Mode, span.Offset, span.Length)
-		}
-	}
+	direct := func() { err = store.Allocate(fd, span) }
 	if span.Length < store.Large {
 		direct()
 	} else {

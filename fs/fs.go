@@ -83,6 +83,7 @@ type filesystem struct {
 	ghosts        ghosts
 	pressure      pressure
 	exchanged     uint64 // the last RENAME_EXCHANGE request
+	headStart     int64  // see freeLarge
 	guard         bool
 	permits       map[*holders.Holder]*files.Node // see permit
 	umask         uint32                          // of this process
@@ -119,8 +120,9 @@ func (f *filesystem) Serve() {
 	f.Conn.Serve(f, replayer{f}, f.State)
 }
 
-// Census counts the regular files by state. It is called without the lock.
-func (f *filesystem) Census() control.ByState { return f.table.Census() }
+// Census counts the regular files by state, and says whether it got to all of
+// them. It is called without the lock.
+func (f *filesystem) Census() (total control.ByState, complete bool) { return f.table.Census() }
 
 // Thing returns the collector's record of a node, or nil.
 func (f *filesystem) Thing(id uint64) *collector.Object { return f.table.Object(id) }

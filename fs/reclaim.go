@@ -65,5 +65,5 @@ func (f *filesystem) reclaim(r *fusedev.Request, n *files.Node) (removed bool) {
 		f.awaitReleases(r)
 	}
 	f.yieldTo(r.Thread(), n)
-	return f.Collector.Reclaim(&n.Object, r.Thread())
+	return f.Collector.ReclaimYielding(&n.Object, r.Thread(), func() { r.Aside(f.State.LetOthersIn) })
 }

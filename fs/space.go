@@ -19,8 +19,8 @@ func (f *filesystem) StatFs(_ <-chan struct{}, h *fuse.InHeader, out *fuse.Statf
 	if f.meetOldGlibc(r) {
 		return fuse.Status(syscall.ESTALE) // and the kernel asks what is mounted there now
 	}
-	f.Holders.Refresh(r)
-	f.Collector.CheckDue(r) // may remove what is past its grace
+	f.refresh(r)
+	f.Collector.CheckDue(r) // may remove what has no grace
 	f.awaitFreed(r)
 	f.Collector.CheckDue(r)
 	bytes, count := f.Collector.Spare()
@@ -33,6 +33,12 @@ func (f *filesystem) StatFs(_ <-chan struct{}, h *fuse.InHeader, out *fuse.Statf
 	out.Bfree, out.Bavail = min(out.Bfree+spare, out.Blocks), min(out.Bavail+spare, out.Blocks)
 	out.Ffree = min(out.Ffree+uint64(count), out.Files)
 	return fuse.OK
+}
+
+// refresh takes in the deaths and the closes so far. It may step aside.
+func (f *filesystem) refresh(r *fusedev.Request) {
+	f.Holders.Refresh(r)
+	f.table.TakeInCloses()
 }
 
 // forgetTime is ample for the FORGET that follows an unlink to be read.
@@ -54,7 +60,8 @@ func (f *filesystem) awaitFreed(r *fusedev.Request) {
 // nobody, so in a tight store they must not start before space that is on its
 // way back has arrived.
 func (f *filesystem) hasRoom(space store.Space, bytes, inodes int64) bool {
-	return space.Fits(bytes, inodes) && (space.Roomy() || !f.Store.Freeing())
+	isPlenty := space.Roomy() || space.Fits(bytes+max(ample, f.headStart), inodes)
+	return space.Fits(bytes, inodes) && (isPlenty || !f.Store.Freeing())
 }
 
 // makeRoom reclaims orphans until the store has this much free, or none is left.
@@ -64,7 +71,7 @@ func (f *filesystem) makeRoom(r *fusedev.Request, bytes, inodes int64, needed ..
 	if f.hasRoom(space, bytes, inodes) || bytes > space.Size && space.Size > 0 {
 		return
 	}
-	f.Holders.Refresh(r)
+	f.refresh(r)
 	for progress := true; ; {
 		f.awaitFreed(r)
 		f.Collector.CheckDue(r)
@@ -75,7 +82,7 @@ func (f *filesystem) makeRoom(r *fusedev.Request, bytes, inodes int64, needed ..
 		if space.Inodes < inodes {
 			f.surveyForInodes(r, inodes-space.Inodes+int64(len(needed)))
 		}
-		progress = f.reclaimSpace(bytes-space.Free, inodes-space.Inodes, r.Thread(), func() { r.Aside(func() {}) }, needed...)
+		progress = f.reclaimSpace(bytes-space.Free, inodes-space.Inodes, r.Thread(), func() { r.Aside(f.State.LetOthersIn) }, needed...)
 	}
 }
 
@@ -105,7 +112,7 @@ func (f *filesystem) reclaimSpace(bytes, inodes int64, caller proc.Thread, yield
 		f.yieldTo(caller, n)
 		f.Collector.Settle(o)
 		frees := o.Bytes()
-		if (frees > 0 || inodes > 0) && f.Collector.Reclaim(o, caller) || !o.Tracked() {
+		if (frees > 0 || inodes > 0) && f.Collector.ReclaimYielding(o, caller, yield) || !o.Tracked() {
 			progress = true
 			bytes -= frees
 			inodes--

@@ -2,6 +2,7 @@ package fs
 
 import (
 	"errors"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -100,18 +101,44 @@ func (f *filesystem) takeName(r *fusedev.Request, n *files.Node, name files.Name
 		f.anchors.unlinked = n
 	}
 	if freeFD >= 0 {
-		r.AsideOrHere(func() { unix.Close(freeFD) })
+		f.freeLarge(r, freeFD, st.Blocks*512)
 	}
 	return err
 }
 
-// maxDeferred is the largest file whose space comes back after unlink has returned.
+// freeLarge closes the last descriptor of a file that takes this much space. The
+// kernel keeps the directory locked until the reply, so that does not wait for all
+// of the space. It waits for a head start, with which freeing stays ahead of writing.
+func (f *filesystem) freeLarge(r *fusedev.Request, fd int, bytes int64) {
+	f.headStart = max(ample, bytes/4)
+	wanted := f.headStart + f.pressure.mostPromised
+	if wanted > f.Store.Space().Free {
+		f.recountPromises()
+		wanted = f.headStart + f.pressure.mostPromised
+	}
+	freed := make(chan struct{})
+	r.AsideOrHere(func() {
+		f.Store.Later(func() {
+			unix.Close(fd)
+			close(freed)
+		})
+		for !f.Store.Space().Fits(wanted, 2) {
+			select {
+			case <-freed:
+				return
+			case <-time.After(time.Millisecond):
+			}
+		}
+	})
+}
+
+// maxDeferred is the largest file whose space does not even begin to come back before unlink has returned.
 const maxDeferred = 256 << 20
 
 // prepareToFree comes before n loses its last name. An inode outlives that until
 // the kernel forgets it, and is then freed where no client waits. But where its
 // space may be needed at once it is freed before the reply, as on tmpfs: by the
-// unlink, or if it is large by closing freeFD. Otherwise freeFD is -1.
+// unlink, or if it is large by freeLarge of freeFD. Otherwise freeFD is -1.
 func (f *filesystem) prepareToFree(n *files.Node, st *unix.Stat_t, uid uint32) (freeFD int, err error) {
 	freeFD = -1
 	switch {

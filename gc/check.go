@@ -6,7 +6,7 @@ import "fmt"
 // object, so it is for tests.
 func (m *Machine[T, H]) Check() error {
 	var spare int64
-	for _, q := range []*queue[T, H]{&m.checks, &m.orphans, &m.parked} {
+	for _, q := range []*queue[T, H]{&m.checks, &m.busy, &m.orphans, &m.parked} {
 		for i, o := range *q {
 			if o.queue != q || int(o.index) != i || !m.belongsIn(q, o.state) || len(o.holders) > 0 {
 				return fmt.Errorf("an object in state %d with %d holders is out of place in a queue", o.state, len(o.holders))
@@ -26,7 +26,9 @@ func (m *Machine[T, H]) Check() error {
 func (m *Machine[T, H]) belongsIn(q *queue[T, H], s State) bool {
 	switch q {
 	case &m.checks:
-		return s == Unchecked || s == Busy
+		return s == Unchecked
+	case &m.busy:
+		return s == Busy
 	case &m.orphans:
 		return s == Orphan
 	}

@@ -52,6 +52,7 @@ const (
 	Unconfirmed Use = iota // the kernel could not be asked
 	InUse                  // open, mapped or attached
 	Unused
+	Announced // InUse, and the caller will say when that may have ended
 )
 
 // Facts are what is true of an object at the moment of a check.
@@ -85,6 +86,14 @@ var defaultKeep = []string{
 	"sr_main", "sr_mod", "sr_ext", "sr_*.*", "srsub_*", // sysrepo's state, datastores and subscriptions
 	"slsDetectorPackage_*", // the configuration of a detector
 }
+
+// startsDefault has the bytes that the globs of defaultKeep start with. None is a wildcard.
+var startsDefault = func() (starts [256]bool) {
+	for _, glob := range defaultKeep {
+		starts[glob[0]] = true
+	}
+	return starts
+}()
 
 // Keeps returns why an object is exempt from collection, or "" if it is not.
 func (p *Policy) Keeps(flags Flags, f Facts) string {
@@ -126,7 +135,10 @@ func (p *Policy) Keeps(flags Flags, f Facts) string {
 		// A subdirectory may be bound as some container's /dev/shm, so the
 		// default names count at any depth.
 		for part := range strings.SplitSeq(name, "/") {
-			if glob := match(defaultKeep, part); glob != "" && p.DefaultKeep {
+			if !p.DefaultKeep || part == "" || !startsDefault[part[0]] {
+				continue
+			}
+			if glob := match(defaultKeep, part); glob != "" {
 				return "default keep list: " + glob
 			}
 		}

@@ -107,7 +107,8 @@ func (h *Holder[T, H]) Len() int { return len(h.objects) }
 type Machine[T, H any] struct {
 	policy Policy
 	// INVARIANT: each queue is a heap of objects without holders, which point back to it.
-	checks  queue[T, H] // Unchecked and Busy
+	checks  queue[T, H] // Unchecked
+	busy    queue[T, H]
 	orphans queue[T, H]
 	parked  queue[T, H] // kept, or spared by a dry run, until the policy or a name changes
 	// INVARIANT: spare is the sum of the orphans' bytes.
@@ -243,10 +244,35 @@ func (m *Machine[T, H]) Next(now Time) *Object[T, H] {
 	return nil
 }
 
+// NextUnchecked returns an object that has been Unchecked since then, or nil.
+func (m *Machine[T, H]) NextUnchecked(since Time) *Object[T, H] {
+	if len(m.checks) > 0 && m.checks[0].at <= since {
+		return m.checks[0]
+	}
+	return nil
+}
+
+// Postpone lets the other objects go first, since o takes many checks to look at.
+func (m *Machine[T, H]) Postpone(o *Object[T, H], now Time) {
+	if o.state == Unchecked || o.state == Busy {
+		m.move(o, Busy, &m.busy, now)
+	}
+}
+
+// RecheckBusy is Changed for every Busy object.
+func (m *Machine[T, H]) RecheckBusy(now Time) {
+	for len(m.busy) > 0 {
+		m.unheld(m.busy[len(m.busy)-1], now)
+	}
+}
+
 func (m *Machine[T, H]) first() (o *Object[T, H], at Time) {
 	at = math.MaxInt64
 	if len(m.checks) > 0 {
 		o, at = m.checks[0], m.checks[0].at
+	}
+	if len(m.busy) > 0 && m.busy[0].at < at {
+		o, at = m.busy[0], m.busy[0].at
 	}
 	if len(m.orphans) > 0 && m.policy.Grace < at-m.orphans[0].at {
 		o, at = m.orphans[0], m.orphans[0].at+m.policy.Grace
@@ -274,7 +300,7 @@ func (m *Machine[T, H]) Judge(o *Object[T, H], f Facts, now Time, inTheWay bool)
 		m.move(o, Kept, &m.parked, min(o.at, now))
 		return Leave
 	case f.Use != Unused:
-		m.move(o, Busy, &m.checks, now+m.backOff(o))
+		m.move(o, Busy, &m.busy, now+m.backOff(o, f.Use))
 		return Leave
 	}
 	since := now
@@ -299,17 +325,36 @@ func (m *Machine[T, H]) Judge(o *Object[T, H], f Facts, now Time, inTheWay bool)
 	return Leave
 }
 
-// backOff spaces the checks of a busy object, since nothing announces the last
-// munmap: from 4 ms to a second, and further when so many are busy that
-// checking them each second would be a load.
-func (m *Machine[T, H]) backOff(o *Object[T, H]) Time {
-	limit := max(time.Second, Time(len(m.checks))*200*time.Microsecond)
+// announcedPauses are for a use whose end is announced. The announcement comes
+// just before the kernel lets go, so the first check may be too early.
+var announcedPauses = [...]Time{4 * time.Millisecond, 500 * time.Millisecond}
+
+// backOff spaces the checks of a busy object: from 4 ms to a second, and further
+// when so many are busy that checking them each second would be a load. Where the
+// end of its use is announced, later checks are only for an announcement that is lost.
+func (m *Machine[T, H]) backOff(o *Object[T, H], use Use) Time {
 	o.tries = min(o.tries+1, 20)
-	return min(2*time.Millisecond<<o.tries, limit)
+	switch {
+	case use != Announced:
+		return min(2*time.Millisecond<<o.tries, max(time.Second, Time(len(m.busy))*200*time.Microsecond))
+	case int(o.tries) <= len(announcedPauses):
+		return announcedPauses[o.tries-1]
+	}
+	return max(time.Second, Time(len(m.busy))*10*time.Millisecond)
 }
 
 // Undecided yields the objects that a check now might show to be orphans.
-func (m *Machine[T, H]) Undecided() iter.Seq[*Object[T, H]] { return m.checks.all }
+func (m *Machine[T, H]) Undecided() iter.Seq[*Object[T, H]] {
+	return func(yield func(*Object[T, H]) bool) {
+		for _, q := range [...]queue[T, H]{m.checks, m.busy} {
+			for _, o := range q {
+				if !yield(o) {
+					return
+				}
+			}
+		}
+	}
+}
 
 // Orphans yields the objects that are only waiting out their grace.
 func (m *Machine[T, H]) Orphans() iter.Seq[*Object[T, H]] { return m.orphans.all }

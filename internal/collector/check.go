@@ -34,6 +34,9 @@ type Source interface {
 // ErrGone says that somebody else has removed an object.
 var ErrGone = errors.New("it is gone")
 
+// ErrUnfinished says that an inspection or a removal has got further, and is to be repeated.
+var ErrUnfinished = errors.New("it takes more than one go")
+
 // Inspection is what the kernel says of an object. As far as the kernel allows,
 // that stays true until Close.
 type Inspection struct {
@@ -67,6 +70,15 @@ const (
 	inTheWay         // somebody wants its name or its space
 )
 
+// outcome is what has come of a check.
+type outcome int
+
+const (
+	stays outcome = iota
+	removed
+	unfinished
+)
+
 // CheckOverdue repeats the last check of o, which its source could not answer.
 func (c *Collector) CheckOverdue(o *Object) {
 	if o.Unheld() {
@@ -74,22 +86,22 @@ func (c *Collector) CheckOverdue(o *Object) {
 	}
 }
 
-// check applies the rule to o, and reports whether it was removed. by is the
-// process that it is inTheWay of. This is the only place where the daemon
+// check applies the rule to o. by is the process
+// that it is inTheWay of. This is the only place where the daemon
 // removes anything of its own accord.
-func (c *Collector) check(o *Object, why urgency, by *holders.Holder) (removed bool) {
+func (c *Collector) check(o *Object, why urgency, by *holders.Holder) (result outcome) {
 	if c.paused {
-		return false
+		return stays
 	}
+	c.state.Step()
 	source := c.sources[o.Source]
 	seen, err := source.Inspect(o.ID)
 	if errors.Is(err, ErrGone) {
 		source.Forget(o.ID)
-		return false
+		return stays
 	}
 	if err != nil {
-		c.tryLater(o)
-		return false
+		return c.putOff(o, err)
 	}
 	if seen.Close != nil {
 		defer seen.Close()
@@ -103,30 +115,36 @@ func (c *Collector) check(o *Object, why urgency, by *holders.Holder) (removed b
 	}
 	switch verdict {
 	case gc.Leave:
-		return false
+		return stays
 	case gc.Report:
 		event.DryRun = true
 		c.saveFacts(o)
 		c.history.Add(event)
 		c.history.Summarize(event, o.Flags, seen.Facts.Key)
-		return false
+		return stays
 	}
 
 	event.Counted = o.Flags&gc.Reported != 0
 	err = seen.Remove(func() {
 		source.Forget(o.ID)
 		c.history.Add(event)
-		removed = true
+		result = removed
 	})
-	if err != nil || !removed {
-		c.tryLater(o)
+	if result != removed {
+		return c.putOff(o, err)
 	}
 	return removed
 }
 
-// tryLater has o checked again after a pause, since the kernel gave no answer.
-func (c *Collector) tryLater(o *Object) {
+// putOff has o checked again: soon after ErrUnfinished, and otherwise after a
+// pause, since the kernel gave no answer.
+func (c *Collector) putOff(o *Object, err error) outcome {
+	if errors.Is(err, ErrUnfinished) {
+		c.machine.Postpone(&o.Object, state.Now())
+		return unfinished
+	}
 	c.machine.Judge(&o.Object, gc.Facts{Use: gc.Unconfirmed}, state.Now(), false)
+	return stays
 }
 
 // Settle checks o if the last word on it may be out of date.

@@ -42,6 +42,8 @@ type Collector struct {
 	armed   gc.Time     // when timer fires; 0 if it does not
 	working bool        // a goroutine is in work
 	paused  bool
+
+	revision uint64
 }
 
 // New returns a Collector with nothing tracked, and adds it to the state.
@@ -57,7 +59,10 @@ func New(s *state.State, table *holders.Table, past *history.History) *Collector
 }
 
 // SetPolicy puts a policy in force.
-func (c *Collector) SetPolicy(p gc.Policy) { c.machine.SetPolicy(p, state.Now()) }
+func (c *Collector) SetPolicy(p gc.Policy) {
+	c.revision++
+	c.machine.SetPolicy(p, state.Now())
+}
 
 // Policy returns the policy in force.
 func (c *Collector) Policy() *gc.Policy { return c.machine.Policy() }

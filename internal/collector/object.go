@@ -105,4 +105,20 @@ func (c *Collector) Changed(o *Object) {
 func (c *Collector) Emptied(o *Object) { c.machine.Emptied(&o.Object) }
 
 // Reconsider has all that is kept looked at again, because a directory changed.
-func (c *Collector) Reconsider() { c.machine.Reconsider(state.Now()) }
+func (c *Collector) Reconsider() {
+	c.revision++
+	c.machine.Reconsider(state.Now())
+}
+
+// Revision changes whenever a name may have come to be kept.
+func (c *Collector) Revision() uint64 { return c.revision }
+
+// Closed is Changed for an object that was found in use, and may not be any more.
+func (c *Collector) Closed(o *Object) {
+	if o.State() == gc.Busy {
+		c.Changed(o)
+	}
+}
+
+// RecheckBusy is Closed for every object.
+func (c *Collector) RecheckBusy() { c.machine.RecheckBusy(state.Now()) }

@@ -43,6 +43,7 @@ func (c *Collector) PinWhile(o *Object, h *holders.Holder) error {
 	case !c.holds.Take(h.UID):
 		return unix.ENOSPC
 	}
+	c.revision++
 	c.Mark(o, gc.PinnedWhile)
 	c.addTimedPin(o, h)
 	c.saveTimedPin(o, h)

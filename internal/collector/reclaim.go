@@ -1,14 +1,27 @@
 package collector
 
 import (
+	"time"
+
 	"shmgc/internal/holders"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
 )
 
 // Reclaim removes o for a caller's sake if it is only waiting out its grace.
-func (c *Collector) Reclaim(o *Object, caller proc.Thread) (removed bool) {
-	return o.Unheld() && c.check(o, inTheWay, c.holders.Caller(caller))
+func (c *Collector) Reclaim(o *Object, caller proc.Thread) bool {
+	return c.ReclaimYielding(o, caller, func() {})
+}
+
+// ReclaimYielding is Reclaim, and calls yield now and then if that takes long.
+func (c *Collector) ReclaimYielding(o *Object, caller proc.Thread, yield func()) bool {
+	for o.Unheld() {
+		if result := c.check(o, inTheWay, c.holders.Caller(caller)); result != unfinished {
+			return result == removed
+		}
+		yield()
+	}
+	return false
 }
 
 // Idle reports whether there is nothing that a reclaim might remove.
@@ -20,18 +33,22 @@ func (c *Collector) Idle() bool {
 	return orphans == 0
 }
 
-// CheckDue checks what is due by now, so that Spare and Candidates count the
-// objects that have just lost their holders.
+// turn is how long a request works on the collector's behalf before it lets others in.
+const turn = time.Millisecond
+
+// CheckDue checks the objects that have just lost their holders or been closed,
+// so that Spare and Candidates count them.
 func (c *Collector) CheckDue(r holders.Request) {
-	now := state.Now()
-	for checked := 1; ; checked++ {
-		due := c.machine.Next(now)
-		if due == nil || c.paused {
+	start := state.Now()
+	for since := start; !c.paused; {
+		due := c.machine.NextUnchecked(start)
+		if due == nil {
 			return
 		}
 		c.check(due.Value, routine, nil)
-		if checked%64 == 0 {
-			r.Aside(func() {}) // lets other requests in
+		if state.Now()-since > turn {
+			r.Aside(c.state.LetOthersIn)
+			since = state.Now()
 		}
 	}
 }

@@ -77,7 +77,7 @@ func (t *Table) InspectDataless(n *Node) (seen collector.Inspection, err error) 
 		seen.Facts = gc.Facts{Flags: gc.Occupied}
 		return seen, nil
 	}
-	seen, names, err := t.examine(n, inode.File)
+	seen, names, err := t.examine(n, n.Names, inode.File)
 	if err != nil {
 		inode.Close()
 		return seen, err

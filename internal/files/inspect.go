@@ -8,7 +8,6 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/collector"
 	"shmgc/internal/files/lease"
-	"shmgc/internal/files/store"
 )
 
 // Object implements collector.Source.
@@ -29,8 +28,10 @@ func (t *Table) Owner(id uint64) (uint32, error) {
 // Inspect implements collector.Source.
 func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 	n := t.nodes[id]
-	if n.Handles > 0 || n.Wanted || n.Unlinked {
-		return t.InUse(n), nil
+	if n.Handles > 0 || n.Wanted || n.Unlinked { // the engine says when that ends
+		seen = t.InUse(n)
+		seen.Facts.Use = gc.Announced
+		return seen, nil
 	}
 	if n.Flags&gc.Dataless != 0 {
 		return t.InspectDataless(n)
@@ -52,7 +53,18 @@ func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 
 	// No request marks the last munmap, so having no handles proves nothing.
 	use := t.takeLease(file)
-	seen, names, err := t.examine(n, file)
+	if use == gc.InUse && t.hearOfClose(fd) {
+		use = gc.Announced // a close just before that is found by the next check
+	}
+	if use != gc.Unused && len(n.Names) > namesAtOnce {
+		file.Close()
+		seen.Facts.Use = use
+		return seen, nil
+	}
+	names, err := t.namesToInspect(n, file)
+	if err == nil {
+		seen, names, err = t.examine(n, names, file)
+	}
 	if err != nil {
 		file.Close()
 		return seen, err
@@ -65,7 +77,7 @@ func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 
 // InUse returns the Inspection of a file that the engine knows to be in use.
 func (t *Table) InUse(n *Node) (seen collector.Inspection) {
-	seen.Facts = t.facts(n.Names)
+	seen.Facts = t.facts(n.Names[:min(len(n.Names), namesAtOnce)])
 	seen.Facts.Use = gc.InUse
 	return seen
 }
@@ -86,14 +98,15 @@ func (t *Table) Glance(n *Node) (seen collector.Inspection, names []Name, err er
 	if file.Stat.Nlink == 0 {
 		return seen, nil, collector.ErrGone
 	}
-	seen, names, err = t.examine(n, file)
+	seen, names, err = t.examine(n, n.Names, file)
 	seen.Facts.Use = gc.Unused
 	return seen, names, err
 }
 
-// examine returns all of an Inspection that does not depend on a lease, and the file's names.
-func (t *Table) examine(n *Node, file *lease.File) (seen collector.Inspection, names []Name, err error) {
-	names, err = t.presentNames(n, file)
+// examine returns all of an Inspection that does not depend on a lease, and
+// those among some of n's names that are in place.
+func (t *Table) examine(n *Node, some []Name, file *lease.File) (seen collector.Inspection, names []Name, err error) {
+	names, err = t.presentNames(some, file)
 	if err != nil {
 		return seen, nil, err
 	}
@@ -101,13 +114,11 @@ func (t *Table) examine(n *Node, file *lease.File) (seen collector.Inspection, n
 	if n.IsDir() {
 		links = 1
 	}
-	if len(names) != links {
+	isAboutAll := len(some) == len(n.Names)
+	if len(n.Names)-len(some)+len(names) != links || !isAboutAll && len(names) < len(some) {
 		seen.Lasting = gc.Moved
 	}
-	seen.Facts = t.facts(names)
-	if t.belowMovedDirectory(names) {
-		seen.Facts.Flags |= gc.Moved
-	}
+	seen.Facts = t.verifiedFacts(names)
 	seen.Facts.Bytes = file.Stat.Blocks * 512
 	seen.Subject = subject("", &file.Stat)
 	if len(names) > 0 {
@@ -127,9 +138,9 @@ func (t *Table) takeLease(file *lease.File) gc.Use {
 	return use
 }
 
-// presentNames returns those of n's names that still lead to it in the store.
-func (t *Table) presentNames(n *Node, file *lease.File) (present []Name, err error) {
-	for _, name := range n.Names {
+// presentNames returns those names that still lead to a file in the store.
+func (t *Table) presentNames(names []Name, file *lease.File) (present []Name, err error) {
+	for _, name := range names {
 		err := t.inDir(name, file.IsAt)
 		if err == nil {
 			present = append(present, name)
@@ -138,26 +149,6 @@ func (t *Table) presentNames(n *Node, file *lease.File) (present []Name, err err
 		}
 	}
 	return present, nil
-}
-
-// belowMovedDirectory reports whether any directory above these names may not be
-// where the table has it. Its real place might be pinned, or match a keep=.
-func (t *Table) belowMovedDirectory(names []Name) bool {
-	verified := map[*Node]bool{t.Root: true}
-	for _, name := range names {
-		for dir := name.Dir; !verified[dir]; dir = dir.Names[0].Dir {
-			if len(dir.Names) == 0 {
-				return true
-			}
-			var st unix.Stat_t
-			err := t.inDir(dir.Names[0], func(parent int, base string) error { return store.Stat(parent, base, &st) })
-			if err != nil || !store.Same(dir.ID, &st) {
-				return true
-			}
-			verified[dir] = true
-		}
-	}
-	return false
 }
 
 // inDir calls fn with a descriptor of a name's directory.
@@ -183,6 +174,10 @@ func (t *Table) remove(n *Node, names []Name, file *lease.File, done func()) err
 		if name.Dir != t.Root {
 			t.config.Engine.Stale(name.Dir)
 		}
+	}
+	if int(file.Stat.Nlink) > len(names) {
+		t.resumeAudit(n)
+		return collector.ErrUnfinished
 	}
 	done()
 	return nil

@@ -181,7 +181,7 @@ func (t *Table) Path(name Name) (string, gc.Flags) {
 	parts := []string{name.Base}
 	for dir := name.Dir; dir != t.Root; dir = dir.Names[0].Dir {
 		flags |= dir.Flags & gc.AnyPin
-		if len(dir.Names) == 0 || len(parts) > maxDepth {
+		if len(dir.Names) == 0 || len(parts) > t.maxDepth() {
 			flags |= gc.Moved
 			break
 		}

@@ -48,16 +48,13 @@ func (t *Table) Open(n *Node, flags int) (int, error) {
 	return store.Reopen(fd, flags)
 }
 
-// maxDepth ends a walk up the table, where changes behind the mount may have left a cycle.
-const maxDepth = unix.PathMax / 2
-
 // find opens n with O_PATH by walking down its names.
 func (t *Table) find(n *Node, depth int) (int, error) {
 	if n.FD >= 0 {
 		return unix.FcntlInt(uintptr(n.FD), unix.F_DUPFD_CLOEXEC, 0)
 	}
 	for _, name := range n.Names {
-		if depth > maxDepth {
+		if depth > t.maxDepth() {
 			break
 		}
 		dir, err := t.find(name.Dir, depth+1)

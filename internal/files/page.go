@@ -65,7 +65,7 @@ func (t *Table) ListBelow(top uint64, at *control.Bookmark, viewer report.Viewer
 func (t *Table) pathBelow(top uint64, dir *Node) (below string, ok bool) {
 	var parts []string
 	for ; dir != nil && dir.ID != top; dir = dir.Names[0].Dir {
-		if len(dir.Names) == 0 || len(parts) > maxDepth {
+		if len(dir.Names) == 0 || len(parts) > t.maxDepth() {
 			return "", false
 		}
 		parts = append(parts, dir.Names[0].Base)

@@ -89,13 +89,13 @@ func (t *Table) StartOver() {
 		}
 	}
 	if !t.config.Store.ByID {
-		t.rediscover(t.Root, 0)
+		t.rediscover(t.Root)
 	}
 }
 
 // rediscover enters all that is below dir in the table. Where the store does not
 // open by id, a file that a client knows can be reached only by its name.
-func (t *Table) rediscover(dir *Node, depth int) {
+func (t *Table) rediscover(dir *Node) {
 	fd, err := t.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return
@@ -107,8 +107,8 @@ func (t *Table) rediscover(dir *Node, depth int) {
 			continue
 		}
 		_, n, err := t.Resolve(dir.ID, d.Name, new(unix.Stat_t))
-		if err == nil && n.IsDir() && depth < maxDepth {
-			t.rediscover(n, depth+1)
+		if err == nil && n.IsDir() {
+			t.rediscover(n)
 		}
 	}
 }

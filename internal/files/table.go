@@ -64,6 +64,8 @@ type Table struct {
 	// INVARIANT: each key of sockets is in nodes. See Bound.
 	sockets  map[*Node]uint64
 	surveyor surveyor
+	audits   map[*Node]audit // dropped when the node gains a name
+	closes   closes
 
 	// stateLost says that clients may know nodes that the table does not.
 	stateLost bool
@@ -111,7 +113,7 @@ func New(config Config) *Table {
 // NewPart is New for one of several tables, which the engine saves and inspects.
 func NewPart(source collector.SourceID, config Config) *Table {
 	t := &Table{config: config, source: source, nodes: map[uint64]*Node{}, names: map[Name]*Node{}, places: map[Name]int{}}
-	t.sockets = map[*Node]uint64{}
+	t.sockets, t.audits = map[*Node]uint64{}, map[*Node]audit{}
 	t.surveyor = surveyor{waiting: map[*Node]bool{}, entered: map[*Node]time.Duration{}}
 	t.Root = t.Ensure(store.RootID, unix.S_IFDIR)
 	t.Root.FD = int32(config.Store.Root)
@@ -182,6 +184,7 @@ func (t *Table) Drop(n *Node) {
 	t.dropNames(n)
 	t.config.Collector.Drop(&n.Object)
 	delete(t.sockets, n)
+	delete(t.audits, n)
 	delete(t.surveyor.waiting, n)
 	delete(t.surveyor.entered, n)
 	if n.children == 0 && t.nodes[n.ID] == n { // else it stays to give their paths
@@ -196,6 +199,7 @@ func (t *Table) addName(n *Node, name Name) {
 	}
 	t.DropName(name)
 	t.names[name] = n
+	delete(t.audits, n)
 	if len(n.Names) >= fewNames {
 		t.places[name] = len(n.Names)
 	}

@@ -108,14 +108,19 @@ func (s *State) Do(fn func()) {
 
 // Yield lets waiting requests go first. It is for long work in the background.
 func (s *State) Yield() {
-	served := func() bool { return s.waiting.Load() == 0 }
 	s.Unlock()
+	s.LetOthersIn()
+	s.Lock()
+}
+
+// LetOthersIn gives those who wait for the lock a moment to take it. It is called without the lock.
+func (s *State) LetOthersIn() {
+	served := func() bool { return s.waiting.Load() == 0 }
 	if !served() && !spinUntil(served) {
 		for i := 0; i < 100 && !served(); i++ {
 			runtime.Gosched()
 		}
 	}
-	s.Lock()
 }
 
 // Step says that long work which cannot Yield has got further.

@@ -26,8 +26,9 @@ const (
 	maxRemovals = 256
 	// maxNames bounds the names of one file that are set aside, each with a descriptor.
 	maxNames = 1000
-	// busyTime is how long a file counts as in use if no close is heard of.
-	busyTime = 5 * time.Second
+	// busyTime is how long a file counts as in use if no close is heard of. With
+	// many such files it is busyTimeEach for each.
+	busyTime, busyTimeEach = 5 * time.Second, 20 * time.Millisecond
 )
 
 // removal is a file whose names are set aside.
@@ -66,8 +67,13 @@ func (s *site) Inspect(id uint64) (seen collector.Inspection, err error) {
 	if n == nil {
 		return seen, collector.ErrGone
 	}
-	if since, ok := s.busy[n]; n.Wanted || ok && state.Now()-since < busyTime {
+	if n.Wanted {
 		return s.table.InUse(n), nil
+	}
+	if until, ok := s.busy[n]; ok && state.Now() < until {
+		seen = s.table.InUse(n)
+		seen.Facts.Use = gc.Announced
+		return seen, nil
 	}
 	if len(n.Names) > maxNames {
 		s.engine.config.History.Warn(fmt.Sprintf("a file with more than %d hard links is kept", maxNames))
@@ -111,7 +117,7 @@ func (s *site) remove(n *files.Node, names []files.Name, dirsMoved int, done fun
 	if file.Take() != gc.Unused {
 		_ = e.groups.all[s.group].WatchClose(fd) // or else it is asked about again after busyTime
 		if file.Take() != gc.Unused {
-			s.busy[n] = state.Now()
+			s.busy[n] = state.Now() + max(busyTime, time.Duration(len(s.busy))*busyTimeEach)
 			return r.Cancel(errNeeded)
 		}
 	}

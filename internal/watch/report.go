@@ -8,6 +8,7 @@ import (
 
 	"shmgc/internal/control"
 	"shmgc/internal/control/report"
+	"shmgc/internal/files"
 	"shmgc/internal/holders"
 	"shmgc/internal/state"
 )
@@ -80,7 +81,11 @@ func (s *site) idOfInode(i control.Inode) uint64 {
 func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer report.Viewer) {
 	e.visit(e.selected(filesystem), func(s *site) {
 		space := s.store.Space()
-		one := control.Tmpfs{Where: s.name, Size: space.Size, Files: s.table.Census(), OptedOut: s.optedOut}
+		counted, complete := s.table.Census()
+		if !complete {
+			status.Warnings = []string{files.IncompleteCensus}
+		}
+		one := control.Tmpfs{Where: s.name, Size: space.Size, Files: counted, OptedOut: s.optedOut}
 		if space.Free != math.MaxInt64 {
 			one.Free = space.Free
 		}

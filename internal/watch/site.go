@@ -32,7 +32,7 @@ type site struct {
 	store *store.Store // whose Root is -1 while the site is not reached
 	table *files.Table
 	reach reach
-	// busy has the files that were in use when they were last asked about, and when that was.
+	// busy has the files that were in use when they were last asked about, and until when they count as that.
 	busy      map[*files.Node]time.Duration
 	dirsMoved int // so far
 }
@@ -68,6 +68,7 @@ func (s *site) startOver() {
 // loseSight keeps for good every file that may have gained a holder unseen.
 func (s *site) loseSight(why string) {
 	s.table.MarkAll(gc.Unidentified)
+	clear(s.busy)
 	s.lastUnseen = math.MaxUint64
 	s.save()
 	s.engine.config.History.Warn(why + "; the files that were there are kept, and new ones are collected again")

@@ -38,7 +38,7 @@ func mount(e *Env, options ...string) (s store, unmount func()) {
 func (s store) empty() bool {
 	var st unix.Statfs_t
 	s.e.Must(unix.Fstatfs(s.root, &st))
-	return st.Bfree == st.Blocks
+	return st.Bfree == st.Blocks && st.Files-st.Ffree == 1
 }
 
 func nap(d time.Duration) {
@@ -47,8 +47,11 @@ func nap(d time.Duration) {
 }
 
 // holder starts a process that makes files and lives on, and returns the seconds that each took.
-func holder(e *Env, files, bytes int) (*exec.Cmd, float64) {
-	cmd := Command(0, loadProgram, "hold", strconv.Itoa(bytes), strconv.Itoa(files))
+func holder(e *Env, files, bytes int) (*exec.Cmd, float64) { return lasting(e, "hold", files, bytes) }
+
+// lasting is holder for any kind of load that lives on.
+func lasting(e *Env, kind string, rounds, bytes int) (*exec.Cmd, float64) {
+	cmd := Command(0, loadProgram, kind, strconv.Itoa(bytes), strconv.Itoa(rounds))
 	out, err := cmd.StdoutPipe()
 	e.Must(err)
 	defer out.Close()
@@ -130,7 +133,7 @@ func BenchmarkFiles(b *testing.B) {
 			row(files, span(each), perFile, span(median(handovers)), span(gone-1), span(slices.Max(others)))
 			unmount()
 		}
-		row("target", "under 1.5x growth", "under 1024 B", "under 100 ms", "5 s", "")
+		row("target", "under 1.5x growth", "under 1024 B", "under 100 ms", "3 s", "")
 	})
 }
 

@@ -45,6 +45,7 @@ type floor struct {
 type floorFile struct {
 	fd, backing uintptr
 	size        uint64
+	isLink      bool
 }
 
 func serveFloor(store, dir string) (err error) {
@@ -98,9 +99,16 @@ func (f *floor) handle(in, out []byte) (int, unix.Errno) {
 		fd, _ := unix.Openat(f.store, ".", unix.O_TMPFILE|unix.O_RDWR, 0o600)
 		backing, _, _ := unix.RawSyscall(unix.SYS_IOCTL, uintptr(f.dev), 0x4010e501, uintptr(unsafe.Pointer(&fuse.BackingMap{Fd: int32(fd)})))
 		f.last++
-		f.names[string(name(size(new(fuse.CreateIn))))], f.files[f.last] = f.last, &floorFile{uintptr(fd), backing, 0}
+		f.names[string(name(size(new(fuse.CreateIn))))], f.files[f.last] = f.last, &floorFile{fd: uintptr(fd), backing: backing}
 		n := f.entry(f.last, at[fuse.EntryOut](out))
 		return n + f.open(f.last, at[fuse.OpenOut](out[n:])), 0
+	case 6: // SYMLINK
+		link, _, _ := bytes.Cut(in[size(h):], []byte{0})
+		f.last++
+		f.names[string(link)], f.files[f.last] = f.last, &floorFile{isLink: true}
+		return f.entry(f.last, at[fuse.EntryOut](out)), 0
+	case 5: // READLINK
+		return copy(out, "target"), 0
 	case 14: // OPEN
 		return f.open(h.NodeId, at[fuse.OpenOut](out)), 0
 	case 3, 4: // GETATTR, SETATTR
@@ -129,7 +137,9 @@ func (f *floor) handle(in, out []byte) (int, unix.Errno) {
 }
 
 func (f *floor) attr(id uint64) fuse.Attr {
-	if file := f.files[id]; file != nil {
+	if file := f.files[id]; file != nil && file.isLink {
+		return fuse.Attr{Ino: id, Mode: unix.S_IFLNK | 0o777, Nlink: 1, Size: uint64(len("target"))}
+	} else if file != nil {
 		return fuse.Attr{Ino: id, Mode: unix.S_IFREG | 0o600, Nlink: 1, Size: file.size}
 	}
 	return fuse.Attr{Ino: id, Mode: unix.S_IFDIR | 0o1777, Nlink: 2}
@@ -146,10 +156,10 @@ func (f *floor) open(id uint64, out *fuse.OpenOut) int {
 }
 
 func (f *floor) forget(id uint64) {
-	if file := f.files[id]; file != nil {
+	if file := f.files[id]; file != nil && !file.isLink {
 		backing := int32(file.backing)
 		_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(f.dev), 0x4004e502, uintptr(unsafe.Pointer(&backing)))
 		_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, file.fd, 0, 0)
-		delete(f.files, id)
 	}
+	delete(f.files, id)
 }

@@ -2,12 +2,14 @@
 // prints the seconds that one round took. main lists the kinds.
 #define _GNU_SOURCE
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -91,6 +93,68 @@ static void link_and_remove(long i) {
     must(unlink(path), "unlink");
 }
 
+// Each of these goes through all names before the next begins.
+static void link_read_remove(long i) {
+    char path[128], target[16];
+    for (int step = 0; step < 3; step++)
+        for (long n = 0; n < size; n++) {
+            snprintf(path, sizeof path, "/dev/shm%s-%ld-%ld", name, i, n);
+            must(step == 0 ? symlink("target", path) : step == 1 ? readlink(path, target, sizeof target) : unlink(path), "link");
+        }
+}
+
+// So many processes each try to make all of 1,000 names, and live until all are done.
+static void race(long i) {
+    int start[2], done[2], end[2];
+    char byte;
+    must(pipe(start) | pipe(done) | pipe(end), "pipe");
+    for (long p = 0; p < size; p++) {
+        if (must(fork(), "fork") != 0)
+            continue;
+        close(start[1]), close(end[1]);
+        must(read(start[0], &byte, 1), "start");
+        for (int n = 0; n < 1000; n++) {
+            snprintf(name, sizeof name, "/race-%ld-%d", i, n);
+            int fd = shm_open(name, O_CREAT | O_EXCL | O_RDWR, 0600);
+            must(fd >= 0 ? close(fd) : errno == EEXIST ? 0 : -1, "race");
+        }
+        close(done[1]);
+        _exit(read(end[0], &byte, 1) != 0);
+    }
+    close(start[1]), close(done[1]);
+    must(read(done[0], &byte, 1), "wait");
+    for (int n = 0; n < 1000; n++) {
+        snprintf(name, sizeof name, "/race-%ld-%d", i, n);
+        must(shm_unlink(name), "unlink");
+    }
+    close(end[1]);
+    for (int status; wait(&status) > 0;)
+        if (status != 0)
+            errx(1, "a racer failed");
+}
+
+static void add_link(long i) {
+    char from[128], to[160];
+    snprintf(from, sizeof from, "/dev/shm%s", name);
+    snprintf(to, sizeof to, "%s-%ld", from, i);
+    must(link(from, to), "link");
+}
+
+static void leak_one(void) { leak(-1); }
+
+static void leak_mapped(long i) {
+    rename_to(i);
+    make();
+}
+
+static void descend(long i) {
+    if (i == 0)
+        must(chdir("/dev/shm"), "enter");
+    must(mkdir("d", 0755), "mkdir");
+    must(chdir("d"), "descend");
+    close((int)must(open("f", O_CREAT | O_RDWR, 0600), "create"));
+}
+
 static void get_segment(void) { segment = (int)must(shmget(IPC_PRIVATE, (size_t)size, IPC_CREAT | 0600), "shmget"); }
 static void remove_segment(void) { shmctl(segment, IPC_RMID, NULL); }
 
@@ -112,6 +176,15 @@ static void hold(void) {
         pause();
 }
 
+// The child has every mapping and has opened no file. The parent prints its pid, and exits.
+static void bequeath(void) {
+    fflush(stdout);
+    pid_t child = (pid_t)must(fork(), "fork");
+    if (child == 0)
+        hold();
+    printf("%d\n", child);
+}
+
 int main(int argc, char **argv) {
     static const struct {
         const char *name;
@@ -124,6 +197,11 @@ int main(int argc, char **argv) {
         {"visit", make, visit, destroy},       // a new process opens one file
         {"hold", nothing, leak, hold},         // make files, and live on
         {"symlink", nothing, link_and_remove, nothing},
+        {"symlinks", nothing, link_read_remove, nothing}, // BYTES is their number
+        {"race", nothing, race, nothing},      // BYTES is the number of processes
+        {"links", leak_one, add_link, hold},   // give one file more names, and live on
+        {"deep", nothing, descend, hold},      // a directory in a directory, each with a file
+        {"inherit", nothing, leak_mapped, bequeath},
         {"shmget", nothing, get, nothing},     // and remove
         {"shmat", get_segment, attach, remove_segment},
     };

@@ -15,6 +15,7 @@ import (
 	"shmgc/internal/control/metrics"
 	"shmgc/internal/control/report"
 	"shmgc/internal/daemon/link"
+	"shmgc/internal/files"
 	"shmgc/internal/holders"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
@@ -134,9 +135,13 @@ func (w *worker) status(viewer report.Viewer) (control.Status, metrics.Latency) 
 		return w.watcherStatus(0, viewer), metrics.Latency{}
 	}
 	space := w.store.Space()
+	counted, complete := w.files.Census()
 	s := control.Status{
-		Engine: control.EngineFUSE, Passthrough: w.passthrough, Store: "private", Size: space.Size, Files: w.files.Census(),
+		Engine: control.EngineFUSE, Passthrough: w.passthrough, Store: "private", Size: space.Size, Files: counted,
 		StoreDevice: w.store.Device,
+	}
+	if !complete {
+		s.Warnings = []string{files.IncompleteCensus}
 	}
 	if w.hello.Covered {
 		s.Store = "covered"
@@ -163,7 +168,8 @@ func (w *worker) describe(s *control.Status, viewer report.Viewer) {
 	}
 	s.Segments, s.UntrackedSegments = w.segments.Census(), w.segments.Untracked()
 	s.Options, s.DryRun, s.Holders = w.config.String(), w.config.DryRun, w.holders.Len()
-	s.Totals, s.Leakers, s.Warnings = report.Totals(w.history), report.Leakers(w.history, viewer), w.history.Warnings()
+	s.Totals, s.Leakers = report.Totals(w.history), report.Leakers(w.history, viewer)
+	s.Warnings = append(w.history.Warnings(), s.Warnings...)
 }
 
 // listenOn leaves fd open, for a stand-in.

@@ -21,6 +21,26 @@ type charger struct {
 type Range struct {
 	Mode           uint32
 	Offset, Length int64
+	// Abandoned is asked now and then during a long allocation. Once it holds, that
+	// is undone and fails with EINTR.
+	Abandoned func() bool
+}
+
+// longAllocation is the length from which a killed caller would notice the wait.
+const longAllocation = 64 << 20
+
+// Allocate is fallocate on the daemon's own account. tmpfs stops and undoes an
+// allocation only for a process that is killed, so a child makes a long one.
+func Allocate(fd int, r Range) (err error) {
+	if r.Length >= longAllocation {
+		if err := allocateInChild(-1, -1, fd, r); !errors.Is(err, errCannotJoin) {
+			return err
+		}
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Fallocate(fd, r.Mode, r.Offset, r.Length)
+	}
+	return err
 }
 
 // SameAccount reports whether a thread's memory is charged where the daemon's is.

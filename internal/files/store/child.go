@@ -31,7 +31,7 @@ type cloneArgs struct {
 }
 
 // allocateInChild forks a child that calls fallocate and exits. It starts in the
-// cgroup directory into, or moves by writing to join; the other is -1.
+// cgroup directory into, or moves by writing to join, unless they are -1.
 //
 // The child does not exec, which would cost several milliseconds for each
 // fallocate, and it cannot be a thread or a vfork, which share an account with
@@ -53,6 +53,7 @@ func allocateInChild(into, join, fd int, r Range) error {
 	if err != nil {
 		return errCannotJoin
 	}
+	abandoned := killIfAbandoned(pid, r)
 	var status unix.WaitStatus
 	for {
 		if _, err := unix.Wait4(pid, &status, 0, nil); err == nil {
@@ -62,6 +63,8 @@ func allocateInChild(into, join, fd int, r Range) error {
 		}
 	}
 	switch {
+	case status.Signaled() && abandoned:
+		return unix.EINTR
 	case status.Signaled():
 		return unix.ENOMEM
 	case status.ExitStatus() == exitCannotJoin:
@@ -70,6 +73,24 @@ func allocateInChild(into, join, fd int, r Range) error {
 		return unix.Errno(status.ExitStatus())
 	}
 	return nil
+}
+
+// killIfAbandoned returns once the child has ended, or has been killed.
+func killIfAbandoned(child int, r Range) (killed bool) {
+	pidfd, err := unix.PidfdOpen(child, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(pidfd)
+	const everyMilliseconds = 10
+	for {
+		if ended, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, everyMilliseconds); ended > 0 {
+			return false
+		}
+		if r.Abandoned() {
+			return unix.Kill(child, unix.SIGKILL) == nil
+		}
+	}
 }
 
 // forkAndAllocate returns only in the parent. The child may not allocate, grow
@@ -95,7 +116,7 @@ func forkAndAllocate(p *childPlan) (pid uintptr, errno syscall.Errno) {
 	cwd := unix.AT_FDCWD
 	score, _, _ := syscall.RawSyscall(unix.SYS_OPENAT, uintptr(cwd), uintptr(unsafe.Pointer(&p.scoreFile)), unix.O_WRONLY)
 	_, _, _ = syscall.RawSyscall(unix.SYS_WRITE, score, uintptr(unsafe.Pointer(&p.score)), 4)
-	if p.clone.flags == 0 {
+	if int(p.join) >= 0 {
 		_, _, errno = syscall.RawSyscall(unix.SYS_WRITE, p.join, uintptr(unsafe.Pointer(&p.self)), 1)
 	}
 	code := uintptr(exitCannotJoin)

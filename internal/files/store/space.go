@@ -66,7 +66,8 @@ type closer struct {
 }
 
 // Later runs job in the background, after those given earlier, or at once if
-// too many wait. Closing the last descriptor of a large file belongs here.
+// too many wait. Closing the last descriptor of a large file belongs here. It is
+// safe for concurrent use.
 func (s *Store) Later(job func()) {
 	c := &s.closer
 	c.start.Do(func() {

@@ -71,6 +71,10 @@ func Open(dev, slotFile int, features Features) (*Conn, error) {
 		return nil, err
 	}
 	c.init, c.left = all[0], all[1:]
+	c.poller.nudge, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
 	if len(c.init.request()) == 0 {
 		if features.ACLs {
 			c.init.mem[aclsOffset] = 1

@@ -1,6 +1,7 @@
 package fusedev
 
 import (
+	"encoding/binary"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -29,6 +30,7 @@ const (
 type poller struct {
 	limit   atomic.Int64
 	emptied atomic.Uint64 // how often the reader has found no request
+	nudge   int           // an eventfd that has a sleeping reader look again
 	paidUp  time.Duration // when polling may resume; the reader's own
 }
 
@@ -57,7 +59,12 @@ func (c *Conn) read(buf []byte) error {
 		err = c.tryRead(buf)
 	}
 	for ; err == unix.EAGAIN; err = c.tryRead(buf) {
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(c.dev), Events: unix.POLLIN}}, -1) // the read tells
+		p.emptied.Add(1)
+		awaited := []unix.PollFd{{Fd: int32(c.dev), Events: unix.POLLIN}, {Fd: int32(p.nudge), Events: unix.POLLIN}}
+		_, _ = unix.Poll(awaited, -1) // the read tells
+		if awaited[1].Revents != 0 {
+			_, _ = unix.Read(p.nudge, make([]byte, 8))
+		}
 	}
 	return orNil(err)
 }
@@ -92,7 +99,8 @@ func (r *Request) Drain() {
 	c := r.conn
 	before, deadline := c.poller.emptied.Load(), now()+250*time.Millisecond
 	r.Aside(func() {
-		pause := unix.NsecToTimespec(int64(20 * time.Microsecond)) // time.Sleep would round up to a millisecond
+		_, _ = unix.Write(c.poller.nudge, binary.NativeEndian.AppendUint64(nil, 1)) // or else the deadline comes
+		pause := unix.NsecToTimespec(int64(20 * time.Microsecond))                  // time.Sleep would round up to a millisecond
 		for c.poller.emptied.Load() == before && now() < deadline {
 			_ = unix.Nanosleep(&pause, nil)
 		}

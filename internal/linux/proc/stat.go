@@ -123,3 +123,12 @@ func InGroup(tid int, gid uint32) bool {
 	line, _, _ = strings.Cut(line, "\n")
 	return slices.Contains(strings.Fields(line), strconv.FormatUint(uint64(gid), 10))
 }
+
+// IsBeingKilled reports whether a thread that is blocked in a request will die once that is answered.
+func IsBeingKilled(tid int) bool {
+	status, _ := os.ReadFile(Path(tid, "status")) // or else it is not known to
+	_, line, _ := strings.Cut(string(status), "\nSigPnd:")
+	line, _, _ = strings.Cut(line, "\n")
+	pending, _ := strconv.ParseUint(strings.TrimSpace(line), 16, 64)
+	return pending&(1<<(unix.SIGKILL-1)) != 0
+}
