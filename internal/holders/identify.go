@@ -84,7 +84,7 @@ func (t *Table) Identify(r Request) *Holder {
 	}
 	if t.Mode == "cgroup" && h.Alive() {
 		groups, err := proc.ReadCgroups(r.Thread().ID)
-		if err != nil || !t.joinCgroup(h, groups.Unified) {
+		if err != nil || !t.joinCgroup(h, groups.Unit()) {
 			h.life.resolved = false
 		}
 	}
@@ -130,6 +130,7 @@ func (t *Table) Refresh(r Request) (steppedAside bool) {
 		steppedAside = r.Aside(func() { <-done })
 	}
 	t.Reap()
+	t.reapV1()
 	if len(t.dying) == 0 {
 		return steppedAside
 	}

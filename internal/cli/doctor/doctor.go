@@ -4,6 +4,7 @@ package doctor
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -142,11 +143,20 @@ func glibc() Finding {
 }
 
 func cgroups() Finding {
+	found := "cgroup v2 is not mounted"
 	if unified, _ := proc.Hierarchies(); len(unified) > 0 {
-		return ok("cgroup v2 is mounted at "+text.Escape(unified[0].Mountpoint), "holders=cgroup works.")
+		found = "cgroup v2 is mounted at " + text.Escape(unified[0].Mountpoint)
 	}
-	return problem(Warn, "cgroup v2 is not mounted", "With holders=cgroup every file would be kept. The default, holders=family, is not affected.",
-		"Boot with systemd.unified_cgroup_hierarchy=1, or mount -t cgroup2.")
+	meaning := "holders=cgroup works."
+	if own, _ := proc.ReadCgroups(os.Getpid()); own.Freezer != "" || own.Systemd != "" {
+		found += ", and cgroup v1 is in use"
+		meaning = "holders=cgroup works. A v1 cgroup holds until it is removed."
+	}
+	if warning := proc.UnitWarning(); warning != "" {
+		cause, fix, _ := strings.Cut(warning, ". ")
+		return problem(Warn, found, "W"+cause[1:]+". The default, holders=family, is not affected.", fix+".")
+	}
+	return ok(found, meaning)
 }
 
 func exitStatus() Finding {

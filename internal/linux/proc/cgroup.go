@@ -1,8 +1,8 @@
 package proc
 
 import (
-	"bytes"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 
@@ -14,7 +14,16 @@ import (
 type Cgroups struct {
 	Unified string // v2
 	Memory  string // the v1 memory hierarchy
+	Freezer string // v1: where container runtimes and Slurm keep track of processes
+	Systemd string // v1: where systemd does
 }
+
+// The v1 hierarchies that matter, as /proc/PID/cgroup and their mount options name them.
+const (
+	memoryV1  = "memory"
+	freezerV1 = "freezer"
+	systemdV1 = "name=systemd"
+)
 
 // ReadCgroups returns the cgroups of a process or thread.
 func ReadCgroups(pid int) (Cgroups, error) {
@@ -32,12 +41,21 @@ func ReadCgroups(pid int) (Cgroups, error) {
 func parseCgroups(text string) (c Cgroups) {
 	for line := range strings.Lines(text) {
 		_, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":")
-		switch controllers, path, _ := strings.Cut(rest, ":"); {
-		case !strings.HasPrefix(path, "/"):
-		case controllers == "":
-			c.Unified = strings.Clone(path)
-		case slices.Contains(strings.Split(controllers, ","), "memory"):
-			c.Memory = strings.Clone(path)
+		controllers, path, _ := strings.Cut(rest, ":")
+		if !strings.HasPrefix(path, "/") {
+			continue
+		}
+		for controller := range strings.SplitSeq(controllers, ",") {
+			switch {
+			case controllers == "":
+				c.Unified = strings.Clone(path)
+			case controller == memoryV1:
+				c.Memory = strings.Clone(path)
+			case controller == freezerV1:
+				c.Freezer = strings.Clone(path)
+			case controller == systemdV1:
+				c.Systemd = strings.Clone(path)
+			}
 		}
 	}
 	return c
@@ -46,17 +64,39 @@ func parseCgroups(text string) (c Cgroups) {
 // Hierarchy is where a cgroup hierarchy is mounted. It is empty if nowhere.
 type Hierarchy []*mountinfo.Info
 
+var cgroupMounts = mountinfo.FSTypeFilter("cgroup", "cgroup2")
+
 // Hierarchies finds the mounts of cgroup v2, and of v1's memory controller.
 func Hierarchies() (unified, memory Hierarchy) {
-	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup", "cgroup2"))
-	for _, m := range mounts {
-		if m.FSType == "cgroup2" {
-			unified = append(unified, m)
-		} else if slices.Contains(strings.Split(m.VFSOptions, ","), "memory") {
-			memory = append(memory, m)
+	mounts, _ := mountinfo.GetMounts(cgroupMounts)
+	return Hierarchy(mounts).Of(""), Hierarchy(mounts).Of(memoryV1)
+}
+
+// EveryHierarchy finds the mounts of all hierarchies: this process's, and then those
+// of pid 1, since a container is shown only its own part of each.
+func EveryHierarchy() Hierarchy {
+	mounts, _ := mountinfo.GetMounts(cgroupMounts)
+	table, err := os.Open(Path(1, "mountinfo"))
+	if err != nil {
+		return mounts
+	}
+	defer table.Close()
+	first, _ := mountinfo.GetMountsFromReader(table, cgroupMounts)
+	for _, m := range first {
+		m.Mountpoint = Path(1, "root") + m.Mountpoint
+	}
+	return append(mounts, first...)
+}
+
+// Of returns the mounts that have a v1 controller, or for "" those of v2.
+func (h Hierarchy) Of(controller string) (some Hierarchy) {
+	for _, m := range h {
+		isV2 := m.FSType == "cgroup2"
+		if isV2 && controller == "" || !isV2 && slices.Contains(strings.Split(m.VFSOptions, ","), controller) {
+			some = append(some, m)
 		}
 	}
-	return unified, memory
+	return some
 }
 
 // ErrCgroupHidden says that no mount shows the place where a cgroup would be.
@@ -99,30 +139,4 @@ func openUnhidden(dir int, path string, flags uint64) (int, error) {
 		err = ErrCgroupHidden
 	}
 	return fd, err
-}
-
-// OpenEvents returns the id of a v2 cgroup and its cgroup.events, which signals
-// POLLPRI when it changes. The root has no such file and never empties: its fd is -1.
-func (h Hierarchy) OpenEvents(path string) (id uint64, fd int, err error) {
-	dir, err := h.Open(path)
-	if err != nil {
-		return 0, -1, err
-	}
-	defer unix.Close(dir)
-	var st unix.Stat_t
-	if err := unix.Fstat(dir, &st); err != nil {
-		return 0, -1, err
-	}
-	fd, err = openUnhidden(dir, "cgroup.events", unix.O_RDONLY)
-	if errors.Is(err, unix.ENOENT) && path == "/" {
-		return st.Ino, -1, nil
-	}
-	return st.Ino, fd, err
-}
-
-// Emptied reports whether the cgroup of an open cgroup.events has no process left.
-func Emptied(events int) bool {
-	var buf [128]byte
-	n, err := unix.Pread(events, buf[:], 0)
-	return errors.Is(err, unix.ENODEV) || err == nil && bytes.Contains(buf[:n], []byte("populated 0"))
 }
