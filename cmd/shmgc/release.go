@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"os/user"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -13,7 +15,7 @@ import (
 func init() { commands = append(commands, releaseCommand) }
 
 func releaseCommand() *cobra.Command {
-	var dir, owner string
+	var dir, owner, reference string
 	cmd := &cobra.Command{
 		Use:   "release PID",
 		Short: "End the holds of a process that lives on",
@@ -32,14 +34,23 @@ stays. It takes root.`,
 				}
 				only = &uid
 			}
+			var before time.Time
+			if cmd.Flags().Changed("before") {
+				info, err := os.Stat(reference)
+				if err != nil {
+					return fmt.Errorf("--before: %w; name a file whose time counts", err)
+				}
+				before = info.ModTime()
+			}
 			pidfd, err := openProcess(args[0])
 			if err != nil {
 				return err
 			}
-			return control.Release(orWidest(dir), pidfd, only)
+			return control.Release(orWidest(dir), pidfd, only, before)
 		},
 	}
 	cmd.Flags().StringVar(&owner, "user", "", "only on the files and segments of this `USER`")
+	cmd.Flags().StringVar(&reference, "before", "", "only on what was last changed before this `FILE` was")
 	cmd.Flags().StringVar(&dir, "dir", "", "the mount or watched tmpfs (default /dev/shm)")
 	return cmd
 }

@@ -2,6 +2,7 @@ package collector
 
 import (
 	"errors"
+	"time"
 
 	"shmgc/gc"
 	"shmgc/internal/history"
@@ -24,8 +25,8 @@ type Source interface {
 	Object(id uint64) *Object
 	// Inspect asks the kernel about an object. It returns ErrGone if that has ceased to exist.
 	Inspect(id uint64) (Inspection, error)
-	// Owner returns the user whose object it is.
-	Owner(id uint64) (uint32, error)
+	// Owner returns the user whose object it is, and when it last changed.
+	Owner(id uint64) (uint32, time.Time, error)
 	Describer
 	// Forget drops an object that was removed, or found gone.
 	Forget(id uint64)

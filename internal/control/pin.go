@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,7 +22,9 @@ type Order struct {
 	// pid means the same in every namespace.
 	Process *int    `json:"process,omitempty"`
 	Owner   *uint32 `json:"owner,omitempty"` // if set, only this user's objects are meant
-	Segment int     `json:"segment"`
+	// Before, if set, leaves out the objects that have changed since.
+	Before  time.Time `json:"before,omitzero"`
+	Segment int       `json:"segment"`
 	// Namespace is the inode number of the segment's IPC namespace, or 0 for the caller's.
 	Namespace uint64 `json:"namespace"`
 	Unpin     bool   `json:"unpin"`
@@ -65,9 +68,9 @@ func PinWhile(name string, pidfd int) error { return give(name, AttrPinWhile, Or
 func PinNamedSegment(dir string, order Order) error { return give(dir, AttrPinNamedSegment, order) }
 
 // Release ends the holds that the process of a pidfd has on the objects of the
-// daemon of dir. Unless owner is nil, only on that user's.
-func Release(dir string, pidfd int, owner *uint32) error {
-	return give(dir, AttrRelease, Order{Process: &pidfd, Owner: owner})
+// daemon of dir. Unless owner is nil, only on that user's. before is as in Order.
+func Release(dir string, pidfd int, owner *uint32, before time.Time) error {
+	return give(dir, AttrRelease, Order{Process: &pidfd, Owner: owner, Before: before})
 }
 
 // SegmentName returns what the commands call a segment. namespace is 0 for the reader's own.

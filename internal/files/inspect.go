@@ -2,6 +2,7 @@ package files
 
 import (
 	"errors"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,10 +20,10 @@ func (t *Table) Object(id uint64) *collector.Object {
 }
 
 // Owner implements collector.Source.
-func (t *Table) Owner(id uint64) (uint32, error) {
+func (t *Table) Owner(id uint64) (uint32, time.Time, error) {
 	var st unix.Stat_t
 	_, err := t.Stat(id, &st)
-	return st.Uid, err
+	return st.Uid, time.Unix(st.Ctim.Unix()), err
 }
 
 // Inspect implements collector.Source.

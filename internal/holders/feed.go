@@ -109,13 +109,24 @@ func (f *feed) endingOf(h *Holder) uint32 {
 func (t *Table) fromFeed(r Request, entry *lineage, depth int) Sighting {
 	h := &Holder{key: entry.forkedAt<<pidBits | uint64(entry.pid), PID: entry.pid, Comm: "?", ended: entry.ended, origin: traced}
 	seen := Sighting{Holder: h}
-	if t.Mode == "opener" || entry.leader && entry.execed {
+	standsAlone := entry.leader && entry.execed
+	if t.Mode == "opener" || standsAlone && t.Mode != "cgroup" {
 		return seen
 	}
-	if t.Mode == "cgroup" || depth > maxLineage { // the feed does not tell of cgroups
+	if depth > maxLineage {
 		return Sighting{}
 	}
 	parent, isKnown := t.parentOf(r, entry, depth)
+	if t.Mode == "cgroup" { // the feed does not tell of cgroups
+		cgroup := inheritedCgroup(parent, entry.execed)
+		if !isKnown || cgroup == nil {
+			return Sighting{}
+		}
+		seen.Company = []*Holder{cgroup}
+	}
+	if standsAlone {
+		return seen
+	}
 	if !isKnown && entry.execed { // it has no family, and only an heir is missing
 		h.origin = hidden
 		return seen

@@ -84,7 +84,7 @@ func (t *Table) find(r Request, pid int) (*Holder, error) {
 	if h == nil {
 		return nil, unix.EMFILE
 	}
-	if t.Mode == "cgroup" && !t.joinCgroup(h, p.Cgroups.Unified) {
+	if t.Mode == "cgroup" && !t.joinCgroup(h, p.Cgroups.Unit()) {
 		h.life.resolved = false
 	}
 	t.restoreFamily(r, h)

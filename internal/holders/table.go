@@ -51,7 +51,7 @@ type Table struct {
 	departed recent[Sighting]
 	feed     feed
 
-	hierarchy        proc.Hierarchy     // of cgroup v2, once it is needed
+	hierarchy        proc.Hierarchy     // every one, once it is needed
 	hierarchyExpires time.Duration      // from then on, it is read again if it does not show a cgroup
 	described        map[uint64]*Holder // by the journal, while it is restored
 	recovering       chan struct{}      // not nil while restored holders are being looked up

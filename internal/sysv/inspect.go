@@ -2,6 +2,7 @@ package sysv
 
 import (
 	"errors"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,12 +23,12 @@ func (t *Tracker) Object(id uint64) *collector.Object {
 }
 
 // Owner implements collector.Source.
-func (t *Tracker) Owner(id uint64) (uint32, error) {
+func (t *Tracker) Owner(id uint64) (uint32, time.Time, error) {
 	s := t.bySerial[id]
 	if s.tid != 0 { // an intent ends with its shmget
-		return 0, unix.EBUSY
+		return 0, time.Time{}, unix.EBUSY
 	}
-	return s.info.Perm.Uid, nil
+	return s.info.Perm.Uid, time.Unix(s.info.Ctime+1, 0), nil // it is in whole seconds
 }
 
 // Forget implements collector.Source.

@@ -46,9 +46,9 @@ var errNeeded = errors.New("it is needed after all")
 func (s *site) Object(id uint64) *collector.Object { return s.table.Object(id) }
 
 // Owner implements collector.Source.
-func (s *site) Owner(id uint64) (uint32, error) {
+func (s *site) Owner(id uint64) (uint32, time.Time, error) {
 	if err := s.use(); err != nil {
-		return 0, err
+		return 0, time.Time{}, err
 	}
 	return s.table.Owner(id)
 }

@@ -16,6 +16,7 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/linux/proc"
 	"shmgc/mountopts"
 )
 
@@ -32,6 +33,12 @@ func Serve(dir string, config mountopts.Config, log *os.File, ready func(warning
 	s, err := Mount(Options{Dir: dir, Config: config, Log: log})
 	if err != nil {
 		return err
+	}
+	if config.Holders == "cgroup" {
+		if warning := proc.UnitWarning(); warning != "" {
+			s.log.Warn(warning)
+			s.Warnings = append(s.Warnings, warning)
+		}
 	}
 	if err := os.Chdir("/"); err != nil {
 		s.log.Warn("cannot leave the working directory", "error", err)

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"encoding/json"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -51,6 +52,8 @@ func (w *worker) release(r holders.Request, value string) error {
 	if w.hello.Watch {
 		w.watcher.CatchUp()
 	}
-	w.collector.Release(named, func(owner uint32) bool { return order.Owner == nil || *order.Owner == owner })
+	w.collector.Release(named, func(owner uint32, changed time.Time) bool {
+		return (order.Owner == nil || *order.Owner == owner) && (order.Before.IsZero() || changed.Before(order.Before))
+	})
 	return nil
 }
