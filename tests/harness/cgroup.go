@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -28,6 +29,18 @@ func (e *Env) Cgroup() Cgroup {
 	return e.cgroupIn(unified[0].Mountpoint, false)
 }
 
+// FreezerCgroup makes a v1 cgroup, of the kind that Slurm and container runtimes use on a hybrid node.
+func (e *Env) FreezerCgroup() Cgroup {
+	e.NeedRoot()
+	freezer := proc.EveryHierarchy().Of("freezer")
+	if len(freezer) == 0 {
+		e.Lacks("cgroup v1's freezer")
+	}
+	own, err := proc.ReadCgroups(os.Getpid())
+	e.Must(err)
+	return e.cgroupIn(freezer[0].Mountpoint+"/"+strings.TrimPrefix(own.Freezer, freezer[0].Root), true)
+}
+
 // MemoryCgroup makes a cgroup with a limit, in whichever hierarchy has the controller.
 func (e *Env) MemoryCgroup(limit int) (c Cgroup) {
 	e.NeedRoot()
@@ -49,18 +62,38 @@ func (e *Env) cgroupIn(parent string, v1 bool) Cgroup {
 	dir, err := os.MkdirTemp(parent, "shmgc-test-")
 	e.Must(err)
 	e.Must(os.Chmod(dir, 0o755))
-	e.Cleanup(func() {
-		e.Await("the cgroup is removed", func() bool {
-			members, _ := os.ReadFile(dir + "/cgroup.procs")
-			for field := range strings.FieldsSeq(string(members)) {
-				if pid, _ := strconv.Atoi(field); pid > 0 {
-					_ = unix.Kill(pid, unix.SIGKILL)
-				}
-			}
-			return unix.Rmdir(dir) == nil
-		})
-	})
-	return Cgroup{dir, v1, e}
+	c := Cgroup{dir, v1, e}
+	e.Cleanup(c.Remove)
+	return c
+}
+
+// Below makes a cgroup at a path below this one.
+func (c Cgroup) Below(path string) Cgroup {
+	c.Dir += "/" + path
+	c.e.Must(os.MkdirAll(c.Dir, 0o755))
+	return c
+}
+
+// Remove kills what is in the cgroup and below it, and removes them all.
+func (c Cgroup) Remove() {
+	c.e.Await("the cgroup is removed", func() bool { return removeCgroup(c.Dir) })
+}
+
+func removeCgroup(dir string) (isGone bool) {
+	members, _ := os.ReadFile(dir + "/cgroup.procs")
+	for field := range strings.FieldsSeq(string(members)) {
+		if pid, _ := strconv.Atoi(field); pid > 0 {
+			_ = unix.Kill(pid, unix.SIGKILL)
+		}
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			removeCgroup(dir + "/" + entry.Name())
+		}
+	}
+	err := unix.Rmdir(dir)
+	return err == nil || errors.Is(err, unix.ENOENT)
 }
 
 func (c Cgroup) write(file string, value int) {
