@@ -22,6 +22,9 @@ func (f *filesystem) sweep(r *fusedev.Request, value string) error {
 	if json.Unmarshal([]byte(value), &request) != nil || len(request.Targets) == 0 {
 		return unix.EINVAL
 	}
+	if request.Delete && request.Directories {
+		f.table.Survey(r)
+	}
 	f.Holders.Refresh(r)
 	return f.table.Sweep(r.Header().NodeId, request, f.Holders.Caller(caller))
 }

@@ -37,6 +37,7 @@ const (
 	PinnedWhile // pinned until some process dies
 	Dataless    // a directory or a socket, which goes only if its maker was killed
 	Occupied    // a directory that is not empty; only ever among the Facts
+	Reopened    // opened after a dry run had reported it
 
 	// AnyPin are the flags that a directory passes down to all that is below it.
 	AnyPin = Pinned | PinnedWhile

@@ -27,15 +27,19 @@ func sweepCommand() *cobra.Command {
 	var asJSON, noDefaultKeep bool
 	cmd := &cobra.Command{
 		Use:   "sweep [DIR]",
-		Short: "Clean a plain tmpfs and the SysV segments once, where no daemon was watching",
-		Long: `Clean the plain tmpfs at DIR (default /dev/shm) and this IPC namespace's SysV
-segments. It only reports unless given --delete.
+		Short: "Remove old files and SysV segments that no daemon saw being made",
+		Long: `Clean the tmpfs at DIR (default /dev/shm) and this IPC namespace's SysV
+segments. It only reports unless given --delete. On a shmgc mount it takes root,
+and has the daemon remove what was there before the mount.
 
 It removes a regular file or a segment only if the kernel confirms that nobody
 has it open, mapped or attached, it has not been used or changed for
 --older-than, and it is not kept. It follows no symlink and crosses no mount.
 It leaves alone what a shmgc daemon looks after, and stops if one cannot
 be asked.
+
+With --empty-dirs it also removes old directories that are empty or become so,
+unless a process is in one or has it open, or one is bound or mounted on.
 
 It cannot know about a living process that has closed its file and will open it
 again, as PostgreSQL does. Read the report before you delete.`,
@@ -69,6 +73,7 @@ again, as PostgreSQL does. Read the report before you delete.`,
 	flags.StringVar(&olderThan, "older-than", "1h", "leave what was used more recently: 90m, 2d, or seconds")
 	flags.StringArrayVar(&keep, "keep", nil, "leave what matches a glob, or sysv:KEY; may repeat")
 	flags.BoolVar(&noDefaultKeep, "no-default-keep", false, "also sweep the names on the default keep list")
+	flags.BoolVar(&s.EmptyDirs, "empty-dirs", false, "also remove old empty directories")
 	flags.BoolVar(&s.NoSysV, "no-sysv", false, "leave SysV segments alone")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON array")
 	return cmd
@@ -97,7 +102,7 @@ func showProgress(s *sweep.Sweep) (stop func()) {
 func report(findings []*sweep.Finding, deleting, asJSON bool) error {
 	slices.SortStableFunc(findings, func(a, b *sweep.Finding) int { return cmp.Compare(b.Size, a.Size) })
 	var files, segments control.Usage
-	var failed int
+	var failed, directories int
 	entries := make([]control.Entry, len(findings))
 	for i, f := range findings {
 		f.Holders = []control.Process{}
@@ -105,6 +110,8 @@ func report(findings []*sweep.Finding, deleting, asJSON bool) error {
 		switch {
 		case f.Failed:
 			failed++
+		case f.State == control.StateOrphan && f.Type == "directory":
+			directories++
 		case f.State == control.StateOrphan && f.Kind == control.KindFile:
 			files.Add(f.Allocated)
 		case f.State == control.StateOrphan:
@@ -123,7 +130,11 @@ func report(findings []*sweep.Finding, deleting, asJSON bool) error {
 		if deleting {
 			summary = "Removed %s and left %d."
 		}
-		fmt.Fprintln(out, terminal.Wrap(fmt.Sprintf(summary, view.Amount(files, segments), len(findings)-int(files.Count+segments.Count)), 0))
+		amount := view.Amount(files, segments)
+		if directories > 0 {
+			amount += " and " + text.Count(directories, "empty directory") + ","
+		}
+		fmt.Fprintln(out, terminal.Wrap(fmt.Sprintf(summary, amount, len(findings)-int(files.Count+segments.Count)-directories), 0))
 		fmt.Fprintln(out, terminal.Wrap("Note: "+sweep.Caveat+".", 0))
 	}
 	if err := out.Flush(); err != nil || failed == 0 || !deleting {

@@ -118,14 +118,12 @@ func (c *Collector) check(o *Object, why urgency, by *holders.Holder) (result ou
 	case gc.Leave:
 		return stays
 	case gc.Report:
-		event.DryRun = true
 		c.saveFacts(o)
-		c.history.Add(event)
-		c.history.Summarize(event, o.Flags, seen.Facts.Key)
+		c.report(o, event, seen.Facts.Key)
 		return stays
 	}
 
-	event.Counted = o.Flags&gc.Reported != 0
+	event.Counted = o.Flags&(gc.Reported|gc.Reopened) != 0
 	err = seen.Remove(func() {
 		source.Forget(o.ID)
 		c.history.Add(event)

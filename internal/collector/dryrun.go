@@ -12,6 +12,16 @@ type Describer interface {
 	Describe(id uint64) (subject history.Subject, key uint32)
 }
 
+// report records that o would have gone. One that is left again after an open
+// has another event, but is still one leak.
+func (c *Collector) report(o *Object, event history.Event, key uint32) {
+	event.DryRun, event.Counted = true, o.Flags&gc.Reopened != 0
+	c.history.Add(event)
+	if !event.Counted {
+		c.history.Summarize(event, o.Flags, key)
+	}
+}
+
 // NoteUse comes before a process uses o. If a dry run has reported o, that process
 // would have missed it, and this records so. by is nil for an unknown process.
 func (c *Collector) NoteUse(o *Object, by *holders.Holder) {
@@ -24,5 +34,5 @@ func (c *Collector) NoteUse(o *Object, by *holders.Holder) {
 	}
 	c.history.Add(event)
 	c.history.Summarize(event, o.Flags, key)
-	c.Unmark(o, gc.Reported)
+	c.SetFlags(o, o.Flags&^gc.Reported|gc.Reopened)
 }

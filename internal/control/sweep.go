@@ -16,6 +16,7 @@ import (
 type SweepRequest struct {
 	Delete      bool
 	DefaultKeep bool      // the default keep list counts
+	Directories bool      // some targets are; with Delete the daemon then looks at every process
 	Before      time.Time // a file that was used later stays
 	Targets     []SweepTarget
 }

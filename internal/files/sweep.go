@@ -167,6 +167,9 @@ func (t *Table) finishSweep(s *swept, by *holders.Holder) {
 }
 
 func (t *Table) sweepDirectory(s *swept, by *holders.Holder) {
+	if !t.isSurveyed(s.node) || t.surveyedUse(s.node, s.stat.Ino, t.facts(s.names).Paths) != gc.Unused {
+		return
+	}
 	err := t.inDir(s.names[0], func(dir int, base string) error { return unix.Unlinkat(dir, base, unix.AT_REMOVEDIR) })
 	if err == nil {
 		t.RememberDir(s.node, s.names[0], &s.stat)
@@ -177,13 +180,10 @@ func (t *Table) sweepDirectory(s *swept, by *holders.Holder) {
 // noteSwept records that a target is gone.
 func (t *Table) noteSwept(s *swept, by *holders.Holder) {
 	path, _ := t.Path(s.names[0])
-	event := history.Event{Type: history.Sweep, Subject: subject(path, &s.stat), Last: s.node.Last, By: by}
-	if s.node.IsDir() {
-		event.Kind = history.Directory
-	}
-	t.config.History.Add(event)
+	t.config.History.Add(history.Event{Type: history.Sweep, Subject: subject(path, &s.stat), Last: s.node.Last, By: by})
 	for _, name := range s.names {
 		t.DropName(name)
+		t.Vacated(name.Dir)
 		if name.Dir != t.Root {
 			t.config.Engine.Stale(name.Dir)
 		}

@@ -79,6 +79,7 @@ func (h *History) count(e Event) {
 	case e.Type == Sweep:
 		h.totals.Swept.add(e.Allocated)
 		return
+	case e.DryRun && e.Counted:
 	case e.DryRun:
 		h.totals.WouldCollect.add(e.Allocated)
 	case e.Kind == Directory:

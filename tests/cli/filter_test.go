@@ -74,7 +74,7 @@ func TestEventFiltersAndStories(t *testing.T) {
 		leakAs(e, Alice, "dir/a")
 		reported(e, 1)
 		visit(e, "dir/a")
-		reported(e, 2)
+		e.Await("it is reported again", func() bool { return len(e.Events(control.EventCollect)) == 2 })
 		e.Contains(e.Run(Shmgc, "events", Path("dir/a")), "would collect", "opened by reader[", "It is there now, 4.0 KiB, orphan: would be collected")
 		between := time.Now().Format(time.RFC3339Nano)
 		e.Remount("nodry_run")

@@ -105,15 +105,14 @@ func TestSummaryOutlastsAFloodAndAWorker(t *testing.T) {
 		reported(e, 4)
 		e.Contains(e.Run(Shmgc, "summary"), "Nothing was opened after")
 		visit(e, "index-hg38")
-		reported(e, 5) // as that one was left again
 
 		const many = 8500
 		e.Must(os.Mkdir(Path("dataset"), 0o755))
 		flood(e, many, func(i int) string { return fmt.Sprintf("dataset/img_%d.jpg", i) })
-		before := reported(e, 5+many)
+		before := reported(e, 4+many)
 		e.Equal("events that still name the index", e.Run(Shmgc, "events", "--json", Path("index-hg38")), "")
 		e.Equal("would have gone", rows(before.Gone), []string{
-			"actor 0 dataset/img_*.jpg 8500", "actor 0 index-* 2", "actor 0 left.* 1", "actor 0 psm_* 2",
+			"actor 0 dataset/img_*.jpg 8500", "actor 0 index-* 1", "actor 0 left.* 1", "actor 0 psm_* 2",
 		})
 		e.Equal("opened", rows(before.Opened), []string{"actor 0 index-* 1"})
 		e.Equal("by", before.Opened[0].By.Comm, "reader")
@@ -282,7 +281,10 @@ func TestALeakCountsOnceAfterADryRun(t *testing.T) {
 		e.Mount(Quick, "dry_run")
 		e.Leak("leak")
 		reported(e, 1)
+		visit(e, "leak")
+		e.Await("it is reported again", func() bool { return len(e.Events(control.EventCollect)) == 2 })
 		e.KillWorker()
+		reported(e, 1)
 		e.Remount("nodry_run")
 		e.Collected("leak")
 		for range 2 {

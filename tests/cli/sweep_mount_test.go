@@ -79,3 +79,74 @@ func TestSweepOfAMountTakesManyLongNames(t *testing.T) {
 		e.Equal("files left", e.Sh("find /dev/shm -type f"), "")
 	})
 }
+
+func TestSweepOfAMountTakesOlderSegments(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		maker := e.Actor()
+		segment := func(key int) string { return Segment(maker.Do("shmget", key, 4096, unix.IPC_CREAT|0o600)) }
+		old, pinned, kept := segment(1), segment(2), segment(3)
+		maker.Kill()
+		e.Mount("sysv=all", "keep=sysv:3", "grace=never")
+		e.Run(Shmgc, "pin", pinned)
+		maker = e.Actor()
+		later := segment(4)
+		e.Entry(later)
+		maker.Kill()
+		e.Contains(e.Run(sweepAll...), "Removed 1 segment")
+		e.Equal("left", []bool{Exists(old), Exists(pinned), Exists(kept), Exists(later)}, []bool{false, true, true, true})
+	})
+}
+
+// inOwnMounts starts a process that runs a script in a mount namespace of its own, and lives on.
+func inOwnMounts(e *Env, script string) {
+	e.Start(Command(0, "unshare", "-m", "--propagation=private", "sh", "-ec", script+"; exec "+ActorProgram))
+}
+
+func TestSweepTakesEmptyDirectoriesThatNobodyUses(t *testing.T) {
+	for _, on := range []string{"tmpfs", "mount"} {
+		t.Run(on, func(t *testing.T) {
+			Isolated(t, func(e *Env) {
+				e.Sh(`mkdir target; cd /dev/shm
+					mkdir -p empty a/b/c emptied/sub full cwd/deep old-cwd open source old-source covered kept pinned
+					touch emptied/sub/file; ln emptied/sub/file emptied/second; mkfifo full/fifo`)
+				inOwnMounts(e, "mount --bind /dev/shm/old-source target; cd /dev/shm/old-cwd")
+				keep := "--keep=pinned"
+				if on == "mount" {
+					e.Mount()
+					e.Run(Shmgc, "pin", Path("pinned"))
+					keep = "--keep=other"
+				}
+				inOwnMounts(e, "mount --bind /dev/shm/source target; mount -t tmpfs tmpfs /dev/shm/covered; cd /dev/shm/cwd/deep")
+				e.Actor().Do("open", Path("open"), unix.O_RDONLY)
+				before := e.Sh("find /dev/shm")
+
+				e.Contains(e.Run(Shmgc, "sweep", "--empty-dirs", "--delete"), "Removed 0 files (0 B) and left")
+				sweepDirs := []string{Shmgc, "sweep", "--empty-dirs", "--older-than=0", "--keep=kept", keep}
+				e.Contains(e.Run(sweepDirs...), "Would remove 1 file (0 B) and 6 empty directories, and leave 8")
+				e.Equal("after a report", e.Sh("find /dev/shm"), before)
+				e.Contains(e.Run(append(sweepDirs, "--delete")...), "Removed 1 file (0 B) and 6 empty directories, and left 8")
+				e.Equal("left", e.Sh("cd /dev/shm; echo * */*"), "covered cwd full kept old-cwd old-source open pinned source cwd/deep full/fifo\n")
+
+				e.Run(append(sweepDirs, "--delete", Path("cwd"))...)
+				e.Equal("below the directory that was named", Exists("cwd/deep"), true)
+			})
+		})
+	}
+}
+
+func TestSweepLeavesDirectoriesUnlessAskedAndSure(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Output(Command(Alice, "mkdir", Path("hers")))
+		e.Run(sweepAll...)
+		r := e.Try(Command(Alice, append(sweepAll, "--empty-dirs")...))
+		e.Contains(r.Out, "cannot tell whether it is in use")
+		e.Equal("as she cannot see where root is", []any{r.Code, Exists("hers")}, []any{1, true})
+
+		// The daemon sees the processes that the command cannot.
+		e.Mount()
+		inOwnMounts(e, "cd /dev/shm/hers")
+		blind := append([]string{"unshare", "-pf", "--mount-proc"}, sweepAll...)
+		e.Contains(e.Run(append(blind, "--empty-dirs")...), "the daemon found it in use")
+		e.Equal("it stays", Exists("hers"), true)
+	})
+}

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"shmgc/internal/control"
-	"shmgc/internal/daemon/link"
 	"shmgc/internal/linux/mounts"
 )
 
@@ -49,12 +48,8 @@ func storyOfPath(arg string) (Story, error) {
 	if place.Top && below == "" {
 		return Story{Dir: dir}, nil
 	}
-	// What shows at the mount point may be a subdirectory.
-	name := path.Join(place.Mount.Root, strings.TrimPrefix(place.Path, place.Mount.Mountpoint), below)
-	if inTop, ok := strings.CutPrefix(name, "/"+link.Top+"/"); ok && place.Mount.FSType == control.FSType && place.Mount.Root != "/" {
-		name = inTop
-	}
-	return Story{Dir: dir, Name: strings.TrimPrefix(name, "/"), Path: path.Join(dir, below)}, nil
+	_, inStore := control.Locate(place)
+	return Story{Dir: dir, Name: path.Join(inStore, below), Path: path.Join(dir, below)}, nil
 }
 
 // Event reports whether an event is about the name, or about something below it.

@@ -39,18 +39,20 @@ func checkUnserved(place mounts.Place) error {
 // inquiry gathers what the daemons track in one IPC namespace.
 type inquiry struct {
 	namespace uint64
+	swept     *liveMount
 	tracked   map[string]bool  // by the name of the segment
 	answers   []control.Status // one for each mount that has answered
 }
 
 // trackedSegments returns the names of the segments in this IPC namespace that
 // some daemon tracks. namedDir is a mount that the user has named, or is empty.
-func trackedSegments(namedDir string) (map[string]bool, error) {
+// The mount that is swept may be nil. What that only keeps for being older does not count.
+func trackedSegments(namedDir string, swept *liveMount) (map[string]bool, error) {
 	announced, err := presence.Find()
 	if err != nil {
 		return nil, err
 	}
-	q := &inquiry{namespace: proc.NamespaceInode(os.Getpid(), "ipc"), tracked: map[string]bool{}}
+	q := &inquiry{namespace: proc.NamespaceInode(os.Getpid(), "ipc"), tracked: map[string]bool{}, swept: swept}
 	if namedDir != "" {
 		if err := q.ask(namedDir); err != nil {
 			return nil, fmt.Errorf("SHMGC_DIR: %w", err)
@@ -125,7 +127,8 @@ func (q *inquiry) ask(dir string) error {
 	}
 	q.answers = append(q.answers, status)
 	for _, e := range segments {
-		if e.Namespace == q.namespace || q.namespace == 0 {
+		isLeftOver := q.swept != nil && status.StoreDevice == q.swept.storeDevice && q.swept.isLeftOver(e)
+		if (e.Namespace == q.namespace || q.namespace == 0) && !isLeftOver {
 			q.tracked[e.Name.Name] = true
 		}
 	}

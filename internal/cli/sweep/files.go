@@ -32,18 +32,17 @@ type file struct {
 }
 
 // files sweeps the regular files below the directory root.
-func (s *Sweep) files(root int) []*Finding {
-	if s.mount != nil {
-		defer s.mount.removeConfirmed()
-	} else {
+func (s *Sweep) files(root int) (all []*Finding, seen *tree) {
+	if s.mount == nil {
 		s.remover = startRemover(root)
-		defer s.remover.wait()
 	}
-	var all []*Finding
+	seen = &tree{names: map[string]int{}}
 	linked := map[uint64][]file{}
 	for todo := []string{"."}; len(todo) > 0; todo = todo[1:] {
 		files, err := s.directory(root, todo[0])
-		if err != nil && !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.ENOENT) {
+		if err == nil {
+			seen.names[todo[0]] = len(files)
+		} else if !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.ENOENT) {
 			f := &Finding{Entry: control.Entry{Kind: control.KindFile, Name: control.NameOf(todo[0]), Type: "directory", Modified: time.Now()}}
 			f.fail("read it", err)
 			all = append(all, f)
@@ -53,6 +52,7 @@ func (s *Sweep) files(root int) []*Finding {
 			case f.Finding == nil:
 			case f.directory:
 				todo = append(todo, f.Exact())
+				seen.found = append(seen.found, f)
 			case f.nlink > 1:
 				linked[f.ino] = append(linked[f.ino], f)
 			default:
@@ -64,7 +64,19 @@ func (s *Sweep) files(root int) []*Finding {
 		s.judgeLinked(root, names)
 		all = append(all, names[0].Finding)
 	}
-	return all
+	if s.mount == nil {
+		s.remover.wait()
+	} else {
+		s.mount.removeConfirmed()
+	}
+	for _, f := range all {
+		if f.State == control.StateOrphan {
+			for _, name := range f.paths {
+				seen.leaves(name)
+			}
+		}
+	}
+	return all, seen
 }
 
 // directory looks at the names in one directory, on all processors, and judges
@@ -107,7 +119,10 @@ func (s *Sweep) look(fd int, dir, name string) file {
 		Kind: control.KindFile, Name: control.NameOf(full), Type: "regular",
 		Size: st.Size, Allocated: st.Blocks * 512, UID: st.Uid, Modified: lastUse(&st),
 	}}, st.Ino, uint64(st.Nlink), kind == unix.S_IFDIR} //nolint:unconvert // 32 bits on arm64
-	if !f.directory && f.nlink == 1 && !s.spared(f.Finding, gc.Facts{Paths: []string{full}}) {
+	if f.directory {
+		st.Atim = st.Ctim // any listing moves it, and so does a sweep
+		f.Type, f.Size, f.Modified = "directory", 0, lastUse(&st)
+	} else if f.nlink == 1 && !s.spared(f.Finding, gc.Facts{Paths: []string{full}}) {
 		s.judge(f, fd, name, []string{full})
 	}
 	return f
@@ -143,6 +158,7 @@ func (s *Sweep) judgeLinked(root int, names []file) {
 // judge asks the kernel about f, which is name in dir, and has its paths removed
 // while the answer still holds.
 func (s *Sweep) judge(f file, dir int, name string, paths []string) {
+	f.paths = paths
 	if s.mount != nil {
 		s.mount.judge(f, paths)
 		return

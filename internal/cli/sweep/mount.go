@@ -3,19 +3,24 @@ package sweep
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/gc"
 	"shmgc/internal/control"
+	"shmgc/mountopts"
 )
 
 // liveMount is a shmgc mount that is swept. Its daemon knows of pins and holders,
 // and only it can take a lease on the store. So it confirms and removes.
 type liveMount struct {
-	sweep *Sweep
-	root  int
+	sweep       *Sweep
+	root        int
+	storeDevice uint64
+	keepKeys    []uint32 // of its options
 
 	mu        sync.Mutex
 	confirmed []target // and not yet removed
@@ -42,7 +47,8 @@ func (s *Sweep) onMount(dir string, root int) (*liveMount, error) {
 	case status.Lingering:
 		return nil, errors.New("the daemon of this mount was stopped, and removes nothing")
 	case errors.Is(err, unix.EINVAL): // all that is wrong with the request is that it is empty
-		return &liveMount{sweep: s, root: root}, nil
+		options, err := mountopts.ParseSaved(status.Options)
+		return &liveMount{sweep: s, root: root, storeDevice: status.StoreDevice, keepKeys: options.KeepKeys}, err
 	case errors.Is(err, unix.EPERM):
 		return nil, errors.New("shmgc is mounted there, and only root may sweep a mount, with CAP_SYS_ADMIN and from the daemon's user namespace")
 	case errors.Is(err, unix.EOPNOTSUPP):
@@ -52,10 +58,18 @@ func (s *Sweep) onMount(dir string, root int) (*liveMount, error) {
 	}
 }
 
+// isLeftOver reports whether a segment in the mount's listing is there only because
+// it is older than the mount: it has no pin and no holder, and no option keeps it.
+func (m *liveMount) isLeftOver(e control.Entry) bool {
+	isKept := slices.ContainsFunc(m.keepKeys, func(key uint32) bool { return fmt.Sprintf("0x%08x", key) == e.Key })
+	return e.Reason == new(gc.Policy).Keeps(gc.Foreign, gc.Facts{}) && e.Holding == 0 && !isKept
+}
+
 func (m *liveMount) ask(remove bool, targets ...target) error {
 	r := control.SweepRequest{Delete: remove, DefaultKeep: m.sweep.Policy.DefaultKeep, Before: time.Now().Add(-m.sweep.OlderThan)}
 	for _, t := range targets {
 		r.Targets = append(r.Targets, t.SweepTarget)
+		r.Directories = r.Directories || t.finding.Type == "directory"
 	}
 	return control.AskToSweep(m.root, r)
 }
@@ -142,7 +156,7 @@ func (m *liveMount) settleRemoval(t target, err error) {
 		t.finding.settleRemoval(nil)
 	case !t.finding.settleAnswer(m.ask(false, t)):
 	case t.finding.Type == "directory":
-		t.finding.settle(control.StateHeld, usedMeanwhile)
+		t.finding.settle(control.StateHeld, "the daemon found it in use, or not empty")
 	default:
 		t.finding.fail("remove it", errors.New("the daemon has left it"))
 	}

@@ -18,7 +18,7 @@ func (s *Sweep) segments() ([]*Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	tracked, err := trackedSegments(s.DaemonDir)
+	tracked, err := trackedSegments(s.DaemonDir, s.mount)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-// Package sweep cleans up where no daemon was watching. With no record of
+// Package sweep cleans up what no daemon saw being made. With no record of
 // holders, all that it can go by is the kernel's word that a thing is unused,
 // its age, and the keep rules of package gc.
 package sweep
@@ -27,22 +27,26 @@ type Sweep struct {
 	OlderThan time.Duration
 	Delete    bool
 	NoSysV    bool
+	EmptyDirs bool
 	// DaemonDir is a mount that must be asked about the segments, or is empty.
 	DaemonDir string
 	// Seen counts the names looked at so far, for a progress line.
 	Seen atomic.Int64
 
+	place mounts.Place // of the directory that is swept
 	// One of these two removes the files.
 	remover *remover
 	mount   *liveMount
 }
 
-// Finding is a file or a segment, and what became of it. Its State is orphan
+// Finding is a file, a directory or a segment, and what became of it. Its State is orphan
 // if it may go, and Modified is when it was last used as far as the kernel tells.
 type Finding struct {
 	control.Entry
 	Removed bool `json:"removed"`
 	Failed  bool `json:"failed,omitempty"` // it should have gone, or been looked at; Reason says why not
+
+	paths []string // all the names of a file that was judged
 }
 
 func (f *Finding) settle(state, reason string) { f.State, f.Reason = state, reason }
@@ -63,13 +67,14 @@ func (s *Sweep) spared(f *Finding, facts gc.Facts) bool {
 
 const (
 	wouldGo       = "would be removed"
+	isEntered     = "is open, or is a working or root directory"
 	isInUse       = "is open or mapped"
 	isMountPoint  = "is a mount point"
 	usedMeanwhile = "was used during the sweep"
 )
 
-// Run sweeps the regular files below dir, and unless NoSysV the segments. After
-// an error nothing has been removed.
+// Run sweeps the regular files below dir, with EmptyDirs the directories, and
+// unless NoSysV the segments. After an error nothing has been removed.
 func (s *Sweep) Run(dir string) ([]*Finding, error) {
 	root, err := s.open(dir)
 	if err != nil {
@@ -83,7 +88,11 @@ func (s *Sweep) Run(dir string) ([]*Finding, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sweep the SysV segments: %w (--no-sysv leaves them alone)", err)
 	}
-	return append(s.files(root), segments...), nil
+	findings, seen := s.files(root)
+	if s.EmptyDirs {
+		findings = append(findings, s.directories(root, seen)...)
+	}
+	return append(findings, segments...), nil
 }
 
 // open opens dir if it is on a shmgc mount, or on a tmpfs that no daemon serves.
@@ -92,6 +101,7 @@ func (s *Sweep) open(dir string) (int, error) {
 	if err != nil {
 		return -1, err
 	}
+	s.place = place
 	link.Dismiss(place.Path) // a daemon that was stopped may only be waiting for a successor
 	fsType := place.Mount.FSType
 	if fsType != "tmpfs" && fsType != control.FSType && fsType != "" {

@@ -57,7 +57,7 @@ func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Tim
 	if s.DryRun || sums.WouldCollect.Count > 0 {
 		would := fmt.Sprintf("would have collected %d (%s)", sums.WouldCollect.Count, text.Size(sums.WouldCollect.Bytes))
 		if sums.Reopened > 0 {
-			would += fmt.Sprintf(", %d of them opened afterwards", sums.Reopened)
+			would += ", with " + text.Count(sums.Reopened, "open") + " afterwards"
 		}
 		row("dry run", would+"; see shmgc summary")
 	}

@@ -83,8 +83,8 @@ func (t Terminal) mistake(w io.Writer, g control.Group, remount []string) {
 		fmt.Fprintf(w, "%*s%s\n", indent, "", t.Wrap(fmt.Sprintf(format, args...), indent))
 	}
 	fmt.Fprintln(w, t.Paint(Bold, t.Wrap(patternOf(g), 0)))
-	detail("%s (%s); made by %s as %s; makers: %s",
-		text.Count(g.Count, "time"), text.Size(g.Bytes), text.Escape(g.Program), ownerOf(g), endings(g.Makers))
+	detail("opened %s; made by %s as %s; makers: %s",
+		text.Count(g.Count, "time"), text.Escape(g.Program), ownerOf(g), endings(g.Makers))
 	by := "a process that could not be identified"
 	if g.By != nil {
 		by = process(*g.By) + " as " + userName(g.By.UID)

@@ -8,7 +8,7 @@ type Tally struct{ JSON string }
 
 func (r *Tally) fields(c *codec) { text(c, &r.JSON) }
 
-// Counted says that the next Event removes what a dry run has counted as a leak already.
+// Counted says that the next Event is of what a dry run has counted as a leak already.
 type Counted struct{}
 
 func (*Counted) fields(*codec) {}
