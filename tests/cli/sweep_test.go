@@ -41,6 +41,7 @@ func TestSweepAsksAMountWhereverItIs(t *testing.T) {
 			Worker     int `json:"worker_pid"`
 		}
 		e.JSON(0, &status, "status", "elsewhere")
+		e.Stop(status.Worker) // or it starts another supervisor
 		e.Must(unix.Kill(status.Supervisor, unix.SIGKILL))
 		e.Must(unix.Kill(status.Worker, unix.SIGKILL))
 		e.Dead(status.Worker)
