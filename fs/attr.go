@@ -32,7 +32,8 @@ func (f *filesystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 		n, err = f.table.Stat(in.NodeId, &st)
 	}
 	if err == nil {
-		out.SetTimeout(cacheTimeOf(n))
+		f.noteOutsider(r, n)
+		out.SetTimeout(attrTimeOf(n))
 		f.fillAttr(n, &st, &out.Attr)
 	}
 	return f.status(&in.InHeader, err)
@@ -59,7 +60,7 @@ func (f *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 	var st unix.Stat_t
 	n, err := f.setAttr(f.Conn.Request(&in.InHeader), in, &st)
 	if err == nil {
-		out.SetTimeout(cacheTime)
+		out.SetTimeout(attrTimeOf(n))
 		f.fillAttr(n, &st, &out.Attr)
 	}
 	return f.status(&in.InHeader, err)

@@ -85,11 +85,33 @@ func (f *filesystem) meetDataless(r *fusedev.Request, n *files.Node, name files.
 	return true
 }
 
-// cacheTimeOf is how long the kernel may trust what it is told of n. It asks each
-// time about a directory that may soon go, so that no chdir is missed.
+// noteOutsider keeps a directory for good if the caller who looks at it is outside
+// the daemon's pid namespace, where no survey would see that it has gone in.
+func (f *filesystem) noteOutsider(r *fusedev.Request, n *files.Node) {
+	if r.Thread().ID == 0 && mayGo(n) {
+		f.Collector.Mark(&n.Object, gc.Unidentified)
+	}
+}
+
+// mayGo reports whether n is a directory that may be collected one day.
+func mayGo(n *files.Node) bool {
+	return n.IsDir() && n.Collectable() && n.Flags&(gc.MakerExited|gc.Unidentified) == 0
+}
+
+// cacheTimeOf is how long the kernel may trust a name of n. It asks each time
+// about a directory that may soon go, so that no chdir is missed.
 func cacheTimeOf(n *files.Node) time.Duration {
 	if n.IsDir() && n.Unheld() {
 		return 0
 	}
 	return cacheTime
+}
+
+// attrTimeOf is cacheTimeOf for the attributes. Without those the kernel lets
+// nobody into a directory, so no outsider is missed.
+func attrTimeOf(n *files.Node) time.Duration {
+	if mayGo(n) && !proc.SeesAll() {
+		return 0
+	}
+	return cacheTimeOf(n)
 }

@@ -42,6 +42,7 @@ func (f *filesystem) Lookup(_ <-chan struct{}, h *fuse.InHeader, base string, ou
 	if retrying && n.IsRegular() {
 		f.want(n, h, toOpen)
 	}
+	f.noteOutsider(r, n)
 	f.entry(n, &st, out)
 	return fuse.OK
 }
@@ -64,7 +65,7 @@ func (f *filesystem) entry(n *files.Node, st *unix.Stat_t, out *fuse.EntryOut) {
 	n.Lookups++
 	out.NodeId = n.ID
 	out.SetEntryTimeout(cacheTimeOf(n))
-	out.SetAttrTimeout(cacheTimeOf(n))
+	out.SetAttrTimeout(attrTimeOf(n))
 	f.fillAttr(n, st, &out.Attr)
 }
 

@@ -9,6 +9,7 @@ import (
 	"shmgc/internal/collector"
 	"shmgc/internal/files/lease"
 	"shmgc/internal/holders"
+	"shmgc/internal/linux/proc"
 	"shmgc/internal/state/journal"
 )
 
@@ -85,7 +86,11 @@ func (t *Table) InspectDataless(n *Node) (seen collector.Inspection, err error) 
 	seen.Close = inode.Close
 	seen.Facts.Bytes = 0
 	seen.Facts.Use = t.surveyedUse(n, inode.Stat.Ino, seen.Facts.Paths)
-	isBoundInStore := !n.IsDir() && t.config.Device == 0
+	isWatched := t.config.Device == 0
+	if isWatched && n.IsDir() && !proc.SeesAll() { // nothing tells a watcher of an outsider's chdir
+		seen.Lasting |= gc.Unidentified
+	}
+	isBoundInStore := isWatched && !n.IsDir()
 	if isBoundInStore && seen.Facts.Use == gc.Unused {
 		seen.Facts.Use = inode.Binding()
 	}

@@ -89,6 +89,32 @@ func TestDirectoryInUseStays(t *testing.T) {
 	})
 }
 
+func TestDirectoryOfAProcessOutsideThePidNamespaceStays(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Must(unix.Mount("", Shm, "", unix.MS_SHARED, ""))
+		daemon := Command(0, "unshare", "--propagation=unchanged", "--mount-proc", "sh", "-c", "exec shmgc mount -f -o "+Quick)
+		daemon.SysProcAttr.Cloneflags = unix.CLONE_NEWPID
+		e.AwaitText(e.Background(daemon), "mounted")
+		maker := e.Start(Command(0, "nsenter", "-t", fmt.Sprint(daemon.Process.Pid), "-p", ActorProgram))
+		maker.Do("mkdir", Path("used"), 0o777)
+		maker.Do("mkdir", Path("unused"), 0o777)
+		e.Actor().Do("chdir", Path("used"))
+		maker.Say("raise", int(unix.SIGTERM))
+		e.Await("the unused one is collected", func() bool { return e.Status().Totals.CollectedDirectories > 0 })
+		e.Equal("what is left", e.Names(), []string{"used"})
+		e.Contains(e.Entry("used").Reason, "could not be identified")
+	})
+}
+
+func TestWatcherThatCannotSeeEveryProcessKeepsDirectories(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Watch(Shm, Quick)
+		leakDirectories(e, "dir")
+		e.Await("it is kept", func() bool { return e.Entry("dir").State == control.StateKept })
+		e.Contains(e.Entry("dir").Reason, "could not be identified")
+	})
+}
+
 func TestDirectoryThatARestartFindsIsItsOwn(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Mount("grace=never")

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -30,6 +31,13 @@ type Usage struct {
 }
 
 func newUsage() Usage { return Usage{map[uint64]bool{}, map[string]bool{}, map[uint64]bool{}} }
+
+// SeesAll reports whether this process is in the first pid namespace, from which every process is visible.
+var SeesAll = sync.OnceValue(func() bool {
+	const firstNamespace = 0xeffffffc // the kernel's PROC_PID_INIT_INO
+	var st unix.Stat_t
+	return unix.Stat("/proc/self/ns/pid", &st) == nil && st.Ino == firstNamespace
+})
 
 // maxListings bounds how often the processes are listed again, for those that
 // were forked meanwhile.
