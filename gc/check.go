@@ -7,8 +7,9 @@ import "fmt"
 func (m *Machine[T, H]) Check() error {
 	var spare int64
 	for _, q := range []*queue[T, H]{&m.checks, &m.busy, &m.orphans, &m.parked} {
-		for i, o := range *q {
-			if o.queue != q || int(o.index) != i || !m.belongsIn(q, o.state) || len(o.holders) > 0 {
+		for i, e := range *q {
+			o := e.object
+			if o.queue != q || e.at != o.at || int(o.index) != i || !m.belongsIn(q, o.state) || len(o.holders) > 0 {
 				return fmt.Errorf("an object in state %d with %d holders is out of place in a queue", o.state, len(o.holders))
 			}
 			if i > 0 && q.Less(i, (i-1)/2) {

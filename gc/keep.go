@@ -88,12 +88,12 @@ var defaultKeep = []string{
 	"slsDetectorPackage_*", // the configuration of a detector
 }
 
-// startsDefault has the bytes that the globs of defaultKeep start with. None is a wildcard.
-var startsDefault = func() (starts [256]bool) {
+// defaultKeepByStart has the globs of defaultKeep under their first byte. None starts with a wildcard.
+var defaultKeepByStart = func() (globs [256][]string) {
 	for _, glob := range defaultKeep {
-		starts[glob[0]] = true
+		globs[glob[0]] = append(globs[glob[0]], glob)
 	}
-	return starts
+	return globs
 }()
 
 // Keeps returns why an object is exempt from collection, or "" if it is not.
@@ -133,15 +133,8 @@ func (p *Policy) Keeps(flags Flags, f Facts) string {
 		if glob := match(p.Keep, name); glob != "" {
 			return "keep=" + glob
 		}
-		// A subdirectory may be bound as some container's /dev/shm, so the
-		// default names count at any depth.
-		for part := range strings.SplitSeq(name, "/") {
-			if !p.DefaultKeep || part == "" || !startsDefault[part[0]] {
-				continue
-			}
-			if glob := match(defaultKeep, part); glob != "" {
-				return "default keep list: " + glob
-			}
+		if glob := matchDefault(name); glob != "" && p.DefaultKeep {
+			return "default keep list: " + glob
 		}
 	}
 	if flags&Occupied != 0 {
@@ -155,6 +148,23 @@ func match(globs []string, name string) string {
 	for _, glob := range globs {
 		for end := len(name); end > 0; end = strings.LastIndexByte(name[:end], '/') {
 			if ok, _ := path.Match(glob, name[:end]); ok {
+				return glob
+			}
+		}
+	}
+	return ""
+}
+
+// matchDefault returns the first glob of defaultKeep that matches a part of name.
+// A subdirectory may be bound as some container's /dev/shm, so any depth counts.
+func matchDefault(name string) string {
+	for i := range len(name) {
+		if i > 0 && name[i-1] != '/' {
+			continue
+		}
+		for _, glob := range defaultKeepByStart[name[i]] {
+			part, _, _ := strings.Cut(name[i:], "/")
+			if ok, _ := path.Match(glob, part); ok {
 				return glob
 			}
 		}

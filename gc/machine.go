@@ -217,7 +217,7 @@ func (m *Machine[T, H]) Emptied(o *Object[T, H]) {
 // Reconsider is Changed for every object that was spared.
 func (m *Machine[T, H]) Reconsider(now Time) {
 	for len(m.parked) > 0 {
-		m.unheld(m.parked[len(m.parked)-1], now)
+		m.unheld(m.parked.last(), now)
 	}
 }
 
@@ -247,7 +247,7 @@ func (m *Machine[T, H]) Next(now Time) *Object[T, H] {
 // NextUnchecked returns an object that has been Unchecked since then, or nil.
 func (m *Machine[T, H]) NextUnchecked(since Time) *Object[T, H] {
 	if len(m.checks) > 0 && m.checks[0].at <= since {
-		return m.checks[0]
+		return m.checks[0].object
 	}
 	return nil
 }
@@ -262,20 +262,20 @@ func (m *Machine[T, H]) Postpone(o *Object[T, H], now Time) {
 // RecheckBusy is Changed for every Busy object.
 func (m *Machine[T, H]) RecheckBusy(now Time) {
 	for len(m.busy) > 0 {
-		m.unheld(m.busy[len(m.busy)-1], now)
+		m.unheld(m.busy.last(), now)
 	}
 }
 
 func (m *Machine[T, H]) first() (o *Object[T, H], at Time) {
 	at = math.MaxInt64
 	if len(m.checks) > 0 {
-		o, at = m.checks[0], m.checks[0].at
+		o, at = m.checks[0].object, m.checks[0].at
 	}
 	if len(m.busy) > 0 && m.busy[0].at < at {
-		o, at = m.busy[0], m.busy[0].at
+		o, at = m.busy[0].object, m.busy[0].at
 	}
 	if len(m.orphans) > 0 && m.policy.Grace < at-m.orphans[0].at {
-		o, at = m.orphans[0], m.orphans[0].at+m.policy.Grace
+		o, at = m.orphans[0].object, m.orphans[0].at+m.policy.Grace
 	}
 	return o, at
 }
@@ -347,8 +347,8 @@ func (m *Machine[T, H]) backOff(o *Object[T, H], use Use) Time {
 func (m *Machine[T, H]) Undecided() iter.Seq[*Object[T, H]] {
 	return func(yield func(*Object[T, H]) bool) {
 		for _, q := range [...]queue[T, H]{m.checks, m.busy} {
-			for _, o := range q {
-				if !yield(o) {
+			for _, e := range q {
+				if !yield(e.object) {
 					return
 				}
 			}
@@ -369,12 +369,13 @@ func (m *Machine[T, H]) Spare() (bytes int64, count int) {
 }
 
 func (m *Machine[T, H]) move(o *Object[T, H], s State, q *queue[T, H], at Time) {
-	if o.queue != nil {
+	changesPlace := q != o.queue || at != o.at
+	if changesPlace && o.queue != nil {
 		o.queue.remove(o)
 	}
 	m.spare -= o.bytes
 	o.state, o.queue, o.at, o.bytes = s, q, at, 0
-	if q != nil {
+	if changesPlace && q != nil {
 		q.push(o)
 	}
 }

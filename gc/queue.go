@@ -3,15 +3,25 @@ package gc
 import "container/heap"
 
 // queue is a heap of objects, earliest first.
-type queue[T, H any] []*Object[T, H]
+type queue[T, H any] []entry[T, H]
+
+// entry has a copy of what orders its object, so that comparing visits no object.
+type entry[T, H any] struct {
+	at     Time
+	serial uint64
+	object *Object[T, H]
+}
 
 func (q *queue[T, H]) push(o *Object[T, H])   { heap.Push(q, o) }
 func (q *queue[T, H]) remove(o *Object[T, H]) { heap.Remove(q, int(o.index)) }
 
+// last returns the object that costs least to remove.
+func (q queue[T, H]) last() *Object[T, H] { return q[len(q)-1].object }
+
 // all yields the objects roughly in order. The queue must not change meanwhile.
 func (q *queue[T, H]) all(yield func(*Object[T, H]) bool) {
-	for _, o := range *q {
-		if !yield(o) {
+	for _, e := range *q {
+		if !yield(e.object) {
 			return
 		}
 	}
@@ -27,19 +37,18 @@ func (q queue[T, H]) Less(i, j int) bool {
 
 func (q queue[T, H]) Swap(i, j int) {
 	q[i], q[j] = q[j], q[i]
-	q[i].index, q[j].index = int32(i), int32(j)
+	q[i].object.index, q[j].object.index = int32(i), int32(j)
 }
 
 func (q *queue[T, H]) Push(x any) {
 	o := x.(*Object[T, H])
 	o.index = int32(len(*q))
-	*q = append(*q, o)
+	*q = append(*q, entry[T, H]{o.at, o.serial, o})
 }
 
 func (q *queue[T, H]) Pop() any {
-	last := len(*q) - 1
-	o := (*q)[last]
-	(*q)[last] = nil
+	o, last := q.last(), len(*q)-1
+	(*q)[last] = entry[T, H]{}
 	*q = (*q)[:last]
 	return o
 }

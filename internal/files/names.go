@@ -178,17 +178,29 @@ func (t *Table) Path(name Name) (string, gc.Flags) {
 	if name.Dir == t.Root {
 		return name.Base, flags
 	}
-	parts := []string{name.Base}
-	for dir := name.Dir; dir != t.Root; dir = dir.Names[0].Dir {
-		flags |= dir.Flags & gc.AnyPin
-		if len(dir.Names) == 0 || len(parts) > t.maxDepth() {
-			flags |= gc.Moved
-			break
+	length, top := len(name.Base), name.Dir
+	for depth := 1; top != t.Root; depth++ {
+		flags |= top.Flags & gc.AnyPin
+		if len(top.Names) == 0 || depth > t.maxDepth() {
+			return joinedPath(name, length), flags | gc.Moved
 		}
-		parts = append(parts, dir.Names[0].Base)
+		length += len(top.Names[0].Base) + 1
+		top = top.Names[0].Dir
 	}
-	slices.Reverse(parts)
-	return strings.Join(parts, "/"), flags
+	return joinedPath(name, length), flags
+}
+
+// joinedPath returns as much of the end of a name's path as has this length.
+func joinedPath(name Name, length int) string {
+	path := make([]byte, length)
+	for end := length; ; name = name.Dir.Names[0] {
+		end -= copy(path[end-len(name.Base):], name.Base)
+		if end == 0 {
+			return string(path)
+		}
+		end--
+		path[end] = '/'
+	}
 }
 
 // IsEndOf reports whether name could be where the path ours leads, given that the

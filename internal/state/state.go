@@ -27,7 +27,7 @@ import (
 type Part interface {
 	// Save appends the records from which Restore rebuilds the part as it is now.
 	Save()
-	// Restore applies a record, or returns errors.ErrUnsupported for another part's.
+	// Restore applies a record, or returns errors.ErrUnsupported for another part's kind.
 	Restore(r journal.Record) error
 	// Check verifies the invariants that the part's struct states.
 	Check() error
@@ -153,9 +153,15 @@ func (s *State) Rewrite() {
 // Restore replays an earlier worker's records, or only those that every version
 // shares. After an error a holder may be missing, so the parts must not be started.
 func (s *State) Restore(log []byte, frozenOnly bool) error {
+	var owners [256]Part // by kind of record
 	return journal.Replay(log, frozenOnly, func(r journal.Record) error {
+		owner := &owners[journal.KindOf(r)]
+		if *owner != nil {
+			return (*owner).Restore(r)
+		}
 		for _, p := range s.parts {
 			if err := p.Restore(r); !errors.Is(err, errors.ErrUnsupported) {
+				*owner = p
 				return err
 			}
 		}

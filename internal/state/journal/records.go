@@ -17,6 +17,9 @@ type Record interface {
 // kind is the first byte of a record. The numbers are saved, and never change.
 type kind uint8
 
+// KindOf returns a number that the records of one type share.
+func KindOf(r Record) uint8 { return uint8(r.kind()) }
+
 // firstVersioned is the first kind that belongs to a Version. The kinds below it
 // are frozen: they are read whatever the version, and hold what the kernel has
 // been promised and what the operator has asked for.
