@@ -89,7 +89,7 @@ type Inherited struct {
 
 // Resume tidies up after the last worker, which may have died at any point.
 func (f *filesystem) Resume(from Inherited) {
-	f.Store.Calibrate()
+	_, _ = f.Store.NewestInode() // which opening by id depends on; a full store has no answer
 	for id, fd := range from.Kept {
 		if n := f.table.Known(id); n != nil && n.Handles > 0 || from.StateLost {
 			n = f.table.Ensure(id, unix.S_IFREG)

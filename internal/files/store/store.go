@@ -133,15 +133,6 @@ func (s *Store) Open(id uint64, flags int) (int, error) {
 	}
 }
 
-// Calibrate learns how far the inode numbers have run, which a successor must
-// know before it opens by id.
-func (s *Store) Calibrate() {
-	if fd, err := unix.Openat(s.Root, ".", unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0); err == nil {
-		_, _ = s.Identify(fd, "", new(unix.Stat_t))
-		unix.Close(fd)
-	}
-}
-
 // Reopen opens the inode of fd again, with other flags.
 func Reopen(fd, flags int) (int, error) {
 	return unix.Open(proc.FDPath(fd), flags|unix.O_CLOEXEC, 0)
