@@ -84,7 +84,8 @@ func Starter(pid int, s Stat) (Process, error) {
 	starter, err := parentInSession(s)
 	if Vanished(err) { // and another may have adopted it since s was read
 		now, statErr := Promptly(pid, func() (Stat, error) { return ReadStat(pid) }, nil)
-		if statErr == nil && now.Start == s.Start && now.Parent != s.Parent {
+		isBeingReaped := now.Parent == 0
+		if statErr == nil && now.Start == s.Start && now.Parent != s.Parent && !isBeingReaped {
 			starter, err = parentInSession(now)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -183,11 +184,16 @@ func (c *Connector) Read() (News, bool) {
 	return News{}, false
 }
 
+// suspended is how long the machine has slept at least, in nanoseconds.
+var suspended atomic.Int64
+
 // Ticks returns the time of the news on the clock of Stat.Start.
 func (n News) Ticks() uint64 {
-	const tick = 10 * time.Millisecond
-	var awake, booted unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &awake) // cannot fail for these clocks
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &booted)
-	return uint64((n.At + time.Duration(booted.Nano()-awake.Nano())) / tick)
+	// In this order, a delay between the readings can only make their difference too small.
+	var booted, awake unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &booted) // cannot fail for these clocks
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &awake)
+	slept := max(suspended.Load(), booted.Nano()-awake.Nano())
+	suspended.Store(slept)
+	return uint64((n.At + time.Duration(slept)) / tick)
 }
