@@ -194,10 +194,11 @@ func (t *Table) Drop(n *Node) {
 }
 
 func (t *Table) addName(n *Node, name Name) {
-	if t.names[name] == n {
+	if old := t.names[name]; old == n {
 		return
+	} else if old != nil {
+		t.DropName(name)
 	}
-	t.DropName(name)
 	t.names[name] = n
 	delete(t.audits, n)
 	if len(n.Names) >= fewNames {
