@@ -33,6 +33,28 @@ func (t *Table) joinCgroup(h *Holder, unit string) bool {
 	return cgroup != nil
 }
 
+// foundUnit is the result of proc.UnitOf. The name is empty if that failed.
+type foundUnit struct {
+	name    string
+	isGuess bool
+}
+
+// findUnit fails only if the process has died, and then closes its pidfd.
+func findUnit(p proc.Process) (foundUnit, error) {
+	unit, err := proc.Promptly(p.PID, func() (unit foundUnit, err error) {
+		unit.name, unit.isGuess, err = proc.UnitOf(p.PID)
+		return unit, err
+	}, nil)
+	if err == nil {
+		return unit, nil
+	}
+	if proc.Exited(p.FD) {
+		unix.Close(p.FD)
+		return foundUnit{}, unix.ESRCH
+	}
+	return foundUnit{}, nil
+}
+
 // warnOfCgroup says so if a cgroup will keep files for too long, or not long
 // enough. err is from opening it.
 func (t *Table) warnOfCgroup(unit string, err error) {

@@ -69,9 +69,14 @@ func (t *Table) find(r Request, pid int) (*Holder, error) {
 	var p proc.Process
 	var family []proc.Process
 	var familyErr error
+	var unit foundUnit
+	needsUnit := t.Mode == "cgroup"
 	err := proc.ErrStuck
 	r.Aside(func() {
 		p, err = proc.Open(pid)
+		if err == nil && needsUnit {
+			unit, err = findUnit(p)
+		}
 		if err == nil {
 			family, familyErr = proc.Family(pid, p.Stat)
 		}
@@ -84,7 +89,8 @@ func (t *Table) find(r Request, pid int) (*Holder, error) {
 	if h == nil {
 		return nil, unix.EMFILE
 	}
-	if t.Mode == "cgroup" && !t.joinCgroup(h, p.Cgroups.Unit()) {
+	knowsBetter := unit.isGuess && h.Alive() && h.life.cgroup != nil
+	if t.Mode == "cgroup" && !knowsBetter && !t.joinCgroup(h, unit.name) {
 		h.life.resolved = false
 	}
 	t.restoreFamily(r, h)

@@ -20,11 +20,13 @@ type Stat struct {
 	Group, Session int
 	Forked         bool   // has not exec'd since it was forked
 	Start          uint64 // clock ticks after boot; with the pid, it names a process for good
+	Exiting        bool   // of the first thread: it has begun to exit, or is a zombie
 	Zombie         bool   // of the first thread; others may live
 	Status         int    // wait status, if a zombie
 }
 
 const (
+	pfExiting    = 0x4
 	pfForkNoExec = 0x40
 	tick         = 10 * time.Millisecond // USER_HZ is 100 on every architecture that Go supports
 )
@@ -70,6 +72,7 @@ func parseStat(text []byte) (s Stat, err error) {
 			s.Session = signed(field)
 		case 9:
 			s.Forked = number(field)&pfForkNoExec != 0
+			s.Exiting = number(field)&pfExiting != 0
 		case 22:
 			s.Start = number(field)
 		case 52:

@@ -65,6 +65,30 @@ func (c Cgroups) unitBeside(own Cgroups) string {
 	return RootUnit
 }
 
+// UnitOf returns the unit of a process that is not blocked in a request. It may wait; see ReadStat.
+//
+// From the start of its exit a process shows in the root of every v1 hierarchy. Its
+// parent then stands in for it if the two agree in v2, and the result is a guess.
+func UnitOf(pid int) (unit string, isGuess bool, err error) {
+	c, isGuess, err := cgroupsBeforeExit(pid)
+	return c.Unit(), isGuess, err
+}
+
+func cgroupsBeforeExit(pid int) (c Cgroups, isGuess bool, err error) {
+	c, err = ReadCgroups(pid)
+	if err != nil || c.Freezer != "/" && c.Systemd != "/" {
+		return c, false, err
+	}
+	stat, err := ReadStat(pid)
+	if err != nil || !stat.Exiting {
+		return c, false, err
+	}
+	if parents, _, err := cgroupsBeforeExit(stat.Parent); err == nil && parents.Unified == c.Unified {
+		return parents, true, nil
+	}
+	return c, true, nil
+}
+
 // isAtOrBelow reports whether path is dir, or leads through it.
 func isAtOrBelow(path, dir string) bool {
 	return dir == "/" || path == dir || strings.HasPrefix(path, dir+"/")
