@@ -21,8 +21,8 @@ func releaseCommand() *cobra.Command {
 		Short: "End the holds of a process that lives on",
 		Long: `End the holds of a living process, as if it had been killed. This is for a
 service that writes files for others and never reads them, as slurmd does for
-sbcast. Other holders and pins still count, and a file that is open or mapped
-stays. It takes root.`,
+sbcast. Other holders, pins and the options that keep files still count, and a
+file that is open or mapped stays. It takes root.`,
 		Example: "  shmgc release --user alice \"$(pidof -s slurmd)\"",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -92,7 +92,7 @@ func (k *keeper) build(o Options) error {
 	if err := isolate(); err != nil {
 		return err
 	}
-	tmpfs, err := store.Private(config.Tmpfs)
+	tmpfs, err := store.Private(append(nodeSize(), config.Tmpfs...))
 	if err != nil {
 		return err
 	}
@@ -136,11 +136,21 @@ func (k *keeper) build(o Options) error {
 			close(k.unmounted)
 		}()
 		tmpfs.Close()
-	} else if o.Watch && !asksToKeep(config) {
+	} else if o.Watch && !o.WholeJob && !asksToKeep(config) {
 		tmpfs.Close()
 		k.callNodeWatcher()
 	}
 	return nil
+}
+
+// nodeSize returns the option that makes a tmpfs as large as the node's /dev/shm,
+// if that is in memory. A later size= overrides it.
+func nodeSize() []string {
+	var st unix.Statfs_t
+	if unix.Statfs(Dir, &st) != nil || st.Type != unix.TMPFS_MAGIC && st.Type != unix.FUSE_SUPER_MAGIC {
+		return nil
+	}
+	return []string{fmt.Sprint("size=", st.Blocks*uint64(st.Bsize))}
 }
 
 // mount sets k.supervisor, or says in the welcome why not. It fails only if the options demand a mount.

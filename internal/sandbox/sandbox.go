@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -40,6 +41,8 @@ type Options struct {
 	Cached bool
 	// Watch has a tmpfs without shmgc watched, where that is possible.
 	Watch bool
+	// WholeJob says that the sandbox is a Slurm job's, and is used by one step after another.
+	WholeJob bool
 }
 
 // welcome is the keeper's first message. Unless it has an Error, it comes with
@@ -60,18 +63,24 @@ type Summary struct {
 	MadeWay         string        // why shmgc was unmounted during the job, if it was
 }
 
-// Member is a place in a sandbox.
-type Member struct {
-	Place job.Place
+// Description is what a member is told of its sandbox.
+type Description struct {
 	// Options are the mount's, which another member may have chosen.
 	Options string
 	// Plain says why shmgc is not mounted. Only the first member is told.
 	Plain string
 	// Watcher says who collects instead. If it is empty, nothing goes before the end.
 	Watcher string
+}
 
-	socket *packet.Conn
-	keeper int // its pid, if it is our child
+// Member is a place in a sandbox.
+type Member struct {
+	Description
+	Place job.Place
+
+	isPlain bool // shmgc is not mounted
+	socket  *packet.Conn
+	keeper  int // its pid, if it is our child
 }
 
 // Enter joins a sandbox, and starts it if need be.
@@ -119,11 +128,24 @@ func join(socket *packet.Conn) (*Member, error) {
 		socket.Close()
 		return nil, err
 	}
-	m := &Member{Place: job.Place{User: fds[0], Mount: fds[1], IPC: fds[2], Root: fds[3]}, Options: w.Options, socket: socket}
+	m := &Member{Place: job.Place{User: fds[0], Mount: fds[1], IPC: fds[2], Root: fds[3]}, socket: socket}
+	m.Options, m.isPlain = w.Options, w.Plain != ""
 	if w.First {
 		m.Plain, m.Watcher = w.Plain, w.Watcher
 	}
 	return m, nil
+}
+
+// KindVariable is "plain" in the environment of a job whose /dev/shm is a tmpfs without shmgc.
+const KindVariable = "SHMGC_SANDBOX"
+
+// Run runs a job in the sandbox, and returns how it ended.
+func (m *Member) Run(j *job.Job) (unix.WaitStatus, error) {
+	_ = os.Unsetenv(KindVariable) // of a sandbox around this one
+	if m.isPlain {
+		_ = os.Setenv(KindVariable, "plain") // fails only for a bad name
+	}
+	return j.Run(m.Place)
 }
 
 // leaveTimeout bounds the wait for a keeper that is stopped, or has very much to free.

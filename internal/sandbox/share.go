@@ -31,6 +31,9 @@ func LauncherJob() string {
 			return fmt.Sprint("pmi:", peer.Pid)
 		}
 	}
+	if env("PMI_PORT") != "" { // with -pmi-port, that proxy's address
+		return "pmi-port:" + env("PMI_PORT")
+	}
 	return ""
 }
 
@@ -44,8 +47,7 @@ const meetTimeout = 2 * time.Minute
 // A rank that sees none listens and then looks again. Of two that do so at once
 // at least one sees the other and withdraws, so at most one starts a keeper.
 func meet(o Options) (*Member, error) {
-	sum := sha256.Sum256([]byte(o.Share))
-	prefix := fmt.Sprintf("@shmgc/1/%d/%x/", os.Geteuid(), sum[:16])
+	prefix := socketPrefix(o.Share)
 	deadline := time.Now().Add(meetTimeout)
 	for pause := time.Millisecond; time.Now().Before(deadline); pause = min(2*pause, 200*time.Millisecond) {
 		other, err := dial(prefix, "")
@@ -78,6 +80,11 @@ func meet(o Options) (*Member, error) {
 		time.Sleep(rand.N(pause))
 	}
 	return nil, fmt.Errorf("the sandbox %q could be neither joined nor started within %v", o.Share, meetTimeout)
+}
+
+func socketPrefix(share string) string {
+	sum := sha256.Sum256([]byte(share))
+	return fmt.Sprintf("@shmgc/1/%d/%x/", os.Geteuid(), sum[:16])
 }
 
 func listen(name string) (int, error) {

@@ -110,7 +110,7 @@ func enter(name string) error {
 	if err != nil {
 		return err
 	}
-	j, err := job.New([]string{self, Stage, "side", name})
+	j, err := job.New([]string{self, Stage, "side", name}, sandbox.Dir)
 	if err != nil {
 		return err
 	}

@@ -43,8 +43,10 @@ func (e ExecError) NotFound() bool { return e.Err == unix.ENOENT || e.Err == uni
 
 // Job is a command to run.
 type Job struct {
-	Path string // of the program
+	Path string // of the program, or "" if only the sandbox may have it
 	argv []string
+	// staged are the paths to try first. They are in the sandbox's own directory.
+	staged []string
 
 	inherited []int  // descriptors above stderr that are the command's
 	ignored   uint64 // signals, likewise
@@ -57,42 +59,55 @@ type Place struct {
 	User, Mount, IPC, Root int
 }
 
-// New finds the command as a shell would. From now on signals are held for it,
-// and no other child gets the descriptors that this process was started with.
-func New(argv []string) (*Job, error) {
-	j := &Job{Path: find(argv[0]), argv: argv, ignored: ignoredSignals(), signals: make(chan os.Signal, 64)}
-	if err := unix.Access(j.Path, unix.F_OK); err != nil {
-		errno, _ := errors.AsType[syscall.Errno](err)
-		return nil, ExecError{argv[0], errno}
+// New finds the command as a shell would, where the directory private will be the
+// sandbox's own. From now on signals are held for the command, and no other child
+// gets the descriptors that this process was started with.
+func New(argv []string, private string) (*Job, error) {
+	j := &Job{argv: argv, ignored: ignoredSignals(), signals: make(chan os.Signal, 64)}
+	j.find(argv[0], private)
+	if j.Path == "" && len(j.staged) == 0 {
+		return nil, ExecError{argv[0], unix.ENOENT}
 	}
 	// Each signal takes a round trip to a thread of the runtime, so do it meanwhile.
 	j.catching.Go(func() { signal.Notify(j.signals, forwardable()...) })
+	inherited, err := Inherited()
+	for _, fd := range inherited {
+		unix.CloseOnExec(fd)
+	}
+	j.inherited = inherited
+	return j, err
+}
+
+// Inherited returns the descriptors above stderr that a child of this process would get.
+func Inherited() (fds []int, err error) {
 	open, err := os.ReadDir("/proc/self/fd")
 	for _, entry := range open {
 		fd, _ := strconv.Atoi(entry.Name())
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
-			unix.CloseOnExec(fd)
-			j.inherited = append(j.inherited, fd)
+			fds = append(fds, fd)
 		}
 	}
-	return j, err
+	return fds, err
 }
 
-// find returns the first executable of that name in PATH, else the first file.
-func find(name string) (first string) {
+// find takes the first executable of that name in PATH, else the first file.
+func (j *Job) find(name, private string) {
 	if strings.Contains(name, "/") || name == "" {
-		return name
+		j.Path = name
+		return
 	}
 	for dir := range strings.SplitSeq(cmp.Or(os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin"), ":") {
 		path := filepath.Join(dir, name)
-		if info, err := os.Stat(path); err == nil && !info.IsDir() {
+		if strings.HasPrefix(path, private+"/") {
+			j.staged = append(j.staged, path)
+		} else if info, err := os.Stat(path); err == nil && !info.IsDir() {
 			if unix.Access(path, unix.X_OK) == nil {
-				return path
+				j.Path = path
+				return
 			}
-			first = cmp.Or(first, path)
+			j.Path = cmp.Or(j.Path, path)
 		}
 	}
-	return first
 }
 
 // Run runs the command and returns how it ended. It gives up this process's

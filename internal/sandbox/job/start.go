@@ -26,7 +26,8 @@ type plan struct {
 	report uintptr // a pipe, on which a failure sends result
 	result [2]uintptr
 
-	program, shell  *byte
+	shell           *byte
+	programs        []*byte // the first that exists is run; the last is nil
 	argv, envp      []*byte // argv[0] is spare, for running a script
 	ignore, restore action
 	mask            unix.Sigset_t
@@ -60,7 +61,7 @@ func (j *Job) start(place Place) (pid int, err error) {
 	p.enter(place, here)
 	p.restoreInherited(j.inherited, j.ignored)
 	p.shell, _ = syscall.BytePtrFromString("/bin/sh")
-	p.program, _ = syscall.BytePtrFromString(j.Path) // these came from the kernel, so have no NUL
+	p.programs, _ = syscall.SlicePtrFromStrings(append(j.staged, j.Path)) // these came from the kernel, so have no NUL
 	p.argv, _ = syscall.SlicePtrFromStrings(slices.Concat([]string{"sh"}, j.argv))
 	p.envp, _ = syscall.SlicePtrFromStrings(os.Environ())
 
@@ -144,9 +145,14 @@ func (p *plan) forkAndExec() (pid uintptr, errno syscall.Errno) {
 	// If the parent died before the tie was made, nobody wants the command.
 	if parent, _, _ := syscall.RawSyscall6(unix.SYS_GETPPID, 0, 0, 0, 0, 0, 0); i == len(p.steps) && parent == p.parent {
 		argv, envp := uintptr(unsafe.Pointer(&p.argv[0])), uintptr(unsafe.Pointer(&p.envp[0]))
-		_, _, errno = syscall.RawSyscall6(unix.SYS_EXECVE, uintptr(unsafe.Pointer(p.program)), argv+8, envp, 0, 0, 0)
+		var program uintptr
+		errno = unix.ENOENT
+		for next := 0; next < len(p.programs)-1 && (errno == unix.ENOENT || errno == unix.ENOTDIR); next++ {
+			program = uintptr(unsafe.Pointer(p.programs[next]))
+			_, _, errno = syscall.RawSyscall6(unix.SYS_EXECVE, program, argv+8, envp, 0, 0, 0)
+		}
 		if errno == unix.ENOEXEC { // a script without #!, as for execvp
-			*(*uintptr)(unsafe.Pointer(&p.argv[1])) = uintptr(unsafe.Pointer(p.program))
+			*(*uintptr)(unsafe.Pointer(&p.argv[1])) = program
 			_, _, _ = syscall.RawSyscall6(unix.SYS_EXECVE, uintptr(unsafe.Pointer(p.shell)), argv, envp, 0, 0, 0)
 		}
 	}
