@@ -49,6 +49,7 @@ test-released: test-programs bin/released/shmgc
 
 test-apps: test-programs package
 	tests/glibc/fetch bin/glibc
+	tests/apps/fetch bin/conda
 	$(GOTEST) -tags apps -timeout 20m ./tests/apps
 
 test-kernels: test-programs

@@ -24,5 +24,6 @@ contents:
   - { src: README.md, dst: /usr/share/doc/shmgc/README.md }
   - { src: docs/*.md, dst: /usr/share/doc/shmgc/docs/ }
   - { src: packaging/prometheus/alerts.yml, dst: /usr/share/doc/shmgc/alerts.yml }
+  - { src: packaging/slurm/*log, dst: /usr/share/shmgc/slurm/ }
 scripts:
   postinstall: packaging/systemd/postinstall

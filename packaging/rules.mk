@@ -27,6 +27,7 @@ install: all bin/share
 	cd bin/share && find . -type f -exec install -D -m 644 {} '$(abspath $(TO))/share/{}' ';'
 	install -D -m 644 -t '$(TO)/share/doc/shmgc' README.md packaging/prometheus/alerts.yml
 	install -D -m 644 -t '$(TO)/share/doc/shmgc/docs' docs/*.md
+	install -D -m 755 -t '$(TO)/share/shmgc/slurm' packaging/slurm/prolog packaging/slurm/epilog
 	mkdir -p '$(DESTDIR)$(HELPERDIR)'
 	ln -sf '$(PREFIX)/bin/shmgc' '$(DESTDIR)$(HELPERDIR)/mount.fuse.shmgc'
 
@@ -34,7 +35,7 @@ uninstall:
 	rm -f '$(DESTDIR)$(HELPERDIR)/mount.fuse.shmgc'
 	cd '$(TO)' && rm -rf bin/shmgc lib/libshmgc.so lib/systemd/system/shmgc.service lib/systemd/system/shmgc-watch.service share/doc/shmgc \
 		share/man/man1/shmgc.1 share/man/man1/shmgc-*.1 share/bash-completion/completions/shmgc \
-		share/zsh/site-functions/_shmgc share/fish/vendor_completions.d/shmgc.fish
+		share/zsh/site-functions/_shmgc share/fish/vendor_completions.d/shmgc.fish share/shmgc
 
 package: package-amd64 package-arm64
 
