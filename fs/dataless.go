@@ -35,6 +35,10 @@ func (f *filesystem) prepareToMake(r *fusedev.Request, fileType uint32) making {
 				return making{maker: f.Holders.Identify(r), flags: gc.Dataless, socket: socket}
 			}
 		}
+	case unix.S_IFIFO: // or it would keep a killed program's directory for ever
+		if dir := f.table.Known(r.Header().NodeId); dir != nil && mayGo(dir) {
+			return making{maker: f.Holders.Identify(r), flags: gc.Dataless}
+		}
 	}
 	return making{flags: gc.Special}
 }
@@ -59,13 +63,17 @@ func (f *filesystem) useDirectory(r *fusedev.Request, id uint64) {
 	}
 }
 
-// meetDataless comes before a caller learns of the directory or socket n by its
-// name. It reports whether the caller's view may be stale now.
+// meetDataless comes before a caller learns of the directory, socket or FIFO n by
+// its name. It reports whether the caller's view may be stale now.
 func (f *filesystem) meetDataless(r *fusedev.Request, n *files.Node, name files.Name) (stale bool) {
 	if n.Flags&gc.MakerExited != 0 {
 		return false
 	}
 	f.Holders.Refresh(r)
+	if n.IsFIFO() {
+		f.table.FoundFIFO(n, f.Holders.Identify(r))
+		return true
+	}
 	if !n.IsDir() && !n.Unheld() {
 		return true
 	}
@@ -99,9 +107,10 @@ func mayGo(n *files.Node) bool {
 }
 
 // cacheTimeOf is how long the kernel may trust a name of n. It asks each time
-// about a directory that may soon go, so that no chdir is missed.
+// about a directory that may soon go, so that no chdir is missed, and about a FIFO
+// that may go at all, since the kernel opens that without a word.
 func cacheTimeOf(n *files.Node) time.Duration {
-	if n.IsDir() && n.Unheld() {
+	if n.IsDir() && n.Unheld() || n.IsFIFO() && n.Collectable() && n.Flags&gc.MakerExited == 0 {
 		return 0
 	}
 	return cacheTime

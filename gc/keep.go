@@ -35,7 +35,7 @@ const (
 	Crashed     // its last process was killed, and none has held it since
 
 	PinnedWhile // pinned until some process dies
-	Dataless    // a directory or a socket, which goes only if its maker was killed
+	Dataless    // a directory, socket or FIFO, which goes only if its maker was killed
 	Occupied    // a directory that is not empty; only ever among the Facts
 	Reopened    // opened after a dry run had reported it
 

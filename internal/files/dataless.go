@@ -35,6 +35,15 @@ func (t *Table) UsedDirectory(dir *Node, h *holders.Holder, role gc.Role) {
 	}
 }
 
+// FoundFIFO makes a holder of a process that has looked n up. No survey would see
+// that it waits in open for the other end, or that it will open n again.
+func (t *Table) FoundFIFO(n *Node, h *holders.Holder) {
+	if n.Collectable() {
+		delete(t.surveyor.waiting, n)
+		t.config.Collector.Hold(&n.Object, h, gc.Opener)
+	}
+}
+
 // Vacated has a directory looked at again if a client may have emptied it.
 func (t *Table) Vacated(dir *Node) {
 	if dir != nil && dir.Collectable() && dir.children == 0 {

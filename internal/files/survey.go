@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"shmgc/gc"
 	"shmgc/internal/holders"
 	"shmgc/internal/linux/proc"
@@ -58,7 +60,7 @@ func (t *Table) surveyedUse(n *Node, inode uint64, paths []string) gc.Use {
 		return s.usage.Mounted[path] || s.usage.Mounted[t.config.Top+path]
 	})
 	socket, isKnownSocket := t.sockets[n]
-	isUnknownSocket := !n.IsDir() && !isKnownSocket && t.config.Device != 0
+	isUnknownSocket := n.Type == unix.S_IFSOCK && !isKnownSocket && t.config.Device != 0
 	switch {
 	case s.waiting[n] || isUnknownSocket:
 		return gc.Unconfirmed

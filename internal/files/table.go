@@ -127,7 +127,10 @@ func (n *Node) IsDir() bool { return n.Type == unix.S_IFDIR }
 // IsRegular reports whether n is a regular file.
 func (n *Node) IsRegular() bool { return n.Type == unix.S_IFREG }
 
-// Collectable reports whether n is a regular file, a directory or a socket whose making the daemon saw.
+// IsFIFO reports whether n is a FIFO.
+func (n *Node) IsFIFO() bool { return n.Type == unix.S_IFIFO }
+
+// Collectable reports whether n is of a type that may go, and the daemon saw it being made.
 func (n *Node) Collectable() bool { return n.Tracked() && n.Flags&(gc.Foreign|gc.Special) == 0 }
 
 // Dispensable reports whether n has nothing that would be lost with it.

@@ -138,6 +138,7 @@ static long run(char **w) {
     if (IS("link")) return link(w[1], w[2]);
     if (IS("symlink")) return symlink(w[1], w[2]);
     if (IS("mkdir")) return mkdir(w[1], (mode_t)b);
+    if (IS("mkfifo")) return mkfifo(w[1], 0600);
     if (IS("chdir")) return chdir(w[1]);
     if (IS("chmod")) return chmod(w[1], (mode_t)b);
     if (IS("chown")) return chown(w[1], (uid_t)b, (gid_t)c);
