@@ -12,6 +12,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/base/text"
+	"shmgc/internal/cli/filter"
 	"shmgc/internal/cli/sweep"
 	"shmgc/internal/cli/view"
 	"shmgc/internal/control"
@@ -39,14 +40,15 @@ It leaves alone what a shmgc daemon looks after, and stops if one cannot
 be asked.
 
 With --empty-dirs it also removes old directories that are empty or become so,
-unless a process is in one or has it open, or one is bound or mounted on.
+unless a process is in one or has it open, or one is bound or mounted on. That
+takes root, in the host's pid namespace.
 
 It cannot know about a living process that has closed its file and will open it
 again, as PostgreSQL does. Read the report before you delete.`,
 		Example: "  shmgc sweep\n  shmgc sweep --older-than 2d --keep 'PostgreSQL.*' --delete",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) (err error) {
-			s.OlderThan, err = mountopts.ParseDuration(olderThan)
+			s.OlderThan, err = filter.Age(olderThan, time.Now())
 			if err != nil {
 				return usage(fmt.Errorf("--older-than: %w", err))
 			}
@@ -70,7 +72,7 @@ again, as PostgreSQL does. Read the report before you delete.`,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&s.Delete, "delete", false, "remove what would otherwise only be reported")
-	flags.StringVar(&olderThan, "older-than", "1h", "leave what was used more recently: 90m, 2d, or seconds")
+	flags.StringVar(&olderThan, "older-than", "1h", "leave what was used more recently: 90m, 2d, yesterday")
 	flags.StringArrayVar(&keep, "keep", nil, "leave what matches a glob, or sysv:KEY; may repeat")
 	flags.BoolVar(&noDefaultKeep, "no-default-keep", false, "also sweep the names on the default keep list")
 	flags.BoolVar(&s.EmptyDirs, "empty-dirs", false, "also remove old empty directories")

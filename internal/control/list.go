@@ -3,7 +3,16 @@ package control
 import (
 	"encoding/json"
 	"errors"
-	"path"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/base/text"
+	"shmgc/internal/linux/anchor"
 )
 
 // AttrListPage is for a watcher what AttrList is for a mount. The request's Value
@@ -70,20 +79,45 @@ func walkWatched(dir string, visit func(Entry)) error {
 	return nil
 }
 
-// walkMount lists a mount, one directory at a time.
+// walkMount lists a mount, one directory at a time and depth first.
 func walkMount(dir string, visit func(Entry)) error {
-	for todo := []string{""}; len(todo) > 0; todo = todo[1:] {
-		_, err := eachItem(dir+"/"+todo[0], AttrList, 0, func(e Entry) {
-			e.Name = NameOf(path.Join(todo[0], e.Exact()))
-			if e.Type == "directory" {
-				todo = append(todo, e.Exact())
+	root, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return explain(dir, err)
+	}
+	defer unix.Close(root)
+	anchors := anchor.NewChain(root, unix.RESOLVE_NO_SYMLINKS)
+	defer anchors.Close()
+	for todo := []string{""}; len(todo) > 0; {
+		below := todo[len(todo)-1]
+		todo = todo[:len(todo)-1]
+		prefix, rest := anchor.Split(below)
+		err := anchors.At(prefix, func(fd int) error {
+			start := dir
+			if prefix != "" {
+				start = "/proc/self/fd/" + strconv.Itoa(fd)
 			}
-			visit(e)
-		})
-		// A subdirectory may be closed to the caller, or gone by now.
-		if err != nil && (todo[0] == "" || errors.Is(err, ErrDead)) {
+			_, err := eachItem(start+"/"+rest, AttrList, 0, func(e Entry) {
+				e.Name = NameOf(strings.TrimPrefix(below+"/"+e.Exact(), "/"))
+				if e.Type == "directory" {
+					todo = append(todo, e.Exact())
+				}
+				visit(e)
+			})
 			return err
+		})
+		if err != nil && below == "" {
+			return err
+		} else if err != nil && !isOutOfReach(err) {
+			return fmt.Errorf("list all that is below %s: %w", text.Escape(dir), err)
 		}
 	}
 	return nil
+}
+
+// isOutOfReach reports whether a subdirectory could not be listed because it is
+// closed to the caller, has another filesystem on it, or is gone by now.
+func isOutOfReach(err error) bool {
+	reasons := []error{os.ErrPermission, ErrNotMount, unix.ENOENT, unix.ESTALE, unix.ENOTDIR, unix.ELOOP}
+	return slices.ContainsFunc(reasons, func(reason error) bool { return errors.Is(err, reason) })
 }

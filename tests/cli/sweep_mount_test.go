@@ -102,10 +102,18 @@ func inOwnMounts(e *Env, script string) {
 	e.Start(Command(0, "unshare", "-m", "--propagation=private", "sh", "-ec", script+"; exec "+ActorProgram))
 }
 
+// seeingAll runs a test in the machine's pid namespace, as sweep --empty-dirs demands.
+func seeingAll(t *testing.T, test func(*Env)) {
+	Watched(t, func(e *Env) {
+		e.Way = "" // so that Mount mounts
+		test(e)
+	})
+}
+
 func TestSweepTakesEmptyDirectoriesThatNobodyUses(t *testing.T) {
 	for _, on := range []string{"tmpfs", "mount"} {
 		t.Run(on, func(t *testing.T) {
-			Isolated(t, func(e *Env) {
+			seeingAll(t, func(e *Env) {
 				e.Sh(`mkdir target; cd /dev/shm
 					mkdir -p empty a/b/c emptied/sub full cwd/deep old-cwd open source old-source covered kept pinned
 					touch emptied/sub/file; ln emptied/sub/file emptied/second; mkfifo full/fifo`)
@@ -135,18 +143,15 @@ func TestSweepTakesEmptyDirectoriesThatNobodyUses(t *testing.T) {
 }
 
 func TestSweepLeavesDirectoriesUnlessAskedAndSure(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	seeingAll(t, func(e *Env) {
 		e.Output(Command(Alice, "mkdir", Path("hers")))
 		e.Run(sweepAll...)
 		r := e.Try(Command(Alice, append(sweepAll, "--empty-dirs")...))
 		e.Contains(r.Out, "cannot tell whether it is in use")
 		e.Equal("as she cannot see where root is", []any{r.Code, Exists("hers")}, []any{1, true})
 
-		// The daemon sees the processes that the command cannot.
-		e.Mount()
-		inOwnMounts(e, "cd /dev/shm/hers")
 		blind := append([]string{"unshare", "-pf", "--mount-proc"}, sweepAll...)
-		e.Contains(e.Run(append(blind, "--empty-dirs")...), "the daemon found it in use")
+		e.Fails(Command(0, append(blind, "--empty-dirs")...), 1, "the host's pid namespace")
 		e.Equal("it stays", Exists("hers"), true)
 	})
 }

@@ -36,6 +36,19 @@ func parseTime(word string, now time.Time) (start, end time.Time, err error) {
 	return now.Add(-ago), now.Add(-ago), nil
 }
 
+// Age returns how long before now a time was, or began. It is for a command that
+// removes what is older, so it takes neither a minus sign nor the future.
+func Age(word string, now time.Time) (time.Duration, error) {
+	if age, err := mountopts.ParseDuration(word); err == nil {
+		return age, nil
+	}
+	start, _, err := parseTime(word, now)
+	if err == nil && (start.After(now) || strings.HasPrefix(strings.TrimSpace(word), "-")) {
+		err = fmt.Errorf("%q is not in the past; write it like 90m, 2d or yesterday", word)
+	}
+	return now.Sub(start), err
+}
+
 var (
 	longNumber      = regexp.MustCompile(`^\d{8,}$`)
 	monthsOrMinutes = regexp.MustCompile(`^\s*-?\d+ ?M\s*$`)

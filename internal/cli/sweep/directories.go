@@ -9,6 +9,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/control"
+	"shmgc/internal/linux/anchor"
 	"shmgc/internal/linux/proc"
 )
 
@@ -28,7 +29,7 @@ func (t *tree) leaves(name string) {
 
 // directories sweeps those that are empty once the files are gone. Their age is
 // as it was before the sweep.
-func (s *Sweep) directories(root int, t *tree) (findings []*Finding) {
+func (s *Sweep) directories(t *tree) (findings []*Finding) {
 	devices := []uint64{s.place.Device}
 	if s.mount != nil {
 		devices = append(devices, s.mount.storeDevice)
@@ -53,7 +54,7 @@ func (s *Sweep) directories(root int, t *tree) (findings []*Finding) {
 		case s.mount != nil:
 			s.mount.judge(d, []string{name})
 		case s.Delete:
-			d.removeDirectory(root)
+			d.removeDirectory(s.below)
 		default:
 			d.settle(control.StateOrphan, wouldGo)
 		}
@@ -64,8 +65,8 @@ func (s *Sweep) directories(root int, t *tree) (findings []*Finding) {
 	return findings
 }
 
-func (d file) removeDirectory(root int) {
-	parent, err := openBeneath(root, path.Dir(d.Exact()), unix.O_PATH|unix.O_DIRECTORY)
+func (d file) removeDirectory(below *anchor.Chain) {
+	parent, err := below.Open(path.Dir(d.Exact()), unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		d.fail("remove it", err)
 		return

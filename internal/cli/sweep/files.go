@@ -3,6 +3,7 @@ package sweep
 import (
 	"errors"
 	"os"
+	"path"
 	"runtime"
 	"slices"
 	"sync"
@@ -31,19 +32,21 @@ type file struct {
 	directory bool
 }
 
-// files sweeps the regular files below the directory root.
-func (s *Sweep) files(root int) (all []*Finding, seen *tree) {
+// files sweeps the regular files below the directory, depth first.
+func (s *Sweep) files() (all []*Finding, seen *tree) {
 	if s.mount == nil {
-		s.remover = startRemover(root)
+		s.remover = startRemover(s.below)
 	}
 	seen = &tree{names: map[string]int{}}
 	linked := map[uint64][]file{}
-	for todo := []string{"."}; len(todo) > 0; todo = todo[1:] {
-		files, err := s.directory(root, todo[0])
+	for todo := []string{"."}; len(todo) > 0; {
+		dir := todo[len(todo)-1]
+		todo = todo[:len(todo)-1]
+		files, err := s.directory(dir)
 		if err == nil {
-			seen.names[todo[0]] = len(files)
+			seen.names[dir] = len(files)
 		} else if !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.ENOENT) {
-			f := &Finding{Entry: control.Entry{Kind: control.KindFile, Name: control.NameOf(todo[0]), Type: "directory", Modified: time.Now()}}
+			f := &Finding{Entry: control.Entry{Kind: control.KindFile, Name: control.NameOf(dir), Type: "directory", Modified: time.Now()}}
 			f.fail("read it", err)
 			all = append(all, f)
 		}
@@ -61,7 +64,7 @@ func (s *Sweep) files(root int) (all []*Finding, seen *tree) {
 		}
 	}
 	for _, names := range linked {
-		s.judgeLinked(root, names)
+		s.judgeLinked(names)
 		all = append(all, names[0].Finding)
 	}
 	if s.mount == nil {
@@ -81,8 +84,8 @@ func (s *Sweep) files(root int) (all []*Finding, seen *tree) {
 
 // directory looks at the names in one directory, on all processors, and judges
 // the files that have no other name.
-func (s *Sweep) directory(root int, dir string) ([]file, error) {
-	fd, err := openBeneath(root, dir, unix.O_RDONLY|unix.O_DIRECTORY)
+func (s *Sweep) directory(dir string) ([]file, error) {
+	fd, err := s.below.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +143,7 @@ func lastUse(st *unix.Stat_t) time.Time {
 }
 
 // judgeLinked judges a file with several names, which go together or not at all.
-func (s *Sweep) judgeLinked(root int, names []file) {
+func (s *Sweep) judgeLinked(names []file) {
 	var facts gc.Facts
 	for _, name := range names {
 		facts.Paths = append(facts.Paths, name.Exact())
@@ -150,9 +153,18 @@ func (s *Sweep) judgeLinked(root int, names []file) {
 	f.Name = control.NameOf(facts.Paths[0])
 	if uint64(len(names)) != f.nlink {
 		f.settle(control.StateKept, "has another name outside this directory")
-	} else if !s.spared(f.Finding, facts) {
-		s.judge(f, root, facts.Paths[0], facts.Paths)
+		return
 	}
+	if s.spared(f.Finding, facts) {
+		return
+	}
+	dir, err := s.below.Open(path.Dir(f.Exact()), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		f.settle(control.StateHeld, usedMeanwhile)
+		return
+	}
+	defer unix.Close(dir)
+	s.judge(f, dir, path.Base(f.Exact()), facts.Paths)
 }
 
 // judge asks the kernel about f, which is name in dir, and has its paths removed

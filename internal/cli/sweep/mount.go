@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/control"
+	"shmgc/internal/linux/anchor"
 	"shmgc/mountopts"
 )
 
@@ -18,7 +20,6 @@ import (
 // and only it can take a lease on the store. So it confirms and removes.
 type liveMount struct {
 	sweep       *Sweep
-	root        int
 	storeDevice uint64
 	keepKeys    []uint32 // of its options
 
@@ -28,7 +29,20 @@ type liveMount struct {
 
 type target struct {
 	control.SweepTarget
+	prefix  string // the anchor at which the daemon is asked, and where the paths start
 	finding *Finding
+}
+
+func targetOf(f file, paths []string) target {
+	t := target{SweepTarget: control.SweepTarget{Inode: f.ino}, finding: f.Finding}
+	t.prefix, _ = anchor.Split(paths[0])
+	if slices.ContainsFunc(paths, func(path string) bool { return !strings.HasPrefix(path, t.prefix) }) {
+		t.prefix = ""
+	}
+	for _, path := range paths {
+		t.Paths = append(t.Paths, []byte(path[len(t.prefix):]))
+	}
+	return t
 }
 
 // A request must fit in an attribute, and each name takes the daemon a descriptor.
@@ -48,7 +62,7 @@ func (s *Sweep) onMount(dir string, root int) (*liveMount, error) {
 		return nil, errors.New("the daemon of this mount was stopped, and removes nothing")
 	case errors.Is(err, unix.EINVAL): // all that is wrong with the request is that it is empty
 		options, err := mountopts.ParseSaved(status.Options)
-		return &liveMount{sweep: s, root: root, storeDevice: status.StoreDevice, keepKeys: options.KeepKeys}, err
+		return &liveMount{sweep: s, storeDevice: status.StoreDevice, keepKeys: options.KeepKeys}, err
 	case errors.Is(err, unix.EPERM):
 		return nil, errors.New("shmgc is mounted there, and only root may sweep a mount, with CAP_SYS_ADMIN and from the daemon's user namespace")
 	case errors.Is(err, unix.EOPNOTSUPP):
@@ -65,22 +79,31 @@ func (m *liveMount) isLeftOver(e control.Entry) bool {
 	return e.Reason == new(gc.Policy).Keeps(gc.Foreign, gc.Facts{}) && e.Holding == 0 && !isKept
 }
 
+// ask asks about targets that have the same prefix.
 func (m *liveMount) ask(remove bool, targets ...target) error {
 	r := control.SweepRequest{Delete: remove, DefaultKeep: m.sweep.Policy.DefaultKeep, Before: time.Now().Add(-m.sweep.OlderThan)}
 	for _, t := range targets {
 		r.Targets = append(r.Targets, t.SweepTarget)
 		r.Directories = r.Directories || t.finding.Type == "directory"
 	}
-	return control.AskToSweep(m.root, r)
+	prefix := targets[0].prefix
+	return m.sweep.below.At(prefix, func(dir int) error {
+		if prefix == "" {
+			return control.AskToSweep(dir, r)
+		}
+		opened, err := openBeneath(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY) // an anchor is only a path
+		if err != nil {
+			return err
+		}
+		defer unix.Close(opened)
+		return control.AskToSweep(opened, r)
+	})
 }
 
 // judge settles f with the daemon's word. What may go is left to removeConfirmed.
 func (m *liveMount) judge(f file, paths []string) {
-	t := target{control.SweepTarget{Inode: f.ino}, f.Finding}
-	for _, path := range paths {
-		t.Paths = append(t.Paths, []byte(path))
-	}
-	fd, err := openBeneath(m.root, paths[0], unix.O_PATH)
+	t := targetOf(f, paths)
+	fd, err := m.sweep.below.Open(paths[0], unix.O_PATH)
 	if errors.Is(err, unix.EXDEV) {
 		f.settle(control.StateKept, isMountPoint)
 		return
@@ -123,12 +146,23 @@ func (f *Finding) settleAnswer(err error) bool {
 func (m *liveMount) removeConfirmed() {
 	for len(m.confirmed) > 0 {
 		batch := m.confirmed[:batchLength(m.confirmed)]
-		m.confirmed = m.confirmed[len(batch):]
 		err := m.ask(true, batch...)
 		for _, t := range batch {
 			m.settleRemoval(t, err)
 		}
+		m.confirmed = m.confirmed[lengthDone(batch):]
 	}
+}
+
+// lengthDone returns how much of a batch needs no second request. The daemon's word
+// that directories are unused soon goes stale, and it then leaves the rest.
+func lengthDone(batch []target) int {
+	for i, t := range slices.Backward(batch) {
+		if t.finding.Removed && t.finding.Type == "directory" {
+			return i + 1
+		}
+	}
+	return len(batch)
 }
 
 func batchLength(targets []target) int {
@@ -138,7 +172,7 @@ func batchLength(targets []target) int {
 			bytes += len(path)
 			names++
 		}
-		if i > 0 && (bytes > maxRequestBytes || names > maxRequestNames) {
+		if i > 0 && (bytes > maxRequestBytes || names > maxRequestNames || t.prefix != targets[0].prefix) {
 			return i
 		}
 	}
@@ -148,7 +182,10 @@ func batchLength(targets []target) int {
 // settleRemoval finds out what became of a target, whose request ended with err.
 func (m *liveMount) settleRemoval(t target, err error) {
 	var st unix.Statx_t
-	missing := unix.Statx(m.root, string(t.Paths[0]), unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, unix.STATX_INO, &st)
+	prefix, rest := anchor.Split(t.finding.Exact())
+	missing := m.sweep.below.At(prefix, func(dir int) error {
+		return unix.Statx(dir, rest, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, unix.STATX_INO, &st)
+	})
 	switch {
 	case err != nil:
 		t.finding.fail("remove it", err)

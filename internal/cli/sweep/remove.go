@@ -8,11 +8,12 @@ import (
 
 	"shmgc/internal/control"
 	"shmgc/internal/files/lease"
+	"shmgc/internal/linux/anchor"
 )
 
 // remover finishes removals in the background, so that their waits overlap.
 type remover struct {
-	root    int
+	below   *anchor.Chain
 	pending chan removal
 	done    chan struct{}
 }
@@ -22,10 +23,10 @@ type removal struct {
 	finding *Finding
 }
 
-func startRemover(root int) *remover {
+func startRemover(below *anchor.Chain) *remover {
 	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)                                       // cannot fail
-	r := &remover{root, make(chan removal, min(limit.Cur/8, 2048)), make(chan struct{})} // each keeps two descriptors
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)                                        // cannot fail
+	r := &remover{below, make(chan removal, min(limit.Cur/8, 2048)), make(chan struct{})} // each keeps two descriptors
 	go func() {
 		defer close(r.done)
 		for p := range r.pending {
@@ -39,7 +40,7 @@ func startRemover(root int) *remover {
 func (r *remover) remove(f *Finding, file *lease.File, paths []string) {
 	p := removal{lease.Remove(file, lease.StragglerTime), f}
 	for _, name := range paths {
-		dir, err := openBeneath(r.root, path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
+		dir, err := r.below.Open(path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
 		if err == nil {
 			err = p.SetAside(dir, path.Base(name))
 		}

@@ -15,7 +15,9 @@ import (
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 	"shmgc/internal/daemon/link"
+	"shmgc/internal/linux/anchor"
 	"shmgc/internal/linux/mounts"
+	"shmgc/internal/linux/proc"
 )
 
 // Caveat is what a sweep cannot know.
@@ -33,7 +35,8 @@ type Sweep struct {
 	// Seen counts the names looked at so far, for a progress line.
 	Seen atomic.Int64
 
-	place mounts.Place // of the directory that is swept
+	place mounts.Place  // of the directory that is swept
+	below *anchor.Chain // opens what is below it
 	// One of these two removes the files.
 	remover *remover
 	mount   *liveMount
@@ -76,11 +79,15 @@ const (
 // Run sweeps the regular files below dir, with EmptyDirs the directories, and
 // unless NoSysV the segments. After an error nothing has been removed.
 func (s *Sweep) Run(dir string) ([]*Finding, error) {
+	if s.EmptyDirs && !proc.SeesAll() {
+		return nil, errors.New("--empty-dirs must see which directory every process is in; run it in the host's pid namespace")
+	}
 	root, err := s.open(dir)
 	if err != nil {
 		return nil, fmt.Errorf("sweep %s: %w", text.Escape(dir), err)
 	}
 	defer unix.Close(root)
+	defer s.below.Close()
 	var segments []*Finding
 	if !s.NoSysV {
 		segments, err = s.segments()
@@ -88,9 +95,9 @@ func (s *Sweep) Run(dir string) ([]*Finding, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sweep the SysV segments: %w (--no-sysv leaves them alone)", err)
 	}
-	findings, seen := s.files(root)
+	findings, seen := s.files()
 	if s.EmptyDirs {
-		findings = append(findings, s.directories(root, seen)...)
+		findings = append(findings, s.directories(seen)...)
 	}
 	return append(findings, segments...), nil
 }
@@ -113,6 +120,7 @@ func (s *Sweep) open(dir string) (int, error) {
 	} else if err != nil {
 		return -1, err
 	}
+	s.below = anchor.NewChain(fd, beneath)
 	var st unix.Statfs_t
 	switch {
 	case fsType == control.FSType:
