@@ -50,6 +50,7 @@ test-released: test-programs bin/released/shmgc
 test-apps: test-programs package
 	tests/glibc/fetch bin/glibc
 	tests/apps/fetch bin/conda
+	tests/apps/fetch-pytorch bin/pytorch
 	$(GOTEST) -tags apps -timeout 20m ./tests/apps
 
 test-kernels: test-programs
