@@ -175,16 +175,19 @@ func TestSlurmJobSandboxLeavesEveryCPUToTheSteps(t *testing.T) {
 			srun -n 1 -N 1 shmgc run --job || echo refused
 			shmgc run --job -o size=7M -- touch /dev/shm/staged
 			squeue --noheader --steps --format='%j on %N'
-			scancel --signal=USR1 $SLURM_JOB_ID
-			scancel --signal=TERM $SLURM_JOB_ID
 			srun shmgc run -- sh -c 'ls /dev/shm; df --output=size -h /dev/shm' | sort | uniq -c
 			pause`, "--nodes=2", "--ntasks-per-node=4")
 		e.Contains(job.printed(), "a step cannot start a sandbox that outlasts it", "refused", "shmgc on n[0-1]", "8 staged", "8  7.0M")
 		job.finish()
 		sandboxGone(e)
 
-		e.Contains(e.Output(Command(nobody, "salloc", "--ntasks=4", "--nodes=1", "sh", "-ec",
-			"shmgc run --job; srun -n 1 shmgc run cp "+program+" /dev/shm; srun shmgc run /dev/shm/mpi_job peek")), "ready with 4 ranks")
+		// Here only the step has the sandbox. Signals that warn of the time limit do not end it.
+		e.Contains(e.Output(Command(nobody, "salloc", "--ntasks=4", "--nodes=1", "sh", "-ec", `
+			shmgc run --job
+			srun -n 1 shmgc run cp `+program+` /dev/shm
+			scancel --signal=USR1 $SLURM_JOB_ID
+			scancel --signal=TERM $SLURM_JOB_ID
+			srun shmgc run /dev/shm/mpi_job peek`)), "ready with 4 ranks")
 		sandboxGone(e)
 	})
 }
