@@ -1,6 +1,8 @@
 package core_test
 
 import (
+	"os"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -28,12 +30,17 @@ func TestFIFOGoesWithAKilledMakersDirectory(t *testing.T) {
 		e.KillWorker()
 		maker.Kill()
 
-		awaitGone := func(name string) {
-			e.Await(name+" has gone", func() bool { return e.Sh("ls /dev/shm/job | grep -x "+name+" || true") == "" })
+		left := func() (names []string) { // without a lookup, which would make the test a holder
+			entries, err := os.ReadDir(Path("job"))
+			e.Must(err)
+			for _, entry := range entries {
+				names = append(names, entry.Name())
+			}
+			return names
 		}
-		awaitGone("unused")
+		e.Await("the unused one has gone", func() bool { return !slices.Contains(left(), "unused") })
 		e.Kept()
-		e.Equal("left", e.Sh("ls /dev/shm/job"), "awaited\nclosed\nexited\ninherited\n")
+		e.Equal("left", left(), []string{"awaited", "closed", "exited", "inherited"})
 		closer.Kill()
 		waiter.Kill()
 		child.Kill()
