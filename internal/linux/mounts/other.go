@@ -100,7 +100,12 @@ func copyIf(fd int, err error, device uint64) (int, error) {
 	if err != nil || unix.Mkdev(st.Dev_major, st.Dev_minor) != device || st.Ino != rootOfTmpfs {
 		return -1, ErrElsewhere
 	}
-	return CloneAt(fd, "")
+	tree, err := CloneAt(fd, "")
+	if err == nil {
+		// A pod's first process has its /dev/shm read-only. A mount that is locked so stays so.
+		_ = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
+	}
+	return tree, err
 }
 
 // OnThrowawayThread runs fn on a thread that ends with it, so that fn may change
