@@ -37,7 +37,7 @@ type Config struct {
 	Labels       []string      // SELinux's context= and its kin, as name=value
 	NoACL        bool          // no POSIX ACLs
 	LeaveTmpfs   bool          // the store is a tmpfs beneath the mount, and stays when that ends
-	LeaveCgroup  bool          // what serves after a stop moves to the cgroups of pid 1
+	LeaveCgroup  bool          // workers run in the cgroups of pid 1, and a stand-in also in its mount namespace
 	Guard        bool          // a stranger cannot unlink a file that has a living holder
 	Remount      bool
 	Watch        bool     // these are the options of shmgc watch, which refuses those of a mount

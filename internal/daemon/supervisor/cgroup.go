@@ -15,9 +15,9 @@ import (
 	"shmgc/internal/linux/proc"
 )
 
-// joinFirstProcess moves this process to the cgroups of pid 1. A container's
-// runtime kills all that is left in the container's cgroup.
-func joinFirstProcess() (err error) {
+// leaveCgroup moves a new worker to the cgroups of pid 1. A container's runtime kills all
+// that is left in the container's, and would race with a worker that starts a stand-in.
+func leaveCgroup(worker int) (err error) {
 	namespace, err := os.Open(proc.Path(1, "ns/cgroup"))
 	if err != nil {
 		return err
@@ -26,13 +26,13 @@ func joinFirstProcess() (err error) {
 	mounts.OnThrowawayThread(func() {
 		err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWCGROUP) // which the paths are relative to
 		if err == nil {
-			err = joinCgroupsOf(1)
+			err = moveToCgroupsOf(1, worker)
 		}
 	})
 	return err
 }
 
-func joinCgroupsOf(pid int) error {
+func moveToCgroupsOf(pid, worker int) error {
 	memberships, err := os.ReadFile(proc.Path(pid, "cgroup"))
 	if err != nil {
 		return err
@@ -53,7 +53,7 @@ func joinCgroupsOf(pid int) error {
 		})
 		if i >= 0 {
 			members := proc.Path(pid, path.Join("root", hierarchies[i].Mountpoint, cgroup, "cgroup.procs"))
-			err = errors.Join(err, os.WriteFile(members, []byte(strconv.Itoa(os.Getpid())), 0))
+			err = errors.Join(err, os.WriteFile(members, []byte(strconv.Itoa(worker)), 0))
 		}
 	}
 	return err

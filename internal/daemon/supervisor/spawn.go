@@ -54,6 +54,11 @@ func (s *Supervisor) start() error {
 		w.reaped, w.status, w.complaint = true, 1<<8, "cannot start a worker: "+err.Error()
 		return errors.New(w.complaint)
 	}
+	if s.config.LeaveCgroup {
+		if err := leaveCgroup(w.pid); err != nil {
+			s.log.Warn("leave_cgroup: the worker may be killed with its container", "error", err)
+		}
+	}
 	timeout := time.AfterFunc(startTimeout, func() { _ = unix.Kill(w.pid, unix.SIGKILL) })
 	defer timeout.Stop()
 	err := w.socket.SendJSON(link.KindHello, s.nextHello(w.pid))

@@ -90,11 +90,6 @@ func (s *Supervisor) settleIn() {
 	} else {
 		s.log.Warn("replacing the supervisor", "dir", s.hello.Dir, "pid", os.Getpid())
 	}
-	if s.config.LeaveCgroup {
-		if err := joinFirstProcess(); err != nil {
-			s.log.Warn("leave_cgroup: this process may be killed with its container", "error", err)
-		}
-	}
 	if s.hello.Watch {
 		address, _ := unix.Getsockname(s.files[link.FDControl])
 		if named, ok := address.(*unix.SockaddrUnix); ok {

@@ -13,6 +13,7 @@ import (
 
 	"shmgc/internal/daemon/link"
 	"shmgc/internal/linux/fanotify"
+	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
 )
 
@@ -92,7 +93,11 @@ func (w *worker) startStandIn(h link.Handover) error {
 	if w.config.Log != "" {
 		cmd.Stderr = os.Stderr
 	}
-	err = cmd.Start()
+	if w.config.LeaveCgroup {
+		err = startOnHost(cmd)
+	} else {
+		err = cmd.Start()
+	}
 	socket.Close()
 	if err != nil {
 		return err
@@ -104,6 +109,23 @@ func (w *worker) startStandIn(h link.Handover) error {
 		return errors.Join(errors.New("the stand-in did not get ready"), err, cmd.Wait())
 	}
 	return nil
+}
+
+// startOnHost starts cmd in the mount namespace of pid 1, or failing that in this one.
+// A container's loses its mounts, /proc among them, when the runtime deletes its root.
+func startOnHost(cmd *exec.Cmd) (err error) {
+	namespace, err := proc.OpenLink(1, "ns/mnt", unix.O_RDONLY)
+	if err != nil {
+		return cmd.Start()
+	}
+	defer unix.Close(namespace)
+	mounts.OnThrowawayThread(func() {
+		if unix.Unshare(unix.CLONE_FS) == nil {
+			_ = unix.Setns(namespace, unix.CLONE_NEWNS)
+		}
+		err = cmd.Start()
+	})
+	return err
 }
 
 // accountForAbsence keeps for good what may have gained a holder while the
