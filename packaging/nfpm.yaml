@@ -14,6 +14,7 @@ contents:
   - { src: "bin/${ARCH}/libshmgc.so", dst: /usr/lib/libshmgc.so, expand: true, file_info: { mode: 0644 } }
   - { src: ../bin/shmgc, dst: /usr/sbin/mount.fuse.shmgc, type: symlink }
   - { src: packaging/systemd/shmgc.service, dst: /usr/lib/systemd/system/shmgc.service }
+  - { src: packaging/systemd/shmgc@.service, dst: /usr/lib/systemd/system/shmgc@.service }
   - { src: packaging/systemd/shmgc-watch.service, dst: /usr/lib/systemd/system/shmgc-watch.service }
   - { src: packaging/systemd/default, dst: /etc/default/shmgc, type: config|noreplace }
   - { src: bin/share/man/man1/*, dst: /usr/share/man/man1/ }
@@ -27,3 +28,5 @@ contents:
   - { src: packaging/slurm/*log, dst: /usr/share/shmgc/slurm/ }
 scripts:
   postinstall: packaging/systemd/postinstall
+  preremove: packaging/systemd/preremove
+  postremove: packaging/systemd/postremove

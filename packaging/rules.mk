@@ -5,6 +5,9 @@ HOSTARCH = $(shell $(GO) env GOHOSTARCH)
 CC_amd64 ?= $(if $(filter amd64,$(HOSTARCH)),$(CC),x86_64-linux-gnu-gcc)
 CC_arm64 ?= $(if $(filter arm64,$(HOSTARCH)),$(CC),aarch64-linux-gnu-gcc)
 TO = $(DESTDIR)$(PREFIX)
+UNITS = shmgc.service shmgc@.service shmgc-watch.service
+# systemd looks for units under these prefixes only.
+UNITS_ARE_LIVE = $(filter /usr /usr/local,$(TO))
 
 # The manual and the completions, made from the commands themselves.
 bin/share: bin/shmgc
@@ -20,7 +23,7 @@ bin/share: bin/shmgc
 install: all bin/share
 	install -D -m 755 bin/shmgc '$(TO)/bin/shmgc'
 	install -D -m 644 bin/libshmgc.so '$(TO)/lib/libshmgc.so'
-	for unit in shmgc.service shmgc-watch.service; do \
+	for unit in $(UNITS); do \
 		sed 's|/usr/bin/shmgc|$(PREFIX)/bin/shmgc|' packaging/systemd/$$unit | \
 			install -D -m 644 /dev/stdin '$(TO)/lib/systemd/system/'$$unit || exit; \
 	done
@@ -32,10 +35,12 @@ install: all bin/share
 	ln -sf '$(PREFIX)/bin/shmgc' '$(DESTDIR)$(HELPERDIR)/mount.fuse.shmgc'
 
 uninstall:
+	$(if $(UNITS_ARE_LIVE),packaging/systemd/preremove remove)
 	rm -f '$(DESTDIR)$(HELPERDIR)/mount.fuse.shmgc'
-	cd '$(TO)' && rm -rf bin/shmgc lib/libshmgc.so lib/systemd/system/shmgc.service lib/systemd/system/shmgc-watch.service share/doc/shmgc \
+	cd '$(TO)' && rm -rf bin/shmgc lib/libshmgc.so $(addprefix lib/systemd/system/,$(UNITS)) share/doc/shmgc \
 		share/man/man1/shmgc.1 share/man/man1/shmgc-*.1 share/bash-completion/completions/shmgc \
 		share/zsh/site-functions/_shmgc share/fish/vendor_completions.d/shmgc.fish share/shmgc
+	$(if $(UNITS_ARE_LIVE),packaging/systemd/postremove)
 
 package: package-amd64 package-arm64
 

@@ -35,7 +35,7 @@ func checkInstalled(e *Env, prefix string) {
 	e.Contains(e.Run(e.Need("man", "man-db"), "-l", prefix+"/share/man/man1/shmgc-mount.1"), "unlink_window=")
 	e.Contains(e.Run("bash", "-c", ". "+prefix+"/share/bash-completion/completions/shmgc; complete -p shmgc"), "shmgc")
 	e.Equal("systemd-analyze", e.Try(Command(0, e.Need("systemd-analyze", "systemd"), "verify", "--man=no", prefix+"/lib/systemd/system/shmgc.service",
-		prefix+"/lib/systemd/system/shmgc-watch.service")), Result{})
+		prefix+"/lib/systemd/system/shmgc@.service", prefix+"/lib/systemd/system/shmgc-watch.service")), Result{})
 	e.Equal("enabled units", e.Sh("find /etc/systemd -name 'shmgc*'"), "")
 
 	e.Run("mount", "-t", "fuse.shmgc", "-o", "grace=1h", "shmgc", Shm)
@@ -53,6 +53,8 @@ func checkInstalled(e *Env, prefix string) {
 	e.Contains(e.Run("shmgc", "status", "mnt"), "] 32 MiB")
 	e.Run("umount", "mnt")
 	e.Equal("after umount", []string{e.FSType(Shm), e.FSType("mnt")}, []string{"tmpfs", "tmpfs"})
+
+	e.Run("systemctl", "enable", "shmgc", "shmgc@app", "shmgc-watch") // for the removal to undo
 }
 
 func packageFile(e *Env, pattern string) string {
