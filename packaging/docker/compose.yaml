@@ -1,8 +1,11 @@
 # Two services that share a collected /dev/shm. On the host, first:
 #
-#   mkdir -p /run/shmgc/app && shmgc mount /run/shmgc/app -o size=2G,holders=cgroup
+#   echo SHMGC_OPTIONS=size=2G > /etc/default/shmgc@app
+#   systemctl enable --now shmgc@app
 #
-# Set APP_IMAGE and SIDECAR_IMAGE.
+# Set APP_IMAGE and SIDECAR_IMAGE. After "make install", set SHMGC_SHIM=/usr/local/lib/libshmgc.so.
+#
+# The short form of a volume would make a directory on the host if its source is missing.
 x-shm: &shm
   type: bind
   source: /run/shmgc/app
@@ -17,7 +20,11 @@ services:
     environment: { LD_PRELOAD: /usr/lib/libshmgc.so }
     volumes:
       - *shm
-      - /usr/lib/libshmgc.so:/usr/lib/libshmgc.so:ro
+      - type: bind
+        source: ${SHMGC_SHIM:-/usr/lib/libshmgc.so}
+        target: /usr/lib/libshmgc.so
+        read_only: true
+        bind: { create_host_path: false }
   sidecar:
     image: ${SIDECAR_IMAGE}
     volumes: [*shm]

@@ -9,6 +9,7 @@ spec:
   template:
     metadata:
       labels: { app: shmgc-watch }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9478" }
     spec:
       # It finds containers by their processes, and the kernel gives the process
       # feed only to the node's own pid and network namespaces.
@@ -19,7 +20,9 @@ spec:
       containers:
         - name: shmgc
           image: shmgc:0.1.0
-          args: [watch, --foreground, --all, "--options=only=kubepods*"]
+          args: [watch, --foreground, --all, "--options=only=kubepods*,metrics=0.0.0.0:9478"]
+          # On each of the node's addresses, since the network is the node's.
+          ports: [{ name: metrics, containerPort: 9478 }]
           securityContext: { privileged: true }
           resources:
             requests: { cpu: 50m, memory: 64Mi }
