@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [apps, kernels, man, released, vm]
+  build-tags: [apps, kernels, man, platforms, released, vm]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, misspell, nolintlint, unconvert]

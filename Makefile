@@ -16,8 +16,8 @@ FUZZTIME ?= 30s
 BENCH ?= .
 
 # Go knows better than make what is out of date.
-.PHONY: all demo test test-all test-apps test-checked test-kernels test-race test-released test-programs soak fuzz bench lint \
-	install uninstall package clean bin/shmgc bin/share bin/test/shmgc-next bin/test/shmgc-checked bin/checked bin/race
+.PHONY: all demo test test-all test-apps test-checked test-kernels test-platforms test-race test-released test-programs \
+	downloads soak fuzz bench lint install uninstall package clean bin/shmgc bin/share bin/test/shmgc-next bin/test/shmgc-checked bin/checked bin/race bin/next
 
 all: bin/shmgc bin/libshmgc.so
 
@@ -39,7 +39,7 @@ clean:
 test: test-programs
 	$(GOTEST) ./...
 
-test-all: test test-checked test-race test-released test-apps test-kernels
+test-all: test test-checked test-race test-released test-apps test-kernels test-platforms
 
 test-checked: bin/checked
 	SHMGC_TEST_BIN=$(CURDIR)/bin/checked $(GOTEST) ./tests/core ./tests/faults ./tests/watch
@@ -54,8 +54,18 @@ test-apps: test-programs package
 	$(GOTEST) -tags apps -timeout 20m ./tests/apps
 
 test-kernels: test-programs
-	tests/kernels/fetch bin/kernels
-	$(GOTEST) -tags kernels -timeout 40m ./tests/kernels
+	tests/kernels/fetch bin/kernels 6.1 6.12
+	$(GOTEST) -tags kernels -timeout 40m ./tests/kernels -skip Smoke
+
+# Two machines at a time: each keeps a core busy.
+test-platforms: downloads test-programs package bin/next bin/test/tenant bin/arm64/test/actor
+	$(GOTEST) -tags platforms -parallel 2 -timeout 40m ./tests/platforms -limit 20m
+	$(GOTEST) -tags kernels ./tests/kernels -run Smoke
+
+# What test-platforms boots.
+downloads:
+	tests/platforms/fetch bin/platforms
+	tests/kernels/fetch bin/kernels 5.10 6.12 arm64
 
 # One at a time: restarting three such workers at once starves them all.
 test-race: bin/race
@@ -75,7 +85,7 @@ bench: test-programs
 	$(GO) test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 ./tests/bench $(TESTFLAGS)
 
 lint:
-	$(GO) vet -tags apps,checked,kernels,man,released,vm ./...
+	$(GO) vet -tags apps,checked,kernels,man,platforms,released,vm ./...
 	GOARCH=arm64 $(GO) vet ./...
 	golangci-lint run
 
@@ -84,6 +94,14 @@ test-programs: all bin/test/shmgc-next bin/test/shmgc-checked $(addprefix bin/te
 # Another release, to upgrade to.
 bin/test/shmgc-next:
 	$(GOBUILD) -ldflags '-s -w -X shmgc/internal/base/version.Version=next' -o $@ ./cmd/shmgc
+
+# Its packages.
+bin/next: package bin/test/shmgc-next
+	@mkdir -p $@
+	for format in deb rpm; do \
+		sed 's|bin/$${ARCH}/shmgc|bin/test/shmgc-next|' packaging/nfpm.yaml | \
+			ARCH=$(HOSTARCH) VERSION=999.0.0 $(NFPM) package -f - -p $$format -t $@/next.$$format || exit; \
+	done
 
 # A daemon that checks its invariants after each operation, and has crash points.
 bin/test/shmgc-checked:
@@ -116,5 +134,9 @@ bin/test/%: tests/programs/%.c
 bin/test/%-static: tests/programs/%.c
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(WARNINGS) -pthread -static -o $@ $<
+
+bin/arm64/test/%: tests/programs/%.c
+	@mkdir -p $(@D)
+	$(CC_arm64) $(CFLAGS) $(WARNINGS) -pthread -o $@ $<
 
 include packaging/rules.mk

@@ -1,0 +1,3 @@
+services:
+  app: { network_mode: none }
+  sidecar: { network_mode: none }
