@@ -104,10 +104,10 @@ func (p *Policy) Keeps(flags Flags, f Facts) string {
 		return "pinned"
 	case flags&PinnedWhile != 0:
 		return "pinned while a process lives"
-	case flags&Special != 0:
-		return "not a regular file"
 	case flags&Foreign != 0:
 		return "made before the mount or outside it"
+	case flags&Special != 0:
+		return "not a regular file"
 	case flags&Unclaimed != 0:
 		return "not made under the shim"
 	case flags&Unidentified != 0:
