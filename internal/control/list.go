@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/base/text"
-	"shmgc/internal/linux/anchor"
+	"shmgc/internal/linux/waypoint"
 )
 
 // AttrListPage is for a watcher what AttrList is for a mount. The request's Value
@@ -86,13 +86,13 @@ func walkMount(dir string, visit func(Entry)) error {
 		return explain(dir, err)
 	}
 	defer unix.Close(root)
-	anchors := anchor.NewChain(root, unix.RESOLVE_NO_SYMLINKS)
-	defer anchors.Close()
+	waypoints := waypoint.NewChain(root, unix.RESOLVE_NO_SYMLINKS)
+	defer waypoints.Close()
 	for todo := []string{""}; len(todo) > 0; {
 		below := todo[len(todo)-1]
 		todo = todo[:len(todo)-1]
-		prefix, rest := anchor.Split(below)
-		err := anchors.At(prefix, func(fd int) error {
+		prefix, rest := waypoint.Split(below)
+		err := waypoints.At(prefix, func(fd int) error {
 			start := dir
 			if prefix != "" {
 				start = "/proc/self/fd/" + strconv.Itoa(fd)

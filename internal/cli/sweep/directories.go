@@ -9,8 +9,8 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/control"
-	"shmgc/internal/linux/anchor"
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/linux/waypoint"
 )
 
 // tree is what a sweep has seen of the directories.
@@ -65,7 +65,7 @@ func (s *Sweep) directories(t *tree) (findings []*Finding) {
 	return findings
 }
 
-func (d file) removeDirectory(below *anchor.Chain) {
+func (d file) removeDirectory(below *waypoint.Chain) {
 	parent, err := below.Open(path.Dir(d.Exact()), unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		d.fail("remove it", err)

@@ -12,7 +12,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/control"
-	"shmgc/internal/linux/anchor"
+	"shmgc/internal/linux/waypoint"
 	"shmgc/mountopts"
 )
 
@@ -29,13 +29,13 @@ type liveMount struct {
 
 type target struct {
 	control.SweepTarget
-	prefix  string // the anchor at which the daemon is asked, and where the paths start
+	prefix  string // the waypoint at which the daemon is asked, and where the paths start
 	finding *Finding
 }
 
 func targetOf(f file, paths []string) target {
 	t := target{SweepTarget: control.SweepTarget{Inode: f.ino}, finding: f.Finding}
-	t.prefix, _ = anchor.Split(paths[0])
+	t.prefix, _ = waypoint.Split(paths[0])
 	if slices.ContainsFunc(paths, func(path string) bool { return !strings.HasPrefix(path, t.prefix) }) {
 		t.prefix = ""
 	}
@@ -91,7 +91,7 @@ func (m *liveMount) ask(remove bool, targets ...target) error {
 		if prefix == "" {
 			return control.AskToSweep(dir, r)
 		}
-		opened, err := openBeneath(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY) // an anchor is only a path
+		opened, err := openBeneath(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY) // a waypoint is only a path
 		if err != nil {
 			return err
 		}
@@ -182,7 +182,7 @@ func batchLength(targets []target) int {
 // settleRemoval finds out what became of a target, whose request ended with err.
 func (m *liveMount) settleRemoval(t target, err error) {
 	var st unix.Statx_t
-	prefix, rest := anchor.Split(t.finding.Exact())
+	prefix, rest := waypoint.Split(t.finding.Exact())
 	missing := m.sweep.below.At(prefix, func(dir int) error {
 		return unix.Statx(dir, rest, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, unix.STATX_INO, &st)
 	})

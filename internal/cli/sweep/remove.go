@@ -8,12 +8,12 @@ import (
 
 	"shmgc/internal/control"
 	"shmgc/internal/files/lease"
-	"shmgc/internal/linux/anchor"
+	"shmgc/internal/linux/waypoint"
 )
 
 // remover finishes removals in the background, so that their waits overlap.
 type remover struct {
-	below   *anchor.Chain
+	below   *waypoint.Chain
 	pending chan removal
 	done    chan struct{}
 }
@@ -23,7 +23,7 @@ type removal struct {
 	finding *Finding
 }
 
-func startRemover(below *anchor.Chain) *remover {
+func startRemover(below *waypoint.Chain) *remover {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)                                        // cannot fail
 	r := &remover{below, make(chan removal, min(limit.Cur/8, 2048)), make(chan struct{})} // each keeps two descriptors

@@ -15,9 +15,9 @@ import (
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 	"shmgc/internal/daemon/link"
-	"shmgc/internal/linux/anchor"
 	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/linux/waypoint"
 )
 
 // Caveat is what a sweep cannot know.
@@ -35,8 +35,8 @@ type Sweep struct {
 	// Seen counts the names looked at so far, for a progress line.
 	Seen atomic.Int64
 
-	place mounts.Place  // of the directory that is swept
-	below *anchor.Chain // opens what is below it
+	place mounts.Place    // of the directory that is swept
+	below *waypoint.Chain // opens what is below it
 	// One of these two removes the files.
 	remover *remover
 	mount   *liveMount
@@ -120,7 +120,7 @@ func (s *Sweep) open(dir string) (int, error) {
 	} else if err != nil {
 		return -1, err
 	}
-	s.below = anchor.NewChain(fd, beneath)
+	s.below = waypoint.NewChain(fd, beneath)
 	var st unix.Statfs_t
 	switch {
 	case fsType == control.FSType:

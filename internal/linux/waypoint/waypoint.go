@@ -1,7 +1,7 @@
-// Package anchor reaches into a tree of any depth. The kernel refuses a path
+// Package waypoint reaches into a tree of any depth. The kernel refuses a path
 // beyond PATH_MAX, and walks each from its start. So every so many levels a
-// directory is kept open as an anchor, from which the rest of a path is short.
-package anchor
+// directory is kept open as a waypoint, from which the rest of a path is short.
+package waypoint
 
 import (
 	"strings"
@@ -10,13 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The next anchor comes after so many levels or bytes.
+// The next waypoint comes after so many levels or bytes.
 const (
 	maxLevels = 32
 	maxBytes  = 2048
 )
 
-// Split cuts a clean, relative path after its last anchor, which is never the
+// Split cuts a clean, relative path after its last waypoint, which is never the
 // path itself. A prefix is empty, as for any path of common depth, or ends in a slash.
 func Split(path string) (prefix, rest string) {
 	rest = path
@@ -26,7 +26,7 @@ func Split(path string) (prefix, rest string) {
 	return path[:len(path)-len(rest)], rest
 }
 
-// step returns the length of path up to its first anchor, or 0 if it has none.
+// step returns the length of path up to its first waypoint, or 0 if it has none.
 func step(path string) (length int) {
 	for levels := 0; levels < maxLevels && length < maxBytes; levels++ {
 		slash := strings.IndexByte(path[length:], '/')
@@ -38,7 +38,7 @@ func step(path string) (length int) {
 	return length
 }
 
-// Chain keeps open the anchors that lead to the prefix that was last asked for,
+// Chain keeps open the waypoints that lead to the prefix that was last asked for,
 // and no others. A walk that goes depth first therefore opens each about once.
 type Chain struct {
 	mu      sync.Mutex
@@ -83,7 +83,7 @@ func (c *Chain) Open(path string, flags uint64) (fd int, err error) {
 	return fd, err
 }
 
-// Close closes the anchors.
+// Close closes the waypoints.
 func (c *Chain) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -96,7 +96,7 @@ func (c *Chain) open(dir int, path string, flags uint64) (int, error) {
 
 func (c *Chain) last() link { return c.links[len(c.links)-1] }
 
-// retreatTo closes the anchors that do not lead to prefix.
+// retreatTo closes the waypoints that do not lead to prefix.
 func (c *Chain) retreatTo(prefix string) {
 	for !strings.HasPrefix(prefix, c.last().prefix) {
 		unix.Close(c.last().fd)
