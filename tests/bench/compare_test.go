@@ -98,7 +98,7 @@ func BenchmarkCalls(b *testing.B) {
 		f := newField(e, "shmgc", "floor", "cached", "bindfs", "loopback")
 		f.load("rewrite a 256 MiB mapping", "1.05", "rewrite", 256<<20)
 		f.load("life of a 4 MiB segment", "1.15", "life", 4<<20)
-		f.load("life of a 4 KiB segment", "4.5", "life", 4096)
+		f.load("life of a 4 KiB segment", "the floor x 1.35", "life", 4096)
 		f.load("the same, under one name", "", "relife", 4096)
 		f.load("open + close", "8", "open", 4096)
 		for _, clients := range []int{2, 16} {

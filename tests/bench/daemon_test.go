@@ -24,7 +24,7 @@ type store struct {
 
 // mount mounts shmgc on a new tmpfs, until the returned function is called.
 func mount(e *Env, options ...string) (s store, unmount func()) {
-	e.Must(unix.Mount("tmpfs", Shm, "tmpfs", 0, "size=4g"))
+	e.Must(unix.Mount("tmpfs", Shm, "tmpfs", 0, "size=8g"))
 	root, err := unix.Open(Shm, unix.O_PATH|unix.O_CLOEXEC, 0)
 	e.Must(err)
 	e.Mount(options...)
@@ -110,8 +110,9 @@ func BenchmarkIdle(b *testing.B) {
 func BenchmarkFiles(b *testing.B) {
 	Measure(b, func(e *Env) {
 		heading("files", "to make one", "daemon memory for each", "handover", "all gone after grace +", "slowest other request meanwhile")
-		for _, files := range []int{100, 10_000, 100_000} {
-			s, unmount := mount(e, "grace=1s")
+		for _, files := range []int{100, 10_000, 100_000, 1_000_000} {
+			const grace = 2 // seconds, as by default
+			s, unmount := mount(e, fmt.Sprint("grace=", grace))
 			before := memory(e, daemon(e)...)
 			cmd, each := holder(e, files, 4096)
 			perFile := "-"
@@ -130,10 +131,10 @@ func BenchmarkFiles(b *testing.B) {
 					others = append(others, roundTrip())
 				}
 			})
-			row(files, span(each), perFile, span(median(handovers)), span(gone-1), span(slices.Max(others)))
+			row(files, span(each), perFile, span(median(handovers)), span(gone-grace), span(slices.Max(others)))
 			unmount()
 		}
-		row("target", "under 1.5x growth", "under 1024 B", "under 100 ms", "3 s", "")
+		row("target", "under 1.5x growth", "under 1024 B", "under 100 ms at 100000", "3 s at 100000", "")
 	})
 }
 

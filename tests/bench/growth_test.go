@@ -40,7 +40,7 @@ func meanwhile(e *Env, work func()) (took, slowest float64) {
 func BenchmarkLinks(b *testing.B) {
 	Measure(b, func(e *Env) {
 		heading("hard links to one file", "`status`", "collected in", "slowest bystander")
-		for _, links := range []int{300, 3000, 10_000, 100_000} {
+		for _, links := range []int{300, 3000, 10_000, 100_000, 1_000_000} {
 			s, unmount := mount(e, "grace=0")
 			cmd, _ := lasting(e, "links", links, 4096)
 			status := median(interleave(3, func() float64 { return timed(func() { e.Status() }) })[0])
