@@ -19,6 +19,9 @@ import (
 var boxLimits = map[string]string{"memory.max": "6G", "memory.limit_in_bytes": "6G", "pids.max": "4096"}
 
 func boxCommand(e *Env) []string {
+	if !proc.PidfdTellsStatus() {
+		e.Lacks("Linux 6.15, since a box has no proc connector to tell a crash from an exit")
+	}
 	e.Sh("touch root/test/output; mount --bind output root/test/output; mount -o bind,ro " + Root() + "/bin/platforms/tools root/test/tools")
 	command := []string{Root() + "/tests/platforms/testdata/box", root}
 	for line := range strings.Lines(readText("/proc/self/cgroup")) {

@@ -60,7 +60,7 @@ func watchCollectsInContainer(e *Env) {
 	e.Run("docker", "exec", "--detach", "web", "tenant", "lives", "1")
 	crashes, lives := awaitTenant(e, "crashes"), awaitTenant(e, "lives")
 	awaitHeld(e, crashes)
-	e.Contains(e.Run("shmgc", "ls", "--all"), "web", "crashes")
+	e.AwaitText(func() string { return e.Run("shmgc", "ls", "--all") }, "[web] crashes") // the name comes at a later look
 	kill(e, crashes.pid)
 	awaitCollected(e, shm+"/crashes")
 	unharmed(e, lives)
@@ -153,7 +153,7 @@ func containerRestartsAlone(e *Env) {
 	e.Equal("the size limit", sizeOf(e, app.shm()), 32<<20)
 	e.Equal("each sees the other's file", exists(app.shm()+"/sidecar") && exists(sidecar.shm()+"/app"), true)
 
-	e.Sh("systemctl reset-failed; systemctl start shmgc@app")
+	e.Run("systemctl", "start", "shmgc@app")
 	unharmed(e, app, sidecar)
 	e.Equal("a file that was made unseen", entry(instanceDir, "app").State, "kept")
 	e.Output(compose("", "restart", "app"))
@@ -171,6 +171,7 @@ func subdirectoryForAnyUser(e *Env) {
 		kill(e, awaitTenant(e, "web").pid)
 		awaitCollected(e, dir+"/web")
 	}
+	e.Equal("the subdirectory", entry(instanceDir, "web").State, "kept")
 }
 
 // This is what the docs say of them.

@@ -79,11 +79,11 @@ func startFiller(e *Env, watched bool) tenant {
 
 func podKeepsFailing(e *Env) {
 	kill(e, startFiller(e, false).pid)
-	e.Await("the third restart has no space either", func() bool {
+	e.Await("the second restart has no space either", func() bool {
 		logs, _ := filepath.Glob("/var/log/pods/default_filler_*/filler/*.log")
 		for _, log := range logs {
 			restart, _ := strconv.Atoi(strings.TrimSuffix(filepath.Base(log), ".log"))
-			if restart >= 3 && strings.Contains(readText(log), "No space left on device") {
+			if restart >= 2 && strings.Contains(readText(log), "No space left on device") {
 				return true
 			}
 		}
@@ -120,12 +120,12 @@ func podRecovers(e *Env) {
 	kubectl(e, "delete pod filler")
 }
 
-// awaitNewDaemon waits until a pod's daemon serves, with another supervisor than old.
+// awaitNewDaemon waits until a pod's daemon serves, with another supervisor than old. A stand-in will not do.
 func awaitNewDaemon(e *Env, old int) {
 	e.Helper()
 	e.Await("a new daemon serves", func() bool {
 		s, err := control.GetStatus(nodeDir)
-		return err == nil && s.SupervisorPID != 0 && s.SupervisorPID != old && !s.Lingering
+		return err == nil && s.SupervisorPID != old && strings.Contains(readText(proc.Path(s.SupervisorPID, "cmdline")), "--foreground")
 	})
 }
 

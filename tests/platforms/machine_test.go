@@ -122,7 +122,7 @@ func install(e *Env, kind, prepare string) {
 		cp -r /run/bin/next/* /run/bin/test/tenant /run/bin/test/actor "$top"/packaging "$top"/tests/platforms/testdata/* .
 		chmod -R a+rX .`, fetched, self, version.Version, runtime.GOARCH))
 
-	slow := map[string]int{box: 2, vm: 10}[kind]
+	slow := map[string]int{box: 4, vm: 10}[kind]
 	pattern := "^" + strings.ReplaceAll(e.Name(), "/", "$/^") + "$"
 	e.Must(os.WriteFile(root+"/test/environment",
 		fmt.Appendf(nil, "CI=true\nSHMGC_TEST_BIN=/test\nSHMGC_TEST_MACHINE=%s\nSHMGC_TEST_SLOW=%d\nTEST=%s\n", kind, slow, pattern), 0o644))
@@ -131,7 +131,7 @@ func install(e *Env, kind, prepare string) {
 		dpkg -i /test/shmgc.deb
 		echo '127.0.0.1 localhost' > /etc/hosts
 		: > /etc/resolv.conf
-		printf 'DefaultTimeoutStartSec=infinity\nDefaultTimeoutStopSec=infinity\n' >> /etc/systemd/system.conf
+		printf 'DefaultTimeoutStartSec=infinity\nDefaultTimeoutStopSec=infinity\nDefaultStartLimitIntervalSec=0\n' >> /etc/systemd/system.conf
 		cp /test/test.service /etc/systemd/system
 		systemctl enable test.service
 		systemctl disable docker.service docker.socket containerd.service

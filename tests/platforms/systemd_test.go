@@ -185,7 +185,7 @@ func (h host) mountCounts() map[string]int {
 func (h host) restart(e *Env) {
 	before := h.mountCounts()
 	for range 3 {
-		e.Sh("systemctl reset-failed; systemctl restart " + units) // the first keeps to systemd's limit on starts
+		e.Sh("systemctl restart " + units)
 		h.unharmed(e)
 	}
 	e.Equal("mounts", h.mountCounts(), before)
@@ -193,7 +193,6 @@ func (h host) restart(e *Env) {
 }
 
 func (h host) killedSupervisor(e *Env) {
-	e.Run("systemctl", "reset-failed")
 	before, supervisor := h.mountCounts(), status(e, Shm).SupervisorPID
 	kill(e, supervisor)
 	e.Await("systemd has started another supervisor", func() bool {
@@ -214,7 +213,7 @@ func (h host) stop(e *Env) {
 	for name, t := range h.tenants {
 		e.Equal(name+" still has the mount", strings.Contains(readText(proc.Path(t.pid, "mountinfo")), "fuse.shmgc"), name == "PrivateDevices")
 	}
-	e.Sh("systemctl reset-failed; systemctl start " + units)
+	e.Sh("systemctl start " + units)
 	h.remembers(e)
 }
 
