@@ -229,6 +229,6 @@ func TestAllCollectsInAPlainUsersSandbox(t *testing.T) {
 
 		// The node's watcher knows nothing of a sandbox's keep=, so it stays out.
 		r = e.Try(Command(Alice, Shmgc, "run", "-o", "keep=index", "--", Shmgc, "status", Shm))
-		e.Contains(r.Err, "freed when the job ends", "not watched")
+		e.Contains(r.Err, "freed when the job ends", "no daemon tracks its files")
 	})
 }
