@@ -242,7 +242,7 @@ type Status struct {
 
 // UnknownEndCost says what it means that a daemon learns exit statuses from "none".
 const UnknownEndCost = "A crash mostly counts as an exit: its plain files stay until their session ends, " +
-	"a semaphore that it locked is not reclaimed, and collect=crashed keeps what it leaves."
+	"a semaphore that it locked is not reclaimed, its directories and sockets stay, and collect=crashed keeps what it leaves."
 
 // NoFeedCost says what it means that a watcher has no process feed.
 const NoFeedCost = "A file is kept if a process that used it was gone before the daemon could look."
