@@ -68,7 +68,7 @@ func TestListFilters(t *testing.T) {
 }
 
 func TestEventFiltersAndStories(t *testing.T) {
-	EachEngine(t, func(e *Env) {
+	EachEngineKnowingEnds(t, func(e *Env) {
 		e.Mount(Quick, "dry_run")
 		e.Sh("mkdir -m 777 /dev/shm/dir; mkdir bound")
 		leakAs(e, Alice, "dir/a")
@@ -131,7 +131,7 @@ func TestBadFiltersNameTheWord(t *testing.T) {
 }
 
 func TestListRollsUpInATerminal(t *testing.T) {
-	EachEngine(t, func(e *Env) {
+	EachEngineKnowingEnds(t, func(e *Env) {
 		e.Mount("grace=1h")
 		e.Sh("mkdir -p /dev/shm/dataset/train /dev/shm/small")
 		const many = 2500 // more than a page of either engine

@@ -132,7 +132,7 @@ func jsonOf(e *Env, v any) string {
 }
 
 func TestSummaryFoldsAndLosesNoCount(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPathKnowingEnds(t, func(e *Env) {
 		e.Mount(Quick, "dry_run")
 		const many = 500
 		flood(e, many, func(i int) string { return word(i) + ".png" })
@@ -162,7 +162,7 @@ func TestSummaryFoldsAndLosesNoCount(t *testing.T) {
 		r = reported(e, many+1+programs+1)
 		e.Equal("there are few rows", len(r.Gone) < 780, true)
 		e.Contains(strings.Join(rows(r.Gone), "\n"), "* 0 ", "actor 1002 bobs 1")
-	})
+	}, Passthrough)
 }
 
 // Each suggestion is pasted into a shell, alone, and the dry run is ended.

@@ -31,7 +31,7 @@ func keptDirectories(e *Env, names ...string) {
 }
 
 func TestDirectoryGoesOnlyIfItsMakerWasKilled(t *testing.T) {
-	EachEngine(t, func(e *Env) {
+	EachEngineKnowingEnds(t, func(e *Env) {
 		e.Mount(Quick, "keep=named")
 		killed, failed, living := e.Actor(), e.Actor(), e.Actor()
 		for _, name := range []string{"a", "a/b", "a/b/c", "named", "pinned", "full"} {
@@ -61,7 +61,7 @@ func TestDirectoryGoesOnlyIfItsMakerWasKilled(t *testing.T) {
 }
 
 func TestDirectoryInUseStays(t *testing.T) {
-	EachEngine(t, func(e *Env) {
+	EachEngineKnowingEnds(t, func(e *Env) {
 		e.Mount(Quick)
 		names := []string{"cwd", "thread", "open", "path", "bound", "covered", "written"}
 		maker, user, threaded := e.Actor(), e.Actor(), e.Actor()
@@ -99,6 +99,7 @@ func TestDirectoryOfAProcessOutsideThePidNamespaceStays(t *testing.T) {
 		maker.Do("mkdir", Path("used"), 0o777)
 		maker.Do("mkdir", Path("unused"), 0o777)
 		e.Actor().Do("chdir", Path("used"))
+		e.Stop(maker.Cmd.Process.Pid) // nsenter: while it does not reap, any kernel tells how the maker ended
 		maker.Say("raise", int(unix.SIGTERM))
 		e.Await("the unused one is collected", func() bool { return e.Status().Totals.CollectedDirectories > 0 })
 		e.Equal("what is left", e.Names(), []string{"used"})
@@ -109,14 +110,17 @@ func TestDirectoryOfAProcessOutsideThePidNamespaceStays(t *testing.T) {
 func TestWatcherThatCannotSeeEveryProcessKeepsDirectories(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Watch(Shm, Quick)
-		leakDirectories(e, "dir")
+		maker := e.Actor()
+		maker.Do("mkdir", Path("dir"), 0o777)
+		e.Status()
+		e.Must(unix.Kill(maker.PID, unix.SIGKILL)) // and not reaped, so that any kernel tells how it ended
 		e.Await("it is kept", func() bool { return e.Entry("dir").State == control.StateKept })
 		e.Contains(e.Entry("dir").Reason, "could not be identified")
 	})
 }
 
 func TestDirectoryThatARestartFindsIsItsOwn(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachPathKnowingEnds(t, func(e *Env) {
 		e.Mount("grace=never")
 		leakDirectories(e, "app")
 		restarted := e.Actor()
@@ -130,7 +134,7 @@ func TestDirectoryThatARestartFindsIsItsOwn(t *testing.T) {
 
 // libqb makes a directory for each connection.
 func TestKilledConnectionsNeverUseUpTheInodes(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachPathKnowingEnds(t, func(e *Env) {
 		e.Mount("nr_inodes=40,grace=never")
 		for i := range 100 {
 			server, dir := e.Actor(), fmt.Sprint("qb-", i)
@@ -143,7 +147,7 @@ func TestKilledConnectionsNeverUseUpTheInodes(t *testing.T) {
 }
 
 func TestSocketGoesOnceNothingIsBoundToIt(t *testing.T) {
-	EachEngine(t, func(e *Env) {
+	EachEngineKnowingEnds(t, func(e *Env) {
 		e.Mount(Quick)
 		killed, exited, forker := e.Actor(), e.Actor(), e.Actor()
 		killed.Do("listen", Path("stream"))
@@ -172,7 +176,7 @@ func TestSocketGoesOnceNothingIsBoundToIt(t *testing.T) {
 }
 
 func TestBindReclaimsADeadSocket(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachPathKnowingEnds(t, func(e *Env) {
 		e.Mount("grace=never")
 		for range 5 {
 			server := e.Actor()
@@ -188,7 +192,7 @@ func TestBindReclaimsADeadSocket(t *testing.T) {
 }
 
 func TestDryRunRemovesNoDirectoryOrSocket(t *testing.T) {
-	EachEngine(t, func(e *Env) {
+	EachEngineKnowingEnds(t, func(e *Env) {
 		e.Mount(Quick, "dry_run")
 		a, resident := e.Actor(), e.Actor()
 		a.Do("mkdir", Path("cwd"), 0o777)

@@ -118,7 +118,7 @@ func TestSpaceOfALargeFileCanBeUsedAsSoonAsItIsUnlinked(t *testing.T) {
 }
 
 func TestTreeDeeperThanAPathIsCountedAndCollected(t *testing.T) {
-	EachPath(t, func(e *Env) {
+	EachPathKnowingEnds(t, func(e *Env) {
 		const depth = 100
 		name := fmt.Sprintf("%060d", 0) // the whole path is longer than PATH_MAX
 		e.Mount(Quick)

@@ -13,7 +13,7 @@ import (
 )
 
 func TestPinWhileLastsUntilItsProcessDies(t *testing.T) {
-	EachEngine(t, func(e *Env) {
+	EachEngineKnowingEnds(t, func(e *Env) {
 		e.Mount(Quick, "collect=crashed")
 		first, second, maker := e.Actor(), e.Actor(), e.Actor()
 		e.Must(os.Mkdir(Path("job"), 0o755))
@@ -56,7 +56,7 @@ func TestPinWhileTakesThePIDAsTheCallerSeesIt(t *testing.T) {
 }
 
 func TestReleaseEndsTheHoldsOnOneUsersFiles(t *testing.T) {
-	EachEngine(t, func(e *Env) {
+	EachEngineKnowingEnds(t, func(e *Env) {
 		e.NeedRoot()
 		e.Mount(Quick, "collect=crashed")
 		service, reader := e.Actor(), e.Actor()

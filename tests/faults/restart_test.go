@@ -216,7 +216,7 @@ func TestWatchCanFollowAStopAtOnce(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Mount()
 		stop(e, Shm)
-		e.Watch(Shm, Quick)
+		e.Watch(Shm, Quick, "collect=dead")
 		e.Kept()
 	})
 }

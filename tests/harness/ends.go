@@ -39,8 +39,8 @@ func EachPathKnowingEnds(t *testing.T, test func(*Env), ways ...string) {
 }
 
 // EachEngineKnowingEnds is EachPathKnowingEnds with Watch as one more way.
-func EachEngineKnowingEnds(t *testing.T, test func(*Env)) {
-	EachPathKnowingEnds(t, test)
+func EachEngineKnowingEnds(t *testing.T, test func(*Env), ways ...string) {
+	EachPathKnowingEnds(t, test, ways...)
 	t.Run(Watch, func(t *testing.T) { Watched(t, test) })
 }
 
