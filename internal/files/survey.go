@@ -22,8 +22,8 @@ const (
 	surveyLife = 100 * time.Millisecond
 	// entryTime is how long a process may take to get into a directory that it has looked up.
 	entryTime = 10 * time.Millisecond
-	// A survey for the sake of what was in use last time waits so many times as
-	// long as the last one took, and a second at least.
+	// A survey for the sake of what was in use last time waits so many times the
+	// last one's cost, and a second at least.
 	surveyRest = 200
 )
 
@@ -31,6 +31,9 @@ type surveyor struct {
 	usage          proc.Usage
 	failed         bool
 	started, ended time.Duration // of the last; 0 if there was none
+	// cost is the processor time that the last one took. Waiting, for a processor
+	// or for a stuck process, costs nothing.
+	cost time.Duration
 
 	planned time.Duration // when the next starts; 0 if none is planned
 	// waiting are due to go once a survey has found them unused.
@@ -65,7 +68,7 @@ func (t *Table) surveyedUse(n *Node, inode uint64, paths []string) gc.Use {
 	case s.waiting[n] || isUnknownSocket:
 		return gc.Unconfirmed
 	case s.failed || isMounted || s.usage.Inodes[inode] || isKnownSocket && s.usage.Sockets[socket]:
-		t.planSurvey(s.ended + max(time.Second, surveyRest*(s.ended-s.started)))
+		t.planSurvey(s.ended + max(time.Second, surveyRest*s.cost))
 		return gc.InUse
 	}
 	return gc.Unused
@@ -115,13 +118,22 @@ func (t *Table) surveyForWaiting() {
 func (t *Table) Survey(r holders.Request) {
 	s := &t.surveyor
 	started, devices := state.Now(), []uint64{t.config.Store.Device, t.config.Device}
+	spent := processorTime()
 	var usage proc.Usage
 	var err error
 	if !r.Aside(func() { usage, err = proc.DirectoriesInUse(devices...) }) || started < s.started {
 		return
 	}
 	s.usage, s.failed, s.started, s.ended = usage, err != nil, started, state.Now()
+	s.cost = min(processorTime()-spent, s.ended-s.started)
 	maps.DeleteFunc(s.entered, func(_ *Node, at time.Duration) bool { return at+entryTime < started })
+}
+
+// processorTime is how long all threads of this process have run.
+func processorTime() time.Duration {
+	var t unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &t)
+	return time.Duration(t.Nano())
 }
 
 // SurveyFor makes a survey if a reclaim of any of these nodes needs one. It steps aside.

@@ -170,6 +170,9 @@ func TestSocketGoesOnceNothingIsBoundToIt(t *testing.T) {
 		e.Must(err)
 		conn.Close()
 		child.Kill()
+		if Slow(1) > 1 { // under emulation a survey is so dear that the next is minutes away
+			leakDirectories(e, "canary.d")
+		}
 		e.Collected("inherited", "inherited-datagram")
 		e.Equal("sockets", e.Status().Totals.CollectedSockets, 4)
 	})
