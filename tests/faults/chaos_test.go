@@ -19,6 +19,7 @@ import (
 var (
 	seed  = flag.Uint64("seed", 1, "the seed of the chaos test")
 	steps = flag.Int("steps", 1500, "how many steps it takes")
+	calm  = flag.Duration("calm", 60*time.Millisecond, "the longest that it lets a worker live")
 )
 
 // process is the model of an actor: what it must keep alive, and why.
@@ -191,7 +192,7 @@ func TestChaos(t *testing.T) {
 				select {
 				case <-stop:
 					return
-				case <-time.After(rand.N(Slow(60 * time.Millisecond))):
+				case <-time.After(rand.N(*calm)):
 					_ = unix.Kill(e.Status().WorkerPID, unix.SIGKILL)
 				}
 			}

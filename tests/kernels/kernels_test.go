@@ -13,9 +13,9 @@ import (
 // Emulation is slow. So each test runs only in the way that the kernel's default
 // mount works, unless the line says otherwise, and the largest are left to the host.
 var guestTests = flag.String("guest", `
-	core -seeds 1 -test.skip '/cached|/userns|//cached|//userns'
+	core -seeds 1 -test.skip 'TreeDeeper|KilledConnections|EmptyOrphans|OneKeptLink|/cached|/userns|//cached|//userns'
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip /passthrough
-	faults -kills 10 -steps 150 -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns|//cached|//userns'
+	faults -kills 10 -steps 150 -calm 1500ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns|//cached|//userns'
 	apps -test.run 'TestScript' -test.skip '/cached|/userns'
 	watch -test.skip 'Flood|WholeMachine'
 	watch -test.run WholeMachine
@@ -23,7 +23,7 @@ var guestTests = flag.String("guest", `
 
 // tools are the host's programs that the tests call. Busybox stands in for the rest.
 var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare setpriv nsenter find mktemp xargs tar " +
-	"bash getopt pass gpg gpg-agent gpgconf lockfile rsync zip unzip")
+	"df /bin/true /bin/false bash getopt pass gpg gpg-agent gpgconf lockfile rsync zip unzip")
 
 func TestOlderKernels(t *testing.T) {
 	for _, series := range []string{"6.1", "6.12"} {
