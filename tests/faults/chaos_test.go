@@ -19,7 +19,7 @@ import (
 var (
 	seed  = flag.Uint64("seed", 1, "the seed of the chaos test")
 	steps = flag.Int("steps", 1500, "how many steps it takes")
-	calm  = flag.Duration("calm", 60*time.Millisecond, "the longest that it lets a worker live")
+	calm  = flag.Duration("calm", 60*time.Millisecond, "the longest pause between two kills")
 )
 
 // process is the model of an actor: what it must keep alive, and why.

@@ -15,7 +15,7 @@ import (
 var guestTests = flag.String("guest", `
 	core -seeds 1 -test.skip 'TreeDeeper|KilledConnections|EmptyOrphans|OneKeptLink|/cached|/userns|//cached|//userns'
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip /passthrough
-	faults -kills 10 -steps 150 -calm 1500ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns|//cached|//userns'
+	faults -kills 10 -steps 300 -calm 900ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns|//cached|//userns'
 	apps -test.run 'TestScript' -test.skip '/cached|/userns'
 	watch -test.skip 'Flood|WholeMachine'
 	watch -test.run WholeMachine
