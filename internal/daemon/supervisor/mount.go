@@ -121,16 +121,28 @@ func announce(root int, dir string) error {
 	if err := presence.Announcer(root).Serve(); err != nil {
 		return err
 	}
+	if watched, err := isWatched(root); err != nil || !watched {
+		return err
+	}
+	if control.AskToYield(dir) == nil {
+		return nil
+	}
+	// A watcher that was only about to begin has seen the mount, and withdrawn by itself.
+	if watched, err := isWatched(root); err != nil || !watched {
+		return err
+	}
+	return fmt.Errorf("%w; end that with shmgc watch --stop, or give size= for a tmpfs of the mount's own", presence.ErrWatched)
+}
+
+// isWatched reports whether a watcher has claimed the tmpfs whose root is open.
+func isWatched(root int) (bool, error) {
 	daemons, err := presence.Find()
 	if err != nil {
-		return err
+		return false, err
 	}
 	var st unix.Statfs_t
 	_ = unix.Fstatfs(root, &st) // cannot fail on an open tmpfs
-	if daemons.Watch(mounts.FilesystemID(&st)) && control.AskToYield(dir) != nil {
-		return fmt.Errorf("%w; end that with shmgc watch --stop, or give size= for a tmpfs of the mount's own", presence.ErrWatched)
-	}
-	return nil
+	return daemons.Watch(mounts.FilesystemID(&st)), nil
 }
 
 // OpenDevice opens /dev/fuse.
