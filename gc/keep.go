@@ -75,10 +75,15 @@ type Policy struct {
 	DryRun      bool
 	// CrashedOnly keeps all that was not left by a crash. It includes KeepPlain.
 	CrashedOnly bool
+	// Scratch are globs, like Keep, for what neither KeepPlain nor CrashedOnly keeps.
+	Scratch        []string
+	DefaultScratch bool
+	// Expire is how long those two keep what nobody holds or uses; 0 is for ever.
+	Expire time.Duration
 }
 
 // defaultKeep names what is meant to outlive its maker and its login.
-var defaultKeep = []string{
+var defaultKeep = byStart(
 	"bwactl", "bwaidx-*", // bwa's indexes
 	"libpod_*lock*",                     // Podman's lock table
 	"iox2_*",                            // iceoryx2's services
@@ -86,15 +91,25 @@ var defaultKeep = []string{
 	"lldpad.state",                                     // passes from the initramfs to the system
 	"sr_main", "sr_mod", "sr_ext", "sr_*.*", "srsub_*", // sysrepo's state, datastores and subscriptions
 	"slsDetectorPackage_*", // the configuration of a detector
+)
+
+// globsByStart has globs under their first byte. None starts with a wildcard.
+type globsByStart [256][]string
+
+func byStart(globs ...string) *globsByStart {
+	var list globsByStart
+	for _, glob := range globs {
+		list[glob[0]] = append(list[glob[0]], glob)
+	}
+	return &list
 }
 
-// defaultKeepByStart has the globs of defaultKeep under their first byte. None starts with a wildcard.
-var defaultKeepByStart = func() (globs [256][]string) {
-	for _, glob := range defaultKeep {
-		globs[glob[0]] = append(globs[glob[0]], glob)
-	}
-	return globs
-}()
+// isScratch reports whether a file has names, and each of them is scratch.
+func (p *Policy) isScratch(paths []string) bool {
+	return len(paths) > 0 && !slices.ContainsFunc(paths, func(name string) bool {
+		return match(p.Scratch, name) == "" && (!p.DefaultScratch || defaultScratch.match(name) == "")
+	})
+}
 
 // Keeps returns why an object is exempt from collection, or "" if it is not.
 func (p *Policy) Keeps(flags Flags, f Facts) string {
@@ -116,15 +131,12 @@ func (p *Policy) Keeps(flags Flags, f Facts) string {
 		return "renamed or linked outside the mount"
 	case flags&(Dataless|MakerExited) == Dataless|MakerExited:
 		return "its maker exited"
-	case flags&Plain != 0 && p.KeepPlain:
-		return "created write-only (keep_plain)"
-	case flags&Plain != 0 && p.CrashedOnly:
-		return "created write-only (collect=crashed)"
-	case flags&MakerExited != 0 && p.KeepPlain:
-		return "its maker exited (keep_plain)"
-	case flags&MakerExited != 0 && p.CrashedOnly:
-		return "its maker exited (collect=crashed)"
-	case flags&(LeftCleanly|Data|OptedIn) == LeftCleanly && p.CrashedOnly:
+	case p.isScratch(f.Paths):
+	case flags&(Data|Plain) != 0 && p.KeepPlain:
+		return "a plain file (keep_plain)"
+	case flags&(Data|Plain) != 0 && p.CrashedOnly:
+		return "a plain file (collect=crashed)"
+	case flags&(LeftCleanly|OptedIn) == LeftCleanly && p.CrashedOnly:
 		return "not left by a crash (collect=crashed)"
 	case f.Key != 0 && slices.Contains(p.KeepKeys, f.Key):
 		return fmt.Sprintf("keep=sysv:0x%08x", f.Key)
@@ -133,7 +145,7 @@ func (p *Policy) Keeps(flags Flags, f Facts) string {
 		if glob := match(p.Keep, name); glob != "" {
 			return "keep=" + glob
 		}
-		if glob := matchDefault(name); glob != "" && p.DefaultKeep {
+		if glob := defaultKeep.match(name); glob != "" && p.DefaultKeep {
 			return "default keep list: " + glob
 		}
 	}
@@ -155,14 +167,14 @@ func match(globs []string, name string) string {
 	return ""
 }
 
-// matchDefault returns the first glob of defaultKeep that matches a part of name.
+// match returns the first glob that matches a part of name.
 // A subdirectory may be bound as some container's /dev/shm, so any depth counts.
-func matchDefault(name string) string {
+func (list *globsByStart) match(name string) string {
 	for i := range len(name) {
 		if i > 0 && name[i-1] != '/' {
 			continue
 		}
-		for _, glob := range defaultKeepByStart[name[i]] {
+		for _, glob := range list[name[i]] {
 			part, _, _ := strings.Cut(name[i:], "/")
 			if ok, _ := path.Match(glob, part); ok {
 				return glob

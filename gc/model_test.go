@@ -43,7 +43,7 @@ type world struct {
 
 func (w *world) garbage(x *thing) bool {
 	kept := x.pinned || x.name == "keep" && len(w.policy.Keep) > 0 || x.heirUnknown ||
-		x.makerExited && (w.policy.KeepPlain || w.policy.CrashedOnly) || x.leftCleanly && !x.plain && w.policy.CrashedOnly
+		x.plain && (w.policy.KeepPlain || w.policy.CrashedOnly) || x.leftCleanly && !x.plain && w.policy.CrashedOnly
 	return len(x.holders) == 0 && !x.inUse && !kept
 }
 

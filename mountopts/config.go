@@ -17,45 +17,49 @@ const Never time.Duration = math.MaxInt64
 
 // Config is a checked set of options. Start from Default or Sandbox.
 type Config struct {
-	Grace        time.Duration
-	Holders      string   // "opener", "family" or "cgroup"
-	Keep         []string // globs on the path below the mount
-	KeepKeys     []uint32 // SysV keys
-	KeepPlain    bool
-	Collect      string // "dead" or "crashed"
-	DefaultKeep  bool
-	DryRun       bool
-	Unlink       string // "tolerant" or "strict"
-	UnlinkWindow time.Duration
-	SysV         string        // "shim", "all" or "off"
-	Passthrough  string        // "auto", "on" or "off"
-	Spin         time.Duration // how long to poll for the next request before sleeping
-	Metrics      string        // host:port, or empty for none
-	Log          string        // a file, or empty for the default
-	Tmpfs        []string      // name=value, for a new private tmpfs
-	Flags        []string      // generic mount words such as "ro" and "noexec", one per setting
-	Labels       []string      // SELinux's context= and its kin, as name=value
-	NoACL        bool          // no POSIX ACLs
-	LeaveTmpfs   bool          // the store is a tmpfs beneath the mount, and stays when that ends
-	LeaveCgroup  bool          // workers run in the cgroups of pid 1, and a stand-in also in its mount namespace
-	Guard        bool          // a stranger cannot unlink a file that has a living holder
-	Remount      bool
-	Watch        bool     // these are the options of shmgc watch, which refuses those of a mount
-	Only, Except []string // globs on the cgroups of containers, for shmgc watch --all
+	Grace          time.Duration
+	Holders        string   // "opener", "family" or "cgroup"
+	Keep           []string // globs on the path below the mount
+	KeepKeys       []uint32 // SysV keys
+	KeepPlain      bool
+	Collect        string // "dead" or "crashed"
+	DefaultKeep    bool
+	Scratch        []string // globs, like Keep
+	DefaultScratch bool
+	Expire         time.Duration // 0 for never
+	DryRun         bool
+	Unlink         string // "tolerant" or "strict"
+	UnlinkWindow   time.Duration
+	SysV           string        // "shim", "all" or "off"
+	Passthrough    string        // "auto", "on" or "off"
+	Spin           time.Duration // how long to poll for the next request before sleeping
+	Metrics        string        // host:port, or empty for none
+	Log            string        // a file, or empty for the default
+	Tmpfs          []string      // name=value, for a new private tmpfs
+	Flags          []string      // generic mount words such as "ro" and "noexec", one per setting
+	Labels         []string      // SELinux's context= and its kin, as name=value
+	NoACL          bool          // no POSIX ACLs
+	LeaveTmpfs     bool          // the store is a tmpfs beneath the mount, and stays when that ends
+	LeaveCgroup    bool          // workers run in the cgroups of pid 1, and a stand-in also in its mount namespace
+	Guard          bool          // a stranger cannot unlink a file that has a living holder
+	Remount        bool
+	Watch          bool     // these are the options of shmgc watch, which refuses those of a mount
+	Only, Except   []string // globs on the cgroups of containers, for shmgc watch --all
 }
 
 // Default returns the options of a mount that is given none.
 func Default() Config {
 	return Config{
-		Grace:        2 * time.Second,
-		Holders:      "family",
-		Collect:      "dead",
-		DefaultKeep:  true,
-		Unlink:       "tolerant",
-		UnlinkWindow: 10 * time.Minute,
-		SysV:         "shim",
-		Passthrough:  "auto",
-		Spin:         100 * time.Microsecond,
+		Grace:          2 * time.Second,
+		Holders:        "family",
+		Collect:        "dead",
+		DefaultKeep:    true,
+		DefaultScratch: true,
+		Unlink:         "tolerant",
+		UnlinkWindow:   10 * time.Minute,
+		SysV:           "shim",
+		Passthrough:    "auto",
+		Spin:           100 * time.Microsecond,
 	}
 }
 
@@ -79,6 +83,9 @@ func (c Config) words() []string {
 	for _, key := range c.KeepKeys {
 		w = append(w, fmt.Sprintf("keep=sysv:0x%08x", key))
 	}
+	for _, glob := range c.Scratch {
+		w = append(w, "scratch="+quote(glob))
+	}
 	add := func(set bool, word string) {
 		if set {
 			w = append(w, word)
@@ -87,6 +94,8 @@ func (c Config) words() []string {
 	add(c.Collect == "crashed", "collect=crashed") // an earlier release's commands cannot read collect=
 	add(c.KeepPlain, "keep_plain")
 	add(!c.DefaultKeep, "nodefaultkeep")
+	add(!c.DefaultScratch, "nodefaultscratch")
+	add(c.Expire != 0, "expire="+formatDuration(c.Expire))
 	add(c.DryRun, "dry_run")
 	if c.Watch {
 		w = append(w, "sysv="+c.SysV)
@@ -151,7 +160,8 @@ func (c Config) Change(texts ...string) (Config, error) {
 }
 
 var liveOptions = []string{
-	"collect", "dry_run", "grace", "guard", "keep", "keep_plain", "nodefaultkeep", "nr_inodes", "size", "spin", "sysv", "unlink", "unlink_window",
+	"collect", "dry_run", "expire", "grace", "guard", "keep", "keep_plain", "nodefaultkeep", "nodefaultscratch", "nr_inodes",
+	"scratch", "size", "spin", "sysv", "unlink", "unlink_window",
 }
 
 func (c Config) isLive(name string) bool {
@@ -162,8 +172,12 @@ func (c Config) isLive(name string) bool {
 // differ in an option that is fixed while mounted.
 func (c Config) ChangeTo(next Config) (string, error) {
 	text := "nokeep,nokeep_plain,defaultkeep,nodry_run,collect=dead,"
+	// A daemon of an earlier release does not know these words.
 	if c.Guard {
 		text += "noguard,"
+	}
+	if len(c.Scratch) > 0 || !c.DefaultScratch || c.Expire != 0 {
+		text += "noscratch,defaultscratch,expire=never,"
 	}
 	before, after := c.words(), next.words()
 	for _, word := range slices.Concat(after, before) {

@@ -14,9 +14,9 @@ func Parse(texts ...string) (Config, error) {
 }
 
 // Apply returns c changed by texts. A later word overrides an earlier one,
-// except that keep= adds to the list and nokeep empties it.
+// except that keep= and scratch= add to a list, which nokeep and noscratch empty.
 func (c Config) Apply(texts ...string) (Config, error) {
-	c.Keep, c.KeepKeys = slices.Clone(c.Keep), slices.Clone(c.KeepKeys)
+	c.Keep, c.KeepKeys, c.Scratch = slices.Clone(c.Keep), slices.Clone(c.KeepKeys), slices.Clone(c.Scratch)
 	c.Tmpfs, c.Flags, c.Labels = slices.Clone(c.Tmpfs), slices.Clone(c.Flags), slices.Clone(c.Labels)
 	for _, text := range texts {
 		words, err := split(text)
@@ -88,20 +88,23 @@ func (c *Config) set(word string) error {
 }
 
 var switches = map[string]func(*Config){
-	"keep_plain":    func(c *Config) { c.KeepPlain = true },
-	"nokeep_plain":  func(c *Config) { c.KeepPlain = false },
-	"defaultkeep":   func(c *Config) { c.DefaultKeep = true },
-	"nodefaultkeep": func(c *Config) { c.DefaultKeep = false },
-	"dry_run":       func(c *Config) { c.DryRun = true },
-	"nodry_run":     func(c *Config) { c.DryRun = false },
-	"nokeep":        func(c *Config) { c.Keep, c.KeepKeys = nil, nil },
-	"acl":           func(c *Config) { c.NoACL = false },
-	"noacl":         func(c *Config) { c.NoACL = true },
-	"guard":         func(c *Config) { c.Guard = true },
-	"noguard":       func(c *Config) { c.Guard = false },
-	"leave_tmpfs":   func(c *Config) { c.LeaveTmpfs = true },
-	"leave_cgroup":  func(c *Config) { c.LeaveCgroup = true },
-	"remount":       func(c *Config) { c.Remount = true },
+	"keep_plain":       func(c *Config) { c.KeepPlain = true },
+	"nokeep_plain":     func(c *Config) { c.KeepPlain = false },
+	"defaultkeep":      func(c *Config) { c.DefaultKeep = true },
+	"nodefaultkeep":    func(c *Config) { c.DefaultKeep = false },
+	"dry_run":          func(c *Config) { c.DryRun = true },
+	"nodry_run":        func(c *Config) { c.DryRun = false },
+	"nokeep":           func(c *Config) { c.Keep, c.KeepKeys = nil, nil },
+	"noscratch":        func(c *Config) { c.Scratch = nil },
+	"defaultscratch":   func(c *Config) { c.DefaultScratch = true },
+	"nodefaultscratch": func(c *Config) { c.DefaultScratch = false },
+	"acl":              func(c *Config) { c.NoACL = false },
+	"noacl":            func(c *Config) { c.NoACL = true },
+	"guard":            func(c *Config) { c.Guard = true },
+	"noguard":          func(c *Config) { c.Guard = false },
+	"leave_tmpfs":      func(c *Config) { c.LeaveTmpfs = true },
+	"leave_cgroup":     func(c *Config) { c.LeaveCgroup = true },
+	"remount":          func(c *Config) { c.Remount = true },
 }
 
 // flagGroups are the generic mount words; those of a group exclude each other.
@@ -135,6 +138,8 @@ var valued = map[string]valuedOption{
 		}
 		return err
 	}},
+	"expire":  {"7d", (*Config).setExpire},
+	"scratch": {"'tmp*'", (*Config).addScratch},
 	"unlink_window": {"10m", func(c *Config, v string) (err error) {
 		c.UnlinkWindow, err = ParseDuration(v)
 		return err

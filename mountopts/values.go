@@ -62,11 +62,28 @@ func formatDuration(d time.Duration) string {
 // unexpanded finds what a shell would expand and a glob does not.
 var unexpanded = regexp.MustCompile(`\*\*/|(^|[^\\])\{.*(,|\.\.).*\}`)
 
-// addKeep refuses what would match less than it seems to, since that loses files.
-func (c *Config) addKeep(value string) error {
-	if len(value) > 2 && value[0] == '\'' && value[len(value)-1] == '\'' { // no shell has read fstab
-		value = value[1 : len(value)-1]
+func (c *Config) setExpire(value string) (err error) {
+	c.Expire = 0
+	if strings.EqualFold(value, "never") {
+		return nil
 	}
+	c.Expire, err = ParseDuration(value)
+	if err == nil && c.Expire == 0 {
+		return errors.New("could mean never or at once; write expire=never, or a duration like 7d")
+	}
+	return err
+}
+
+// unquoted drops single quotes, since no shell has read fstab.
+func unquoted(value string) string {
+	if len(value) > 2 && value[0] == '\'' && value[len(value)-1] == '\'' {
+		return value[1 : len(value)-1]
+	}
+	return value
+}
+
+func (c *Config) addKeep(value string) error {
+	value = unquoted(value)
 	if text, ok := strings.CutPrefix(value, "sysv:"); ok {
 		key, err := parseKey(text)
 		if err == nil && !slices.Contains(c.KeepKeys, key) {
@@ -74,31 +91,50 @@ func (c *Config) addKeep(value string) error {
 		}
 		return err
 	}
+	glob, err := parseGlob("keep", value)
+	if err == nil && !slices.Contains(c.Keep, glob) {
+		c.Keep = append(c.Keep, glob)
+	}
+	return err
+}
+
+func (c *Config) addScratch(value string) error {
+	value = unquoted(value)
+	if strings.HasPrefix(value, "sysv:") {
+		return errors.New("names a SysV segment, and scratch= is for files; preload the shim to have segments collected")
+	}
+	glob, err := parseGlob("scratch", value)
+	if err == nil && !slices.Contains(c.Scratch, glob) {
+		c.Scratch = append(c.Scratch, glob)
+	}
+	return err
+}
+
+// parseGlob reads an option's glob on the path below the mount. It refuses what
+// would match less than it seems to.
+func parseGlob(option, value string) (string, error) {
 	// People paste what they see: a full path, shm_open's leading slash, or a
 	// directory as the shell completes it.
 	glob, absolute := path.Clean("/" + value)[1:], value[0] == '/'
 	switch below, inShm := strings.CutPrefix(glob, "dev/shm/"); {
 	case glob == "" || absolute && glob == "dev/shm":
-		return errors.New("names the mount itself; to keep everything use keep=*")
+		return "", fmt.Errorf("names the mount itself; for everything in it use %s=*", option)
 	case absolute && inShm:
 		glob = below
 	case absolute && strings.Contains(glob, "/"):
-		return errors.New("is an absolute path; write only the part below the mount, as in keep=dir/name")
+		return "", fmt.Errorf("is an absolute path; write only the part below the mount, as in %s=dir/name", option)
 	}
 	if unexpanded.MatchString(glob) {
-		return errors.New("has ** or {a,b}, which are not expanded; repeat keep= for each depth or name")
+		return "", fmt.Errorf("has ** or {a,b}, which are not expanded; repeat %s= for each depth or name", option)
 	}
 	if strings.HasPrefix(glob, "sysv:") || glob[0] == '\'' {
 		glob = `\` + glob
 	}
 	glob = strings.ReplaceAll(glob, "[!", "[^")
 	if _, err := path.Match(glob, ""); err != nil {
-		return errors.New(`is not a valid glob; close each [ or escape it as \[`)
+		return "", errors.New(`is not a valid glob; close each [ or escape it as \[`)
 	}
-	if !slices.Contains(c.Keep, glob) {
-		c.Keep = append(c.Keep, glob)
-	}
-	return nil
+	return glob, nil
 }
 
 // parseKey reads a key as ipcs prints it (hex) or /proc does (signed decimal).

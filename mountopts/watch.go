@@ -10,8 +10,8 @@ import (
 
 // watchOptions are those that shmgc watch can honour.
 var watchOptions = []string{
-	"collect", "defaultkeep", "dry_run", "except", "grace", "holders", "keep", "keep_plain", "log", "metrics",
-	"nodefaultkeep", "nodry_run", "nokeep", "nokeep_plain", "only", "remount", "sysv",
+	"collect", "defaultkeep", "defaultscratch", "dry_run", "except", "expire", "grace", "holders", "keep", "keep_plain", "log", "metrics",
+	"nodefaultkeep", "nodefaultscratch", "nodry_run", "nokeep", "nokeep_plain", "noscratch", "only", "remount", "scratch", "sysv",
 }
 
 // ParseWatch applies texts, one per -o, to the defaults of shmgc watch.

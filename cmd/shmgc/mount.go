@@ -32,9 +32,12 @@ const optionHelp = `Options for -o, separated by commas:
     grace=2s           how long an orphan stays: a duration, seconds, or never
     holders=family     who else holds a file: opener, family or cgroup
     keep=GLOB          never collect what matches; also keep=sysv:KEY; may repeat
-    keep_plain         keep plain files whose maker exited (nokeep_plain)
-    collect=dead       or crashed: also keep segments that no crash left
+    keep_plain         keep every plain file that is not scratch (nokeep_plain)
+    collect=dead       or crashed: keep those, and segments that no crash left
+    scratch=GLOB       what matches goes however its users ended; may repeat
+    expire=never       or a duration: unused that long, what those two keep goes
     nodefaultkeep      also collect the names on the default keep list
+    nodefaultscratch   do not take the names that libraries generate for scratch
     dry_run            report what would be collected, remove nothing (nodry_run)
     guard              refuse a stranger's unlink of a file that is held (noguard)
     unlink=tolerant    or strict: unlinking a name that is gone fails

@@ -34,7 +34,8 @@ Options for -o, separated by commas:
     only=GLOB          with --all, only where a part of the cgroup's path matches
     except=GLOB        with --all, not where one does; both may repeat
     remount            change the options of the running watcher
-    grace= holders= keep= keep_plain nodefaultkeep dry_run metrics= log=
+    grace= holders= keep= keep_plain scratch= expire= dry_run metrics= log=
+    nodefaultkeep nodefaultscratch
                        as for shmgc mount`,
 		Example: "  shmgc watch -o dry_run\n  shmgc watch --all -o only='kubepods*'\n  shmgc watch --stop --all",
 		Args:    cobra.MaximumNArgs(1),

@@ -96,7 +96,7 @@ func (p *parts) configure(config mountopts.Config) {
 	p.collector.SetPolicy(gc.Policy{
 		Grace: config.Grace, Keep: config.Keep, KeepKeys: config.KeepKeys,
 		KeepPlain: config.KeepPlain, DefaultKeep: config.DefaultKeep, DryRun: config.DryRun,
-		CrashedOnly: config.Collect == "crashed",
+		CrashedOnly: config.Collect == "crashed", Scratch: config.Scratch, DefaultScratch: config.DefaultScratch, Expire: config.Expire,
 	})
 	p.Save()
 }
