@@ -3,6 +3,7 @@
 #   echo SHMGC_OPTIONS=size=2G > /etc/default/shmgc@app
 #   systemctl enable --now shmgc@app
 #
+# That unit mounts with collect=crashed, so plain files and what was left on purpose stay.
 # Set APP_IMAGE and SIDECAR_IMAGE. After "make install", set SHMGC_SHIM=/usr/local/lib/libshmgc.so.
 #
 # The short form of a volume would make a directory on the host if its source is missing.

@@ -22,7 +22,7 @@ spec:
             - --foreground
             - --mkdir
             - /run/shmgc/shm
-            - --options=size=25%,holders=cgroup,metrics=0.0.0.0:9477
+            - --options=collect=crashed,size=25%,holders=cgroup,metrics=0.0.0.0:9477
             # When this pod ends, the files stay, and a stand-in serves the running pods until the next takes over.
             - --options=leave_tmpfs,leave_cgroup
           ports: [{ name: metrics, containerPort: 9477 }]
