@@ -110,6 +110,20 @@ type Entry struct {
 	Class string   `json:"class,omitempty"`
 	Heir  *Process `json:"heir,omitempty"`  // to which a hold passed last
 	Where string   `json:"where,omitempty"` // its container, under shmgc watch --all
+	// Set is there for a plain file that goes only together with others.
+	Set     *Set `json:"set,omitempty"`
+	Scratch bool `json:"scratch,omitempty"`
+	// Expires is when expire= lets it go, unless it is used before.
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// Set describes plain files that go together or not at all.
+type Set struct {
+	Files int `json:"files"`
+	// KeptBy is, in an Entry, one of the others that stays. It is left out if it is another user's.
+	KeptBy *Name `json:"kept_by,omitempty"`
+	// Oldest is, in an Event, the one by which all that went together can be told.
+	Oldest *Name `json:"oldest,omitempty"`
 }
 
 // MaxHoldersShown bounds Entry.Holders, so that any entry fits in one reply.
@@ -133,6 +147,9 @@ type Event struct {
 	Class      string   `json:"class,omitempty"`
 	Heir       *Process `json:"heir,omitempty"`
 	Where      string   `json:"where,omitempty"`
+	Set        *Set     `json:"set,omitempty"` // that it went with
+	Scratch    bool     `json:"scratch,omitempty"`
+	Expired    bool     `json:"expired,omitempty"` // only expire= let it go
 }
 
 // Usage counts objects and the memory they take.
