@@ -128,6 +128,21 @@ func (e *Engine) sites() (all []*site) {
 	return all
 }
 
+// selected returns the site on a filesystem, or all for 0, with every event taken in.
+func (e *Engine) selected(filesystem uint64) []*site {
+	sites := slices.DeleteFunc(e.sites(), func(s *site) bool { return filesystem != 0 && s.filesystem != filesystem })
+	for _, s := range sites {
+		s.catchUp()
+	}
+	e.lookAtAll()
+	e.config.Holders.Refresh(holders.Background(e.config.State))
+	e.config.Collector.CheckDue(holders.Background(e.config.State))
+	return sites
+}
+
+// CatchUp takes in every event so far.
+func (e *Engine) CatchUp() { e.selected(0) }
+
 func (e *Engine) saveWorkers() { e.config.State.Journal.Append(&journal.Workers{PIDs: e.workers}) }
 
 // Save implements state.Part.

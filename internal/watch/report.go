@@ -2,7 +2,6 @@ package watch
 
 import (
 	"math"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -12,21 +11,6 @@ import (
 	"shmgc/internal/holders"
 	"shmgc/internal/state"
 )
-
-// selected returns the site on a filesystem, or all for 0, with every event taken in.
-func (e *Engine) selected(filesystem uint64) []*site {
-	sites := slices.DeleteFunc(e.sites(), func(s *site) bool { return filesystem != 0 && s.filesystem != filesystem })
-	for _, s := range sites {
-		s.catchUp()
-	}
-	e.lookAtAll()
-	e.config.Holders.Refresh(holders.Background(e.config.State))
-	e.config.Collector.CheckDue(holders.Background(e.config.State))
-	return sites
-}
-
-// CatchUp takes in every event so far.
-func (e *Engine) CatchUp() { e.selected(0) }
 
 // Watches reports whether a filesystem is watched, and the name of its site. It
 // first looks at the process that asks, which may be newer than the last round.
