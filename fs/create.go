@@ -56,7 +56,7 @@ func (f *filesystem) create(r *fusedev.Request, in *fuse.CreateIn, name string, 
 		unix.Close(fd)
 		return err
 	}
-	n := f.table.Made(id, &st, dir.Name(name), f.table.CreationFlags(dir.Node, in.Flags), maker)
+	n := f.table.Made(id, &st, dir.Name(name), files.OpenedWith(in.Flags), maker)
 	if err := f.addHandle(n, fd, &in.InHeader, in.Flags, &out.OpenOut); err != nil {
 		if name == "" || unix.Unlinkat(dir.FD, name, 0) == nil {
 			f.table.Drop(n)
@@ -67,7 +67,7 @@ func (f *filesystem) create(r *fusedev.Request, in *fuse.CreateIn, name string, 
 	return nil
 }
 
-// identifyMaker returns the caller, who is making a regular file, or nil.
+// identifyMaker returns the caller, who is making something, or nil.
 func (f *filesystem) identifyMaker(r *fusedev.Request) *holders.Holder {
 	maker := f.Holders.Identify(r)
 	f.Holders.Trace(r, maker)

@@ -86,6 +86,7 @@ type filesystem struct {
 	headStart     int64  // see freeLarge
 	guard         bool
 	permits       map[*holders.Holder]*files.Node // see permit
+	doubted       map[int]bool                    // the pids that were given to Doubt
 	umask         uint32                          // of this process
 	statfsCallers [64]callSite                    // the most recent
 }
@@ -102,6 +103,7 @@ func New(config Config) Filesystem {
 		retries:  retries{byThread: map[uint32]*retry{}, wants: map[*files.Node][]*want{}},
 		ghosts:   ghosts{dirs: map[uint64]ghostDir{}},
 		permits:  map[*holders.Holder]*files.Node{},
+		doubted:  map[int]bool{},
 		pressure: pressure{promised: map[*files.Node]time.Duration{}},
 	}
 	f.table = files.New(files.Config{

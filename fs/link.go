@@ -6,6 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"shmgc/gc"
 	"shmgc/internal/files"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
@@ -40,7 +41,8 @@ func (f *filesystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *
 
 // linked records a new name of n, and tells the kernel of it.
 func (f *filesystem) linked(h *fuse.InHeader, n *files.Node, name files.Name, st *unix.Stat_t, out *fuse.EntryOut) {
-	f.table.Linked(n, name, st, fusedev.ThreadOf(h))
+	f.tellAhead(n, f.table.Naming(gc.Linked, n, name, st), fusedev.ThreadOf(h))
+	f.table.Renamed(n, name)
 	f.linger(n)
 	f.entry(n, st, out)
 }

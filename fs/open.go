@@ -6,8 +6,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"shmgc/gc"
 	"shmgc/internal/files"
+	"shmgc/internal/holders"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/state/journal"
 )
@@ -41,17 +41,15 @@ func (f *filesystem) hold(r *fusedev.Request, in *fuse.OpenIn) (*files.Node, err
 	if !f.Collector.Holds(&n.Object, caller) {
 		caller = f.Holders.Identify(r)
 	}
-	// Whoever writes a plain file again, as cp does, has made what is in it.
-	role := gc.Opener
-	if n.Flags&gc.Data != 0 && in.Flags&unix.O_ACCMODE != unix.O_RDONLY {
-		role = gc.Maker
+	act := files.OpenedWith(in.Flags)
+	if act.Mean(n.Flags).Role.Writes() && n.Flags.IsPlain() { // its hold may pass on
 		f.Holders.Trace(r, caller)
 	}
 	n, err = f.table.Node(in.NodeId)
 	if err != nil {
 		return nil, err
 	}
-	f.Collector.Hold(&n.Object, caller, role)
+	f.table.Tell(n, act, holders.Sighting{Holder: caller})
 	return n, nil
 }
 

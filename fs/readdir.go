@@ -4,6 +4,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"shmgc/gc"
+	"shmgc/internal/files"
 	"shmgc/internal/files/store"
 )
 
@@ -44,11 +46,20 @@ func (f *filesystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEn
 	}
 	// An entry grows by at most a third on its way to the kernel, so all that
 	// is read fits. The kernel drops what its caller has no room for.
-	entries, err := s.Read(in.Offset, int(min(in.Size, 4096)*3/4))
-	for _, e := range entries {
-		out.AddDirEntry(e)
+	dir := f.table.Known(in.NodeId)
+	for offset, shown := in.Offset, 0; ; {
+		entries, err := s.Read(offset, int(min(in.Size, 4096)*3/4))
+		for _, e := range entries {
+			offset = e.Off
+			if n := f.table.At(files.Name{Dir: dir, Base: e.Name}); n == nil || n.Flags&gc.Condemned == 0 {
+				out.AddDirEntry(e)
+				shown++
+			}
+		}
+		if shown > 0 || len(entries) == 0 { // an empty reply ends the listing
+			return f.status(&in.InHeader, err)
+		}
 	}
-	return f.status(&in.InHeader, err)
 }
 
 // ReleaseDir is sent after the last close of an open directory.

@@ -6,6 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"shmgc/gc"
 	"shmgc/internal/files"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/state/journal"
@@ -43,8 +44,11 @@ func (f *filesystem) rename(r *fusedev.Request, in *fuse.RenameIn, oldName, newN
 	if err != nil {
 		return err
 	}
-	f.table.Renaming(source, &st, r.Thread())
+	f.tellAhead(source, f.table.Naming(gc.Renamed, source, to, &st), r.Thread())
 	target, err := f.table.Expected(newDir, newName, &st)
+	if err == nil && target != source {
+		f.replacing(in, source, target)
+	}
 	switch {
 	case err != nil && !errors.Is(err, unix.ENOENT):
 		return err
@@ -64,6 +68,14 @@ func (f *filesystem) rename(r *fusedev.Request, in *fuse.RenameIn, oldName, newN
 		f.renamed(in, from, to)
 	}
 	return err
+}
+
+// replacing comes before source takes the name of target.
+func (f *filesystem) replacing(in *fuse.RenameIn, source, target *files.Node) {
+	f.table.Replacing(source, target)
+	if in.Flags&unix.RENAME_EXCHANGE != 0 {
+		f.table.Replacing(target, source)
+	}
 }
 
 // renamed brings the table in line with a rename.

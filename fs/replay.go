@@ -52,7 +52,7 @@ func (p replayer) made(r *fusedev.Request, base string, fileType uint32, in *fus
 		return nil
 	}
 	if in != nil {
-		m.flags = p.table.CreationFlags(dir.Node, in.Flags)
+		m.act = files.OpenedWith(in.Flags)
 	}
 	return p.recordMade(id, st, dir.Name(base), m)
 }
@@ -169,7 +169,11 @@ func (p replayer) Rename(cancel <-chan struct{}, in *fuse.RenameIn, oldName, new
 	if moved == nil || targetErr != nil || !store.Same(moved.ID, &atTarget) {
 		return p.filesystem.Rename(cancel, in, oldName, newName)
 	}
-	if replaced := p.table.At(to); replaced != nil && in.Flags&unix.RENAME_EXCHANGE == 0 && len(replaced.Names) == 1 {
+	replaced := p.table.At(to)
+	if replaced != nil {
+		p.replacing(in, moved, replaced)
+	}
+	if replaced != nil && in.Flags&unix.RENAME_EXCHANGE == 0 && len(replaced.Names) == 1 {
 		p.table.LostLastName(replaced)
 	}
 	p.renamed(in, from, to)

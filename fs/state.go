@@ -84,7 +84,7 @@ type Inherited struct {
 	Kept      map[uint64]int // the descriptors that the supervisor kept, by node
 	NextID    int32          // a backing id higher than any given before
 	StateLost bool           // only the frozen records could be read, if any
-	Format    int            // of the journal
+	Format    int            // of the journal; 0 if there is none
 }
 
 // Resume tidies up after the last worker, which may have died at any point.
@@ -108,6 +108,9 @@ func (f *filesystem) Resume(from Inherited) {
 	}
 	f.anchors.issued = from.NextID
 	f.State.Journal.Append(&journal.Issued{ID: from.NextID})
+	if from.Format == 0 {
+		f.table.NoteBlindness()
+	}
 	if from.StateLost {
 		f.table.StartOver()
 		return

@@ -4,6 +4,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"shmgc/gc"
 	"shmgc/internal/files"
 	"shmgc/internal/files/store"
 	"shmgc/internal/linux/fusedev"
@@ -56,6 +57,6 @@ func (f *filesystem) openToTruncate(id uint64) (files.Inode, error) {
 // noteSize comes before a request that sets the size of n, which is like st.
 func (f *filesystem) noteSize(r *fusedev.Request, n *files.Node, st *unix.Stat_t, size int64) {
 	if st.Size == 0 && size > 0 {
-		f.table.Sizing(n, r.Thread())
+		f.tellAhead(n, gc.Act{Deed: gc.Sized}, r.Thread())
 	}
 }

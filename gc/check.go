@@ -5,8 +5,9 @@ import "fmt"
 // Check verifies the invariants that Machine states. It looks at every queued
 // object, so it is for tests.
 func (m *Machine[T, H]) Check() error {
-	var spare int64
-	for _, q := range []*queue[T, H]{&m.checks, &m.busy, &m.orphans, &m.parked} {
+	var spare sum
+	sets := map[*set[T, H]]bool{}
+	for _, q := range []*queue[T, H]{&m.checks, &m.busy, &m.orphans, &m.ripe, &m.expiring, &m.parked} {
 		for i, e := range *q {
 			o := e.object
 			if o.queue != q || e.at != o.at || int(o.index) != i || !m.belongsIn(q, o.state) || len(o.holders) > 0 {
@@ -15,11 +16,42 @@ func (m *Machine[T, H]) Check() error {
 			if i > 0 && q.Less(i, (i-1)/2) {
 				return fmt.Errorf("a queue is out of order at %d", i)
 			}
-			spare += o.bytes
+			if o.set != nil {
+				sets[o.set] = true
+			}
+			if o.standing == alone && q == &m.orphans {
+				spare.add(+1, o.bytes, 1)
+			}
+		}
+	}
+	for s := range sets {
+		if err := m.checkSet(s); err != nil {
+			return err
+		}
+		if s.isOrphaned() {
+			spare.add(+1, s.bytes, s.files())
 		}
 	}
 	if spare != m.spare {
-		return fmt.Errorf("the orphans have %d bytes, and %d are counted", spare, m.spare)
+		return fmt.Errorf("the orphans come to %v, and %v are counted", spare, m.spare)
+	}
+	return nil
+}
+
+func (m *Machine[T, H]) checkSet(s *set[T, H]) error {
+	var tally [standings]int
+	var bytes int64
+	for i, o := range s.members {
+		if o.set != s || int(o.place) != i || o.state == Untracked || o.standing != m.standingOf(o) {
+			return fmt.Errorf("an object in state %d is out of place in a set", o.state)
+		}
+		if o.standing != alone {
+			tally[o.standing]++
+			bytes += o.bytes
+		}
+	}
+	if tally != s.tally || bytes != s.bytes {
+		return fmt.Errorf("a set has %v files and %d bytes, and counts %v and %d", tally, bytes, s.tally, s.bytes)
 	}
 	return nil
 }
@@ -30,8 +62,10 @@ func (m *Machine[T, H]) belongsIn(q *queue[T, H], s State) bool {
 		return s == Unchecked
 	case &m.busy:
 		return s == Busy
-	case &m.orphans:
+	case &m.orphans, &m.ripe:
 		return s == Orphan
+	case &m.expiring:
+		return s == Kept
 	}
 	return s == Kept || s == Orphan
 }

@@ -1,14 +1,31 @@
 package gc
 
-// Role says why a holder holds an object.
+// Role says why a holder holds an object. A holder can have several.
 type Role uint8
 
 // The roles. Their values are saved, and never change.
 const (
-	Opener Role = iota // it opened the object, or holds along with a process that did
-	Maker              // it made the object, or opened a plain file for writing
-	Heir               // the hold of a Maker or another Heir has passed to it
+	Opener Role = 0 // it opened the object, or holds along with a process that did
+	Maker  Role = 1 // it made the object
+	Heir   Role = 2 // the hold of a Maker, a Writer or another Heir has passed to it
+	Writer Role = 4 // it opened the object for writing, or may have
+	// Unsure goes with another role. Whoever started the holder may have had a hand in that.
+	Unsure Role = 8
+
+	notOnlyHeir Role = 16
 )
+
+func (r Role) with(more Role) Role {
+	if (r^more)&Heir != 0 {
+		more |= notOnlyHeir
+	}
+	return r | more
+}
+
+// Writes reports whether the holder has made the object, or may have written to it.
+func (r Role) Writes() bool { return r&(Maker|Writer) != 0 }
+
+func (r Role) isOnlyInherited() bool { return r&(Heir|notOnlyHeir) == Heir }
 
 // End says how a process ended.
 type End uint8
@@ -30,37 +47,41 @@ type Death[T, H any] struct {
 	HeirUnknown bool
 }
 
-// Ended is Died for a process. Unless it was killed, its holds on the plain files
-// that it made or inherited pass to its heir.
+// Ended is Died for a process. Unless it was killed, its holds on what it wrote or
+// inherited pass to its heir. So do those that are Unsure. Those on segments never do.
 func (m *Machine[T, H]) Ended(h *Holder[T, H], d Death[T, H], now Time) {
 	for o, hold := range h.objects {
-		if o.Flags&Data != 0 && hold.role != Opener && d.End != Killed {
-			m.pass(o, d)
-		}
-		if o.Flags&Dataless != 0 && hold.role == Maker && d.End != Killed {
+		role, exited := hold.role, d.End != Killed
+		if role&Maker != 0 && exited && o.Flags.passesOn() {
 			o.Flags |= MakerExited
 		}
-		if !o.heldByAnotherProcess(h) {
+		if role&Maker != 0 {
+			o.Flags |= leftBy(d.End) & LeftCleanly
+		}
+		if !role.isOnlyInherited() && !o.heldByAnotherProcess(h) {
 			o.Flags |= leftBy(d.End)
+			o.Last = h.Value
+		}
+		if o.Flags.passesOn() && (exited && role&(Maker|Writer|Heir) != 0 || role&Unsure != 0) {
+			m.pass(o, d, Heir|role&Unsure)
 		}
 	}
 	m.Died(h, now)
 }
 
-func (m *Machine[T, H]) pass(o *Object[T, H], d Death[T, H]) {
-	o.Flags |= MakerExited
+func (m *Machine[T, H]) pass(o *Object[T, H], d Death[T, H], role Role) {
 	if d.HeirUnknown {
-		o.Flags |= Unidentified
+		o.Flags |= HiddenHeir
 	}
 	if d.Heir != nil {
-		m.HoldAs(o, d.Heir, Heir)
+		m.HoldAs(o, d.Heir, role)
 		o.Heir = d.Heir.Value
 	}
 }
 
 func (o *Object[T, H]) heldByAnotherProcess(than *Holder[T, H]) bool {
 	for _, h := range o.holders {
-		if h != than && !h.Group {
+		if h != than && !h.Group && !h.Roles(o).isOnlyInherited() {
 			return true
 		}
 	}

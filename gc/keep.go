@@ -17,8 +17,8 @@ const (
 	Pinned       Flags = 1 << iota
 	Foreign            // made before the mount, or behind its back
 	Unidentified       // some holder could not be identified or watched
-	Special            // of a type that is never collected, such as a symlink
-	Plain              // created write-only, as data is and segments are not
+	Special            // not a regular file, and never collected
+	Plain              // WriteOnly under its first name. The flag of a plain file is Data
 	Moved              // has a name that it did not get through the mount
 	Unclaimed          // a segment that its creator did not opt in
 	Reported           // a dry run has reported it; set and cleared by the Machine
@@ -30,15 +30,24 @@ const (
 
 	// The Machine sets these when a process ends.
 
-	MakerExited // a Maker's or an Heir's hold on anything but a segment ended with an exit
-	LeftCleanly // at some time, its last process succeeded or ended in an unknown way
+	MakerExited // its maker was not killed, and it was no segment then
+	LeftCleanly // its maker, or at some time its last process, succeeded or ended in an unknown way
 	Crashed     // its last process was killed, and none has held it since
 
 	PinnedWhile // pinned until some process dies
-	Dataless    // a directory, socket or FIFO, which goes only if its maker was killed
+	Dataless    // a directory, socket, FIFO or symlink, which goes only if its maker was killed
 	Occupied    // a directory that is not empty; only ever among the Facts
 	Reopened    // opened after a dry run had reported it
 
+	Inert       // Dataless, and goes only as scratch
+	Scratch     // all of its names were scratch when they were last looked at
+	Unplaced    // it may belong with files of which nothing is known
+	HiddenHeir  // a hold has passed to a process that cannot be seen
+	FromShmOpen // a segment whatever its name is
+	Condemned   // its set is being removed
+
+	// WriteOnly is a file that was created for writing only, as data is and segments are not.
+	WriteOnly = Plain
 	// AnyPin are the flags that a directory passes down to all that is below it.
 	AnyPin = Pinned | PinnedWhile
 	// forGood keep an object whatever the policy is and whatever its names are.
@@ -58,11 +67,12 @@ const (
 
 // Facts are what is true of an object at the moment of a check.
 type Facts struct {
-	Use   Use
-	Flags Flags    // beyond the object's own, such as Pinned for a file below a pin
-	Paths []string // all names of a file, below the mount
-	Key   uint32   // of a segment; 0 if private
-	Bytes int64    // the space in the store that removal would free
+	Use     Use
+	Flags   Flags    // beyond the object's own, such as Pinned for a file below a pin
+	Paths   []string // all names of a file, below the mount
+	Partial bool     // it has too many, and Paths are some that decide for all
+	Key     uint32   // of a segment; 0 if private
+	Bytes   int64    // the space in the store that removal would free
 }
 
 // Policy holds the settings of the rule.
@@ -104,16 +114,45 @@ func byStart(globs ...string) *globsByStart {
 	return &list
 }
 
-// isScratch reports whether a file has names, and each of them is scratch.
-func (p *Policy) isScratch(paths []string) bool {
-	return len(paths) > 0 && !slices.ContainsFunc(paths, func(name string) bool {
+// WithScratch returns flags with Scratch brought up to date, if f has any names.
+func (p *Policy) WithScratch(flags Flags, f Facts) Flags {
+	isData := func(name string) bool {
 		return match(p.Scratch, name) == "" && (!p.DefaultScratch || defaultScratch.match(name) == "")
-	})
+	}
+	switch {
+	case len(f.Paths) == 0:
+		return flags
+	case f.Partial || slices.ContainsFunc(f.Paths, isData):
+		return flags &^ Scratch
+	}
+	return flags | Scratch
 }
 
 // Keeps returns why an object is exempt from collection, or "" if it is not.
+// It looks neither at the object's set nor at the time: see Expire.
 func (p *Policy) Keeps(flags Flags, f Facts) string {
-	flags |= f.Flags
+	reason, _ := p.keeps(p.WithScratch(flags, f)|f.Flags, f)
+	return reason
+}
+
+// keeps is the policy table. It also says whether the reason is one that expires.
+func (p *Policy) keeps(flags Flags, f Facts) (reason string, expires bool) {
+	if reason := p.keepsForEver(flags, f); reason != "" {
+		return reason, false
+	}
+	switch {
+	case flags&Scratch != 0:
+	case flags&(Data|WriteOnly) != 0 && p.KeepPlain:
+		return "a plain file (keep_plain)", true
+	case flags&(Data|WriteOnly) != 0 && p.CrashedOnly:
+		return "a plain file (collect=crashed)", true
+	case flags&(LeftCleanly|OptedIn) == LeftCleanly && p.CrashedOnly:
+		return "not left by a crash (collect=crashed)", true
+	}
+	return "", false
+}
+
+func (p *Policy) keepsForEver(flags Flags, f Facts) string {
 	switch {
 	case flags&Pinned != 0:
 		return "pinned"
@@ -121,23 +160,18 @@ func (p *Policy) Keeps(flags Flags, f Facts) string {
 		return "pinned while a process lives"
 	case flags&Foreign != 0:
 		return "made before the mount or outside it"
-	case flags&Special != 0:
+	case flags&Special != 0, flags&(Inert|Scratch) == Inert:
 		return "not a regular file"
 	case flags&Unclaimed != 0:
 		return "not made under the shim"
-	case flags&Unidentified != 0:
+	case flags&(Dataless|MakerExited|Scratch) == Dataless|MakerExited:
+		return "its maker exited"
+	case flags&(Unidentified|HiddenHeir) != 0:
 		return "a holder could not be identified or watched"
 	case flags&Moved != 0:
 		return "renamed or linked outside the mount"
-	case flags&(Dataless|MakerExited) == Dataless|MakerExited:
-		return "its maker exited"
-	case p.isScratch(f.Paths):
-	case flags&(Data|Plain) != 0 && p.KeepPlain:
-		return "a plain file (keep_plain)"
-	case flags&(Data|Plain) != 0 && p.CrashedOnly:
-		return "a plain file (collect=crashed)"
-	case flags&(LeftCleanly|OptedIn) == LeftCleanly && p.CrashedOnly:
-		return "not left by a crash (collect=crashed)"
+	case flags&(Unplaced|Data|Scratch) == Unplaced|Data:
+		return "may belong with files that the daemon did not see made"
 	case f.Key != 0 && slices.Contains(p.KeepKeys, f.Key):
 		return fmt.Sprintf("keep=sysv:0x%08x", f.Key)
 	}

@@ -2,6 +2,7 @@ package gc
 
 import (
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -11,6 +12,54 @@ import (
 //
 // Every file starts out plain, with the flag Data, and the functions here say
 // when it turns into a segment. SysV segments never have that flag.
+
+// IsPlain reports whether a file is plain, or may be since nobody saw it made.
+func (f Flags) IsPlain() bool { return f&Data != 0 || f&(Foreign|Special) == Foreign }
+
+// passesOn reports whether holds on such an object pass to heirs.
+func (f Flags) passesOn() bool { return f&(Data|Dataless) != 0 }
+
+// MayGo reports whether a directory, socket, FIFO or symlink may be collected one day.
+func (f Flags) MayGo() bool {
+	return f&(Dataless|Unidentified) == Dataless && (f&Scratch != 0 || f&(MakerExited|Inert) == 0)
+}
+
+// dataSuffixes end the names of formats that are read again after their writer has gone.
+var dataSuffixes = []string{
+	".npy", ".npz", ".pt", ".pth", ".ckpt", ".safetensors", ".gguf", ".onnx", ".pkl", ".pickle", ".mat",
+	".db", ".db3", ".sqlite", ".sqlite3", ".duckdb", ".wal", ".mdb", ".lmdb", ".ldb", ".sst", ".rdb", ".aof", ".rrd",
+	".h5", ".hdf5", ".hdf", ".nc", ".fits", ".arrow", ".feather", ".parquet", ".orc", ".avro", ".tfrecord",
+	".csv", ".tsv", ".json", ".jsonl", ".txt", ".log", ".tar", ".zip", ".gz", ".xz", ".zst", ".iso", ".qcow2",
+}
+
+// IsDataName reports whether a name ends in a data format's suffix, or is that of
+// a journal. Such a file is plain however it was made.
+func IsDataName(name string) bool {
+	name, isIndex := strings.CutSuffix(name, "-shm") // which many segments end in, too
+	if !isIndex && JournalOf(name) != "" {
+		return true
+	}
+	suffix := path.Ext(name)
+	return suffix != "" && slices.Contains(dataSuffixes, strings.ToLower(suffix))
+}
+
+// JournalOf returns the name of the database whose journal has this name, or "".
+func JournalOf(name string) string {
+	for _, suffix := range [...]string{"-wal", "-journal"} {
+		if database, ok := strings.CutSuffix(name, suffix); ok {
+			return database
+		}
+	}
+	return ""
+}
+
+// CompanionOf is JournalOf, and also knows the index of a write-ahead log.
+func CompanionOf(name string) string {
+	if database, ok := strings.CutSuffix(name, "-shm"); ok {
+		return database
+	}
+	return JournalOf(name)
+}
 
 // Creation is how a file was opened when it was made.
 type Creation struct {
@@ -23,7 +72,7 @@ type Creation struct {
 func (c Creation) Flags() Flags {
 	switch {
 	case c.Write && !c.Read:
-		return Data | Plain
+		return Data | WriteOnly
 	case c.Write && (c.InRoot || c.NoFollow):
 		return Data | Mappable
 	}
@@ -53,7 +102,7 @@ func (f Flags) RenamedUntouched() Flags { return f | Data }
 func (f Flags) Linked(from, to string, size int64) Flags {
 	fromMusl, _ := path.Match("tmp-[0-9]*", from)
 	sizeOfSemaphore := size == 32 || size == 16
-	if f&Plain == 0 && sizeOfSemaphore && (strings.HasPrefix(to, "sem.") || fromMusl) {
+	if f&WriteOnly == 0 && sizeOfSemaphore && (strings.HasPrefix(to, "sem.") || fromMusl) {
 		return f&^(Data|Mappable) | Semaphore
 	}
 	return f

@@ -6,17 +6,16 @@
 //
 //  1. every holder is dead,
 //  2. the kernel confirms that nobody has it open or mapped,
-//  3. both have been true for the grace, and
-//  4. it is not kept (see Policy.Keeps).
+//  3. both have been true for the grace,
+//  4. it is not kept (see Policy.Keeps), and
+//  5. the same is true of every file in its set.
 //
-// When the maker of a plain file exits, its hold passes to the process that
-// started it: kind.go says which files are plain, and end.go how holds pass.
-//
-// A directory or a socket goes in the same way, but only if its maker was killed.
+// act.go says what follows from the facts that an engine reports, and kind.go which
+// files are plain. end.go says how holds pass on, and set.go what goes together.
 //
 // The caller reports who holds what (Hold) and who died (Ended). It asks Next
 // which object to look at, asks the kernel about that object, and hands the
-// answer to Judge, the only place that ever says Remove.
+// answer to Judge. Only that says Remove, and only a Round lets a set go.
 //
 //	         last holder dies            unused             grace over, still unused
 //	Held ----------------------> Unchecked ------> Orphan ---------------------------> Remove
@@ -29,6 +28,7 @@ import (
 	"iter"
 	"maps"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -52,25 +52,39 @@ const (
 // holder. It must not be copied once added.
 type Object[T, H any] struct {
 	Value T
-	Last  H // the holder that died last
-	Heir  H // the holder to which a hold passed last
-	Flags Flags
+	Last  H      // the holder that died last
+	Heir  H      // the holder to which a hold passed last
+	Flags Flags  // once added, changed through SetFlags
+	Store uint32 // objects of two stores are never in one set
+	Used  Time   // when it was last held or in use
 
-	state   State
-	tries   uint8           // checks that found it busy, for the back-off
-	index   int32           // in queue
-	queue   *queue[T, H]    // nil when no check can change anything
-	holders []*Holder[T, H] // living; not empty exactly in state Held
-	at      Time            // Orphan: unused since; Kept: unheld since; otherwise: due for a check
-	serial  uint64          // counts the Adds
-	bytes   int64           // counted in Machine.spare while among the orphans
+	state    State
+	standing standing        // as counted in set
+	tries    uint8           // checks that found it busy, for the back-off
+	wasInUse bool            // at the last check that the kernel answered
+	index    int32           // in queue
+	place    int32           // in set
+	queue    *queue[T, H]    // nil when no check can change anything
+	set      *set[T, H]      // or nil
+	holders  []*Holder[T, H] // living; not empty exactly in state Held
+	at       Time            // Orphan: unused since; Kept: unheld since; otherwise: due for a check
+	serial   uint64          // counts the Adds
+	bytes    int64           // of an Orphan, as of its last check
 }
 
 // State returns where o stands.
 func (o *Object[T, H]) State() State { return o.state }
 
-// Bytes returns the space that removing an orphan would free, as of its last check.
-func (o *Object[T, H]) Bytes() int64 { return o.bytes }
+// Bytes returns the space that removing an orphan would free, with its set, as of the last checks.
+func (o *Object[T, H]) Bytes() int64 {
+	switch {
+	case o.standing == alone:
+		return o.bytes
+	case o.set.isOrphaned():
+		return o.set.bytes
+	}
+	return 0
+}
 
 // Holders returns the living holders. The slice is valid until the next event.
 func (o *Object[T, H]) Holders() []*Holder[T, H] { return o.holders }
@@ -81,6 +95,7 @@ type Holder[T, H any] struct {
 	Group bool // it is a cgroup
 	// INVARIANT: each object is Held, and has this holder at that index of its holders.
 	objects map[*Object[T, H]]hold
+	ties    []*set[T, H] // one for each store in which it has written a plain file
 }
 
 type hold struct {
@@ -88,8 +103,16 @@ type hold struct {
 	role  Role
 }
 
-// Role returns why h holds o.
-func (h *Holder[T, H]) Role(o *Object[T, H]) Role { return h.objects[o].role }
+// Role returns the main reason why h holds o: Maker, which includes Writer, Heir or Opener.
+func (h *Holder[T, H]) Role(o *Object[T, H]) Role {
+	if h.Roles(o).Writes() {
+		return Maker
+	}
+	return h.Roles(o) & Heir
+}
+
+// Roles returns all the reasons why h holds o.
+func (h *Holder[T, H]) Roles(o *Object[T, H]) Role { return h.objects[o].role }
 
 // Holds reports whether h holds o.
 func (h *Holder[T, H]) Holds(o *Object[T, H]) bool {
@@ -107,18 +130,31 @@ func (h *Holder[T, H]) Len() int { return len(h.objects) }
 type Machine[T, H any] struct {
 	policy Policy
 	// INVARIANT: each queue is a heap of objects without holders, which point back to it.
-	checks  queue[T, H] // Unchecked
-	busy    queue[T, H]
-	orphans queue[T, H]
-	parked  queue[T, H] // kept, or spared by a dry run, until the policy or a name changes
-	// INVARIANT: spare is the sum of the orphans' bytes.
-	spare int64
+	checks   queue[T, H] // Unchecked
+	busy     queue[T, H]
+	orphans  queue[T, H] // in their grace
+	ripe     queue[T, H] // orphans that wait for their set, or are in a Round
+	expiring queue[T, H] // kept until Policy.Expire is over
+	parked   queue[T, H] // kept, or spared by a dry run, until the policy or a name changes
+	// INVARIANT: spare sums the lone objects in orphans, and the sets whose files are all orphans.
+	spare sum
 	added uint64
+}
+
+type sum struct {
+	bytes int64
+	count int
+}
+
+func (s *sum) add(sign int, bytes int64, count int) {
+	s.bytes += int64(sign) * bytes
+	s.count += sign * count
 }
 
 // SetPolicy replaces the policy, and has all that it spared looked at again.
 func (m *Machine[T, H]) SetPolicy(p Policy, now Time) {
 	m.policy = p
+	m.recheck(&m.ripe, now)
 	m.Reconsider(now)
 }
 
@@ -128,18 +164,28 @@ func (m *Machine[T, H]) Policy() *Policy { return &m.policy }
 // Add starts to track o. Unless a Hold follows, it is due for a check.
 func (m *Machine[T, H]) Add(o *Object[T, H], now Time) {
 	m.added++
-	o.serial = m.added
+	o.serial, o.Used = m.added, max(o.Used, now)
 	m.unheld(o, now)
 }
 
 // Hold makes h a holder of o until h dies, and reports whether that is news.
 func (m *Machine[T, H]) Hold(o *Object[T, H], h *Holder[T, H]) bool { return m.HoldAs(o, h, Opener) }
 
-// HoldAs is Hold with a role. An Opener can become a Maker or an Heir, and those stay what they are.
+// HoldAs is Hold with a role, which adds to those that h has. Whoever makes a
+// plain file, or opens it for writing, ties it to the others that it has written.
 func (m *Machine[T, H]) HoldAs(o *Object[T, H], h *Holder[T, H], role Role) bool {
 	old, holds := h.objects[o]
-	if o.state == Untracked || holds && (old.role != Opener || role == Opener) {
+	if holds {
+		role = old.role.with(role)
+	}
+	if o.state == Untracked || holds && role == old.role {
 		return false
+	}
+	if role.Writes() {
+		m.Tie(o, h)
+	}
+	if !h.Group && !role.isOnlyInherited() {
+		o.Flags &^= Crashed
 	}
 	if holds {
 		h.objects[o] = hold{old.index, role}
@@ -151,9 +197,6 @@ func (m *Machine[T, H]) HoldAs(o *Object[T, H], h *Holder[T, H], role Role) bool
 	h.objects[o] = hold{int32(len(o.holders)), role}
 	o.holders = append(o.holders, h)
 	o.Flags &^= Reported
-	if !h.Group {
-		o.Flags &^= Crashed
-	}
 	m.move(o, Held, nil, 0)
 	return true
 }
@@ -161,6 +204,9 @@ func (m *Machine[T, H]) HoldAs(o *Object[T, H], h *Holder[T, H], role Role) bool
 // Died ends all of h's holds, and passes none on.
 func (m *Machine[T, H]) Died(h *Holder[T, H], now Time) {
 	for o, ended := range h.objects {
+		if len(o.holders) == 1 {
+			o.Last = h.Value
+		}
 		m.unlist(o, h, ended.index, now)
 	}
 	h.objects = nil
@@ -168,10 +214,16 @@ func (m *Machine[T, H]) Died(h *Holder[T, H], now Time) {
 
 // Release ends one hold of a holder that lives on, and does not pass it on.
 func (m *Machine[T, H]) Release(o *Object[T, H], h *Holder[T, H], now Time) {
-	if ended, holds := h.objects[o]; holds {
-		m.unlist(o, h, ended.index, now)
-		delete(h.objects, o)
+	ended, holds := h.objects[o]
+	if !holds {
+		return
 	}
+	wasMistaken := ended.role.isOnlyInherited() && !o.Flags.passesOn()
+	if len(o.holders) == 1 && !wasMistaken {
+		o.Last = h.Value
+	}
+	m.unlist(o, h, ended.index, now)
+	delete(h.objects, o)
 }
 
 // unlist takes h, which is at index, out of the holders of o.
@@ -184,7 +236,7 @@ func (m *Machine[T, H]) unlist(o *Object[T, H], h *Holder[T, H], index int32, no
 	o.holders[last] = nil
 	o.holders = o.holders[:last]
 	if last == 0 {
-		o.holders, o.Last = nil, h.Value
+		o.holders, o.Used = nil, max(o.Used, now)
 		m.unheld(o, now)
 	}
 }
@@ -195,13 +247,67 @@ func (m *Machine[T, H]) Drop(o *Object[T, H]) {
 		delete(h.objects, o)
 	}
 	o.holders = nil
+	m.leave(o)
 	m.move(o, Untracked, nil, 0)
+}
+
+// SetFlags replaces the flags of o. If that makes it a segment, it turns out to
+// have been in no set, and to have had no heirs: those are returned.
+func (m *Machine[T, H]) SetFlags(o *Object[T, H], flags Flags, now Time) (released []*Holder[T, H]) {
+	wasPlain := o.Flags.IsPlain()
+	m.reflag(o, flags)
+	switch {
+	case wasPlain && !flags.IsPlain():
+		m.leave(o)
+		o.Flags &^= HiddenHeir
+		o.Heir = *new(H)
+		for _, h := range slices.Clone(o.holders) {
+			if h.Roles(o).isOnlyInherited() {
+				m.Release(o, h, now)
+				released = append(released, h)
+			}
+		}
+	case !wasPlain && flags.IsPlain():
+		for _, h := range o.holders {
+			if h.Roles(o).Writes() {
+				m.Tie(o, h)
+			}
+		}
+	}
+	m.Changed(o, now)
+	return released
+}
+
+// Named notes whether o is scratch, if f has its names.
+func (m *Machine[T, H]) Named(o *Object[T, H], f Facts) {
+	m.reflag(o, m.policy.WithScratch(o.Flags, f))
+}
+
+func (m *Machine[T, H]) reflag(o *Object[T, H], flags Flags) {
+	if flags == o.Flags {
+		return
+	}
+	was := o.standing
+	m.count(o, -1)
+	o.Flags = flags
+	m.count(o, +1)
+	switch {
+	case was == alone && o.standing != alone:
+		o.set.changes++
+	case was != alone && o.standing == alone:
+		if o.queue == &m.ripe { // it has nobody to wait for now
+			m.moveOrphan(o, &m.orphans, o.at, o.bytes)
+		}
+		o.set.changes++
+		m.wake(o.set)
+	}
 }
 
 // Changed says that o was closed, renamed or had its flags changed. If no
 // holder lives it is checked again, and its grace starts anew.
 func (m *Machine[T, H]) Changed(o *Object[T, H], now Time) {
 	if o.state != Held && o.state != Untracked {
+		o.Used = max(o.Used, now)
 		m.unheld(o, now)
 	}
 }
@@ -214,16 +320,21 @@ func (m *Machine[T, H]) Emptied(o *Object[T, H]) {
 	}
 }
 
-// Reconsider is Changed for every object that was spared.
+// Reconsider has every object that was spared checked again.
 func (m *Machine[T, H]) Reconsider(now Time) {
-	for len(m.parked) > 0 {
-		m.unheld(m.parked.last(), now)
+	m.recheck(&m.parked, now)
+	m.recheck(&m.expiring, now)
+}
+
+func (m *Machine[T, H]) recheck(q *queue[T, H], now Time) {
+	for len(*q) > 0 {
+		m.unheld(q.last(), now)
 	}
 }
 
 func (m *Machine[T, H]) unheld(o *Object[T, H], now Time) {
 	o.tries = 0
-	if o.Flags&forGood != 0 || o.Flags&(Dataless|MakerExited) == Dataless|MakerExited {
+	if o.Flags&forGood != 0 && o.Flags&Condemned == 0 {
 		m.move(o, Kept, nil, 0)
 	} else {
 		m.move(o, Unchecked, &m.checks, now)
@@ -236,7 +347,7 @@ func (m *Machine[T, H]) Deadline() (at Time, ok bool) {
 	return at, o != nil
 }
 
-// Next returns an object that is due for Judge or Drop, or nil.
+// Next returns an object that is due for Ripen, Judge or Drop, or nil.
 func (m *Machine[T, H]) Next(now Time) *Object[T, H] {
 	if o, at := m.first(); at <= now {
 		return o
@@ -259,89 +370,31 @@ func (m *Machine[T, H]) Postpone(o *Object[T, H], now Time) {
 	}
 }
 
-// RecheckBusy is Changed for every Busy object.
-func (m *Machine[T, H]) RecheckBusy(now Time) {
-	for len(m.busy) > 0 {
-		m.unheld(m.busy.last(), now)
+// Retry has o checked again after a pause, since the kernel gave no answer.
+func (m *Machine[T, H]) Retry(o *Object[T, H], now Time) {
+	if o.queue != nil {
+		m.move(o, Busy, &m.busy, now+m.backOff(o, Unconfirmed))
 	}
 }
 
+// RecheckBusy has every Busy object checked again.
+func (m *Machine[T, H]) RecheckBusy(now Time) { m.recheck(&m.busy, now) }
+
 func (m *Machine[T, H]) first() (o *Object[T, H], at Time) {
 	at = math.MaxInt64
-	if len(m.checks) > 0 {
-		o, at = m.checks[0].object, m.checks[0].at
-	}
-	if len(m.busy) > 0 && m.busy[0].at < at {
-		o, at = m.busy[0].object, m.busy[0].at
-	}
-	if len(m.orphans) > 0 && m.policy.Grace < at-m.orphans[0].at {
-		o, at = m.orphans[0].object, m.orphans[0].at+m.policy.Grace
+	for _, next := range [...]struct {
+		queue[T, H]
+		wait Time
+	}{{m.checks, 0}, {m.busy, 0}, {m.orphans, m.policy.Grace}, {m.expiring, m.policy.Expire}} {
+		if len(next.queue) > 0 && after(next.queue[0].at, next.wait) < at {
+			o, at = next.queue[0].object, after(next.queue[0].at, next.wait)
+		}
 	}
 	return o, at
 }
 
-// Verdict is what to do with an object.
-type Verdict uint8
-
-// The verdicts of Judge.
-const (
-	Leave  Verdict = iota
-	Remove         // remove it, then call Drop; if that fails, Judge it as Unconfirmed
-	Report         // a dry run: say, once, that it would have been removed
-)
-
-// Judge decides on o, given what is true of it now. With inTheWay, somebody
-// wants its name or its space, and the grace is waived.
-func (m *Machine[T, H]) Judge(o *Object[T, H], f Facts, now Time, inTheWay bool) Verdict {
-	switch {
-	case o.state == Held || o.state == Untracked:
-		return Leave
-	case m.policy.Keeps(o.Flags, f) != "":
-		m.move(o, Kept, &m.parked, min(o.at, now))
-		return Leave
-	case f.Use != Unused:
-		m.move(o, Busy, &m.busy, now+m.backOff(o, f.Use))
-		return Leave
-	}
-	since := now
-	if o.state == Orphan && o.queue == &m.orphans {
-		since = o.at
-	}
-	due := inTheWay || now-since >= m.policy.Grace
-	if m.policy.DryRun && (due || o.Flags&Reported != 0) {
-		m.move(o, Orphan, &m.parked, 0)
-		if o.Flags&Reported != 0 {
-			return Leave
-		}
-		o.Flags |= Reported
-		return Report
-	}
-	m.move(o, Orphan, &m.orphans, since)
-	o.bytes = f.Bytes
-	m.spare += f.Bytes
-	if due {
-		return Remove
-	}
-	return Leave
-}
-
-// announcedPauses are for a use whose end is announced. The announcement comes
-// just before the kernel lets go, so the first check may be too early.
-var announcedPauses = [...]Time{4 * time.Millisecond, 500 * time.Millisecond}
-
-// backOff spaces the checks of a busy object: from 4 ms to a second, and further
-// when so many are busy that checking them each second would be a load. Where the
-// end of its use is announced, later checks are only for an announcement that is lost.
-func (m *Machine[T, H]) backOff(o *Object[T, H], use Use) Time {
-	o.tries = min(o.tries+1, 20)
-	switch {
-	case use != Announced:
-		return min(2*time.Millisecond<<o.tries, max(time.Second, Time(len(m.busy))*200*time.Microsecond))
-	case int(o.tries) <= len(announcedPauses):
-		return announcedPauses[o.tries-1]
-	}
-	return max(time.Second, Time(len(m.busy))*10*time.Millisecond)
-}
+// after returns so much later than at, or the end of time.
+func after(at, wait Time) Time { return at + min(wait, math.MaxInt64-at) }
 
 // Undecided yields the objects that a check now might show to be orphans.
 func (m *Machine[T, H]) Undecided() iter.Seq[*Object[T, H]] {
@@ -356,26 +409,35 @@ func (m *Machine[T, H]) Undecided() iter.Seq[*Object[T, H]] {
 	}
 }
 
-// Orphans yields the objects that are only waiting out their grace.
-func (m *Machine[T, H]) Orphans() iter.Seq[*Object[T, H]] { return m.orphans.all }
+// Orphans yields objects that are only waiting out their grace, and whose sets are.
+func (m *Machine[T, H]) Orphans() iter.Seq[*Object[T, H]] {
+	return func(yield func(*Object[T, H]) bool) {
+		for o := range m.orphans.all {
+			if (o.standing == alone || o.set.isOrphaned()) && !yield(o) {
+				return
+			}
+		}
+	}
+}
 
-// Spare returns the sum of Facts.Bytes over the orphans, and their number:
-// what a reclaim could free.
+// Spare returns the sum of Facts.Bytes over what a reclaim could free, and its number.
 func (m *Machine[T, H]) Spare() (bytes int64, count int) {
 	if m.policy.DryRun {
 		return 0, 0
 	}
-	return m.spare, len(m.orphans)
+	return m.spare.bytes, m.spare.count
 }
 
 func (m *Machine[T, H]) move(o *Object[T, H], s State, q *queue[T, H], at Time) {
-	changesPlace := q != o.queue || at != o.at
-	if changesPlace && o.queue != nil {
-		o.queue.remove(o)
-	}
-	m.spare -= o.bytes
-	o.state, o.queue, o.at, o.bytes = s, q, at, 0
-	if changesPlace && q != nil {
-		q.push(o)
-	}
+	m.count(o, -1)
+	o.state, o.bytes = s, 0
+	o.enqueue(q, at)
+	m.count(o, +1)
+}
+
+func (m *Machine[T, H]) moveOrphan(o *Object[T, H], q *queue[T, H], since Time, bytes int64) {
+	m.count(o, -1)
+	o.state, o.bytes = Orphan, bytes
+	o.enqueue(q, since)
+	m.count(o, +1)
 }

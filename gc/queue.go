@@ -15,6 +15,20 @@ type entry[T, H any] struct {
 func (q *queue[T, H]) push(o *Object[T, H])   { heap.Push(q, o) }
 func (q *queue[T, H]) remove(o *Object[T, H]) { heap.Remove(q, int(o.index)) }
 
+// enqueue moves o to a place in q, which may be nil.
+func (o *Object[T, H]) enqueue(q *queue[T, H], at Time) {
+	if q == o.queue && at == o.at {
+		return
+	}
+	if o.queue != nil {
+		o.queue.remove(o)
+	}
+	o.queue, o.at = q, at
+	if q != nil {
+		q.push(o)
+	}
+}
+
 // last returns the object that costs least to remove.
 func (q queue[T, H]) last() *Object[T, H] { return q[len(q)-1].object }
 

@@ -46,9 +46,8 @@ type Inspection struct {
 	// Lasting are flags that the object is to have from now on.
 	Lasting gc.Flags
 	// Remove removes the object, or fails if it has come into use. It is set if
-	// Facts.Use is gc.Unused. It calls done once the object is gone, which may be
-	// later and with the lock taken anew, or never.
-	Remove func(done func()) error
+	// Facts.Use is gc.Unused, unless the object is for a Stager to remove.
+	Remove func() error
 	// Close ends the inspection. It may be nil.
 	Close func()
 }
@@ -71,84 +70,71 @@ const (
 	inTheWay         // somebody wants its name or its space
 )
 
-// outcome is what has come of a check.
-type outcome int
-
-const (
-	stays outcome = iota
-	removed
-	unfinished
-)
-
 // CheckOverdue repeats the last check of o, which its source could not answer.
 func (c *Collector) CheckOverdue(o *Object) {
 	if o.Unheld() {
-		c.check(o, overdue, nil)
+		c.check(o, occasion{urgency: overdue})
 	}
 }
 
-// check applies the rule to o. by is the process
-// that it is inTheWay of. This is the only place where the daemon
-// removes anything of its own accord.
-func (c *Collector) check(o *Object, why urgency, by *holders.Holder) (result outcome) {
-	if c.paused {
-		return stays
-	}
+// occasion is why objects are checked.
+type occasion struct {
+	urgency
+	by *holders.Holder // the process that they are inTheWay of
+}
+
+// inspect asks the kernel about o. If there is no answer, it has dealt with o.
+func (c *Collector) inspect(o *Object) (seen Inspection, err error) {
 	c.state.Step()
 	source := c.sources[o.Source]
-	seen, err := source.Inspect(o.ID)
-	if errors.Is(err, ErrGone) {
+	seen, err = source.Inspect(o.ID)
+	switch {
+	case errors.Is(err, ErrGone):
 		source.Forget(o.ID)
-		return stays
+	case errors.Is(err, ErrUnfinished):
+		c.machine.Postpone(&o.Object, state.Now())
+	case err != nil:
+		c.machine.Retry(&o.Object, state.Now())
+	default:
+		c.Mark(o, seen.Lasting)
 	}
-	if err != nil {
-		return c.putOff(o, err)
-	}
-	if seen.Close != nil {
-		defer seen.Close()
-	}
-	c.Mark(o, seen.Lasting)
-
-	verdict := c.machine.Judge(&o.Object, seen.Facts, state.Now(), why != routine)
-	event := history.Event{Type: history.Collect, Subject: seen.Subject, Class: o.Class(), Maker: o.Maker, Heir: o.Heir, Last: o.Last, By: by}
-	if why == inTheWay {
-		event.Type = history.Reclaim
-	}
-	switch verdict {
-	case gc.Leave:
-		return stays
-	case gc.Report:
-		c.saveFacts(o)
-		c.report(o, event, seen.Facts.Key)
-		return stays
-	}
-
-	event.Counted = o.Flags&(gc.Reported|gc.Reopened) != 0
-	err = seen.Remove(func() {
-		source.Forget(o.ID)
-		c.history.Add(event)
-		result = removed
-	})
-	if result != removed {
-		return c.putOff(o, err)
-	}
-	return removed
+	return seen, err
 }
 
-// putOff has o checked again: soon after ErrUnfinished, and otherwise after a
-// pause, since the kernel gave no answer.
-func (c *Collector) putOff(o *Object, err error) outcome {
-	if errors.Is(err, ErrUnfinished) {
-		c.machine.Postpone(&o.Object, state.Now())
-		return unfinished
+func (seen Inspection) close() {
+	if seen.Close != nil {
+		seen.Close()
 	}
-	c.machine.Judge(&o.Object, gc.Facts{Use: gc.Unconfirmed}, state.Now(), false)
-	return stays
+}
+
+// check applies the rule to o. If that is in a set, it is left for checkSet.
+func (c *Collector) check(o *Object, why occasion) Outcome {
+	if c.paused && o.Flags&gc.Condemned == 0 {
+		return Wanted
+	}
+	seen, err := c.inspect(o)
+	if err != nil {
+		return outcomeOf(err)
+	}
+	defer seen.close()
+	used := o.Used
+	verdict := c.machine.Judge(&o.Object, seen.Facts, state.Now(), why.urgency != routine)
+	switch {
+	case verdict == gc.Remove:
+		return c.removeAlone(o, seen, why)
+	case verdict == gc.Report:
+		c.report(o, c.eventOf(o, seen, why), seen.Facts.Key)
+	case o.Flags&gc.Condemned != 0: // it has come into use behind the mount
+		c.reprieve(o)
+	case c.Policy().Expire > 0 && (o.Used != used || o.State() == gc.Kept):
+		c.saveFacts(o)
+	}
+	return Wanted
 }
 
 // Settle checks o if the last word on it may be out of date.
 func (c *Collector) Settle(o *Object) {
 	if s := o.State(); s == gc.Unchecked || s == gc.Busy {
-		c.check(o, routine, nil)
+		c.check(o, occasion{})
 	}
 }

@@ -20,6 +20,9 @@ import (
 // it, objects are kept.
 const MaxHolds = 8 << 20
 
+// tracked is the part of an Object that the rule knows.
+type tracked = gc.Object[*Object, *holders.Holder]
+
 // holdings is what one holder holds here.
 type holdings = gc.Holder[*Object, *holders.Holder]
 
@@ -34,9 +37,15 @@ type Collector struct {
 	machine gc.Machine[*Object, *holders.Holder]
 	// INVARIANT: each key of holdings is alive, and is the Value of its entry.
 	holdings map[*holders.Holder]*holdings
+	// departed has those of the dead that have written a plain file, for facts that come late.
+	departed holders.Recent[*holdings]
 	pins     timedPins
 	// INVARIANT: each hold and each of pins has taken one unit of holds.
 	holds *quota.Quota
+
+	// INVARIANT: each key of these two is tracked.
+	condemned map[*Object]*Removal
+	failures  map[*Object]error
 
 	timer   *time.Timer // nil until Start
 	armed   gc.Time     // when timer fires; 0 if it does not
@@ -51,6 +60,7 @@ func New(s *state.State, table *holders.Table, past *history.History) *Collector
 	c := &Collector{
 		state: s, holders: table, history: past, sources: map[SourceID]Source{},
 		holdings: map[*holders.Holder]*holdings{}, holds: quota.New(MaxHolds),
+		condemned: map[*Object]*Removal{}, failures: map[*Object]error{},
 		pins: timedPins{map[*Object][]*holders.Holder{}, map[*holders.Holder]map[*Object]bool{}},
 	}
 	s.Add(c)
@@ -100,7 +110,11 @@ func (c *Collector) work() {
 	}
 	c.working = true
 	for due := c.machine.Next(state.Now()); due != nil; due = c.machine.Next(state.Now()) {
-		c.check(due.Value, routine, nil)
+		if isDone, isDue := c.machine.Ripen(due); isDue {
+			c.checkSet(due.Value, occasion{}, c.state.Yield)
+		} else if !isDone {
+			c.check(due.Value, occasion{})
+		}
 		c.state.Yield()
 	}
 	c.timer.Stop()

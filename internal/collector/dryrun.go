@@ -15,10 +15,23 @@ type Describer interface {
 // report records that o would have gone. One that is left again after an open
 // has another event, but is still one leak.
 func (c *Collector) report(o *Object, event history.Event, key uint32) {
+	c.saveFacts(o)
 	event.DryRun, event.Counted = true, o.Flags&gc.Reopened != 0
 	c.history.Add(event)
 	if !event.Counted {
 		c.history.Summarize(event, o.Flags, key)
+	}
+}
+
+// reportSet is report for the files of a set, as far as they were not reported before.
+func (c *Collector) reportSet(r *Removal, yield func()) {
+	for i, o := range r.Objects {
+		if o.Unheld() && o.Spared() == gc.Report {
+			c.report(o, r.event(o), 0)
+		}
+		if i%filesAtOnce == filesAtOnce-1 {
+			yield()
+		}
 	}
 }
 
@@ -31,6 +44,7 @@ func (c *Collector) NoteUse(o *Object, by *holders.Holder) {
 	subject, key := c.sources[o.Source].Describe(o.ID)
 	event := history.Event{
 		Type: history.Reopen, DryRun: true, Subject: subject, Class: o.Class(), Maker: o.Maker, Heir: o.Heir, Last: o.Last, By: by,
+		Scratch: o.Flags&gc.Scratch != 0,
 	}
 	c.history.Add(event)
 	c.history.Summarize(event, o.Flags, key)

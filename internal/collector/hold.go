@@ -10,7 +10,7 @@ import (
 
 // Hold makes h and its company holders of o. h is nil for a caller that could
 // not be identified. If anybody is unknown or cannot be recorded, o is kept for good.
-// A gc.Maker must have been given to holders.Table.Trace.
+// One whose role Writes must have been given to holders.Table.Trace.
 func (c *Collector) Hold(o *Object, h *holders.Holder, role gc.Role) {
 	c.NoteUse(o, h)
 	complete := c.hold(o, h, role) && h.Resolved()
@@ -20,12 +20,18 @@ func (c *Collector) Hold(o *Object, h *holders.Holder, role gc.Role) {
 	if !complete {
 		c.Mark(o, gc.Unidentified)
 	}
+	if h.Alive() && !c.Holds(o, h) && role.Writes() { // its user has too many holds
+		c.tie(o, c.holdingsOf(h))
+	}
 }
 
 // HoldSighted is Hold for a process that may have died since it used o. Then o
 // is left as if it had been seen in time.
 func (c *Collector) HoldSighted(o *Object, seen holders.Sighting, role gc.Role) {
 	h := seen.Holder
+	if !h.Alive() && seen.PID != 0 && role.Writes() {
+		c.tie(o, c.departedWith(seen.PID))
+	}
 	switch {
 	case h == nil || h.Alive():
 		c.Hold(o, h, role)
@@ -79,6 +85,12 @@ func (c *Collector) Holds(o *Object, h *holders.Holder) bool {
 	return held != nil && held.Holds(&o.Object)
 }
 
+// Made reports whether h is the maker of o, or has acted as one and still holds it.
+func (c *Collector) Made(o *Object, h *holders.Holder) bool {
+	held := c.holdings[h]
+	return h != nil && h == o.Maker || held != nil && held.Roles(&o.Object)&gc.Maker != 0
+}
+
 // CopyHolders makes the holders of from holders of o too, and its maker o's.
 func (c *Collector) CopyHolders(o, from *Object) {
 	complete := from.Flags&gc.Unidentified == 0
@@ -99,6 +111,7 @@ func (c *Collector) hold(o *Object, h *holders.Holder, role gc.Role) bool {
 	if !c.Holds(o, h) && !c.holds.Take(h.UID) {
 		return false
 	}
+	delete(c.failures, o)
 	if held := c.holdingsOf(h); c.machine.HoldAs(&o.Object, held, role) {
 		c.saveHold(o, held)
 	}
@@ -125,6 +138,9 @@ func (c *Collector) died(h *holders.Holder) {
 	delete(c.holdings, h)
 	c.holds.Give(h.UID, held.Len())
 	c.end(held)
+	if held.IsTied() {
+		c.departed.Set(h.PID, held)
+	}
 }
 
 func (c *Collector) end(held *holdings) {

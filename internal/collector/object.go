@@ -53,7 +53,7 @@ func (o *Object) Class() string {
 
 // Track starts to track o. Unless a Hold follows, it is due for a check.
 func (c *Collector) Track(o *Object, flags gc.Flags, maker *holders.Holder) {
-	o.Value, o.Flags, o.Maker = o, flags, maker
+	o.Value, o.Flags, o.Maker, o.Store = o, flags, maker, uint32(o.Source)
 	c.machine.Add(&o.Object, state.Now())
 	c.saveFacts(o)
 }
@@ -75,6 +75,8 @@ func (c *Collector) Drop(o *Object) {
 		c.holds.Give(held.Value.UID, 1)
 	}
 	c.dropTimedPins(o)
+	delete(c.condemned, o)
+	delete(c.failures, o)
 	c.machine.Drop(&o.Object)
 	c.state.Journal.Append(&journal.ObjectGone{Ref: o.ref()})
 }
@@ -88,9 +90,14 @@ func (c *Collector) Unmark(o *Object, flags gc.Flags) { c.SetFlags(o, o.Flags&^f
 // SetFlags replaces the flags of o.
 func (c *Collector) SetFlags(o *Object, flags gc.Flags) {
 	if flags != o.Flags && o.Tracked() {
-		o.Flags = flags
-		c.Changed(o)
+		c.reflag(o, flags)
 		c.saveFacts(o)
+	}
+}
+
+func (c *Collector) reflag(o *Object, flags gc.Flags) {
+	for _, heir := range c.machine.SetFlags(&o.Object, flags, state.Now()) {
+		c.holds.Give(heir.Value.UID, 1)
 	}
 }
 

@@ -1,14 +1,17 @@
 package collector
 
 import (
+	"iter"
 	"time"
 
+	"shmgc/gc"
 	"shmgc/internal/holders"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
 )
 
-// Reclaim removes o for a caller's sake if it is only waiting out its grace.
+// Reclaim removes o for a caller's sake if it is only waiting out its grace. If it
+// is in a set, that goes for the whole set.
 func (c *Collector) Reclaim(o *Object, caller proc.Thread) bool {
 	return c.ReclaimYielding(o, caller, func() {})
 }
@@ -16,8 +19,12 @@ func (c *Collector) Reclaim(o *Object, caller proc.Thread) bool {
 // ReclaimYielding is Reclaim, and calls yield now and then if that takes long.
 func (c *Collector) ReclaimYielding(o *Object, caller proc.Thread, yield func()) bool {
 	for o.Unheld() {
-		if result := c.check(o, inTheWay, c.holders.Caller(caller)); result != unfinished {
-			return result == removed
+		why := occasion{inTheWay, c.holders.Caller(caller)}
+		if o.InSet() {
+			return c.checkSet(o, why, yield) == Removed
+		}
+		if result := c.check(o, why); result != Pending || o.State() != gc.Busy {
+			return result == Removed
 		}
 		yield()
 	}
@@ -45,7 +52,7 @@ func (c *Collector) CheckDue(r holders.Request) {
 		if due == nil {
 			return
 		}
-		c.check(due.Value, routine, nil)
+		c.check(due.Value, occasion{})
 		if state.Now()-since > turn {
 			r.Aside(c.state.LetOthersIn)
 			since = state.Now()
@@ -65,7 +72,7 @@ const maxRechecked = 1024
 func (c *Collector) Candidates(bytes, count int64, inodesShort bool) (files []*Object) {
 	worthwhile := max(bytes/64, 1)
 	for _, sizes := range [][2]int64{{worthwhile, 1 << 62}, {1, worthwhile}} {
-		for o := range c.machine.Orphans() {
+		for o := range oneOfEachSet(c.machine.Orphans()) {
 			if bytes <= 0 {
 				break
 			}
@@ -75,7 +82,7 @@ func (c *Collector) Candidates(bytes, count int64, inodesShort bool) (files []*O
 			}
 		}
 	}
-	for o := range c.machine.Orphans() {
+	for o := range oneOfEachSet(c.machine.Orphans()) {
 		if count <= 0 || !inodesShort {
 			break
 		}
@@ -85,7 +92,7 @@ func (c *Collector) Candidates(bytes, count int64, inodesShort bool) (files []*O
 		}
 	}
 	limit := len(files) + maxRechecked
-	for o := range c.machine.Undecided() {
+	for o := range oneOfEachSet(c.machine.Undecided()) {
 		if len(files) == limit {
 			break
 		}
@@ -98,10 +105,28 @@ func (c *Collector) Candidates(bytes, count int64, inodesShort bool) (files []*O
 
 // OrphansOf returns a source's objects that are only waiting out their grace.
 func (c *Collector) OrphansOf(source SourceID) (orphans []*Object) {
-	for o := range c.machine.Orphans() {
+	for o := range oneOfEachSet(c.machine.Orphans()) {
 		if o.Value.Source == source {
 			orphans = append(orphans, o.Value)
 		}
 	}
 	return orphans
+}
+
+// oneOfEachSet leaves out the objects that would go together with an earlier one.
+func oneOfEachSet(all iter.Seq[*tracked]) iter.Seq[*tracked] {
+	return func(yield func(*tracked) bool) {
+		seen := map[*tracked]bool{}
+		for o := range all {
+			if o.InSet() && seen[o.Fellow()] {
+				continue
+			}
+			if o.InSet() {
+				seen[o.Fellow()] = true
+			}
+			if !yield(o) {
+				return
+			}
+		}
+	}
 }

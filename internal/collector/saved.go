@@ -1,6 +1,7 @@
 package collector
 
 import (
+	"cmp"
 	"errors"
 
 	"shmgc/gc"
@@ -12,11 +13,13 @@ func (o *Object) ref() journal.Ref { return journal.Ref{Source: uint64(o.Source)
 // saveFacts saves all but the holders of o.
 func (c *Collector) saveFacts(o *Object) {
 	ref := c.holders.Ref
-	c.state.Journal.Append(&journal.Object{Ref: o.ref(), Flags: uint32(o.Flags), Maker: ref(o.Maker), Last: ref(o.Last), Heir: ref(o.Heir)})
+	c.state.Journal.Append(&journal.Object{
+		Ref: o.ref(), Flags: uint32(o.Flags), Maker: ref(o.Maker), Last: ref(o.Last), Heir: ref(o.Heir), Used: int64(o.Used),
+	})
 }
 
 func (c *Collector) saveHold(o *Object, held *holdings) {
-	c.state.Journal.Append(&journal.Hold{Ref: o.ref(), Holder: c.holders.Ref(held.Value), Role: uint8(held.Role(&o.Object))})
+	c.state.Journal.Append(&journal.Hold{Ref: o.ref(), Holder: c.holders.Ref(held.Value), Role: uint8(held.Roles(&o.Object))})
 }
 
 // SaveObject saves all that the collector knows of o. A source's Save calls it
@@ -45,14 +48,20 @@ func (c *Collector) Restore(record journal.Record) error {
 		if o == nil {
 			return journal.ErrInconsistent
 		}
-		o.Value, o.Flags = o, gc.Flags(r.Flags)
-		o.Maker, o.Last = c.holders.Described(r.Maker), c.holders.Described(r.Last)
-		o.Heir = c.holders.Described(r.Heir)
-		if o.Flags&gc.PinnedWhile == 0 {
-			c.dropTimedPins(o)
+		c.restoreObject(o, r)
+	case *journal.Joined:
+		o, other := c.object(r.Ref), c.object(journal.Ref{Source: r.Ref.Source, Key: r.With})
+		if o == nil || other == nil {
+			return journal.ErrInconsistent
 		}
-		if o.State() != gc.Held {
-			c.machine.Add(&o.Object, 0)
+		c.Join(o, other)
+	case *journal.Condemned:
+		for _, key := range r.Keys {
+			o := c.object(journal.Ref{Source: r.Source, Key: key})
+			if o == nil {
+				return journal.ErrInconsistent
+			}
+			c.Mark(o, gc.Condemned)
 		}
 	case *journal.ObjectGone:
 		o := c.object(r.Ref)
@@ -71,10 +80,12 @@ func (c *Collector) Restore(record journal.Record) error {
 		c.machine.HoldAs(&o.Object, c.holdingsOf(h), gc.Role(r.Role))
 	case *journal.HoldEnded:
 		o, h := c.object(r.Ref), c.holders.Living(r.Holder)
-		if o == nil || !c.Holds(o, h) {
+		if o == nil {
 			return journal.ErrInconsistent
 		}
-		c.release(o, c.holdings[h])
+		if c.Holds(o, h) { // or else an older release passed a hold on where this one does not
+			c.release(o, c.holdings[h])
+		}
 	case *journal.Pin:
 		o, h := c.object(r.Ref), c.holders.Living(r.Holder)
 		if o == nil || h == nil || !o.Tracked() || o.Flags&gc.PinnedWhile == 0 || c.pins.byProcess[h][o] {
@@ -86,6 +97,20 @@ func (c *Collector) Restore(record journal.Record) error {
 		return errors.ErrUnsupported
 	}
 	return nil
+}
+
+func (c *Collector) restoreObject(o *Object, r *journal.Object) {
+	if o.Tracked() {
+		c.reflag(o, gc.Flags(r.Flags))
+	} else {
+		c.Track(o, gc.Flags(r.Flags), nil)
+	}
+	o.Maker, o.Last = c.holders.Described(r.Maker), c.holders.Described(r.Last)
+	o.Heir = c.holders.Described(r.Heir)
+	o.Used = cmp.Or(gc.Time(r.Used), o.Used)
+	if o.Flags&gc.PinnedWhile == 0 {
+		c.dropTimedPins(o)
+	}
 }
 
 func (c *Collector) object(ref journal.Ref) *Object {

@@ -2,8 +2,16 @@ package collector
 
 import "shmgc/gc"
 
-// A journal of format 1 has no roles, no starters, and no flags for how an
-// object was left. These fill in what can be told, on the side of keeping.
+// A journal before format 4 has no sets, and goes by the last holder alone. One of
+// format 1 has no roles, no starters, and no flags for how an object was left
+// either. These fill in what can be told, on the side of keeping.
+
+// RecallMaker flags o if its maker has ended, and not by a crash.
+func (c *Collector) RecallMaker(o *Object) {
+	if o.Maker != nil && !o.Maker.Alive() && (o.Maker.End() == gc.Succeeded || o.Maker.End() == gc.Unknown) {
+		c.Mark(o, gc.LeftCleanly)
+	}
+}
 
 // GuessEnding flags o if it has lost its holders to anything but a crash.
 func (c *Collector) GuessEnding(o *Object) {
@@ -15,7 +23,7 @@ func (c *Collector) GuessEnding(o *Object) {
 // AssumePlain makes o a plain file. Each process that holds it counts as a maker.
 // If there is none, and its maker was not killed, its heir is unknown.
 func (c *Collector) AssumePlain(o *Object) {
-	flags := o.Flags | gc.Data
+	flags := o.Flags | gc.Data | gc.Unplaced
 	if o.Maker != nil && !o.Maker.Alive() && o.Maker.End() != gc.Killed {
 		flags |= gc.MakerExited
 	}

@@ -20,6 +20,10 @@ type Group struct {
 	// Folded says that the summary had no room for finer rows.
 	Folded bool `json:"folded,omitempty"`
 	Usage
+	// InSets, Scratch and Expired count those that would have gone with others, as scratch, and by expire=.
+	InSets  int64     `json:"in_sets,omitempty"`
+	Scratch int64     `json:"scratch,omitempty"`
+	Expired int64     `json:"expired,omitempty"`
 	Makers  Ends      `json:"makers"`
 	First   time.Time `json:"first"`
 	Last    time.Time `json:"last"`

@@ -119,7 +119,7 @@ func (c *census) count(name Name, st *unix.Stat_t) {
 	t.config.State.Lock()
 	defer t.config.State.Unlock()
 	o, facts := t.objectAt(name, st)
-	state, _ := report.Standing(t.config.Collector.Policy(), o, facts)
+	state, _ := report.Standing(t.config.Collector, o, facts)
 	c.total.Add(state, st.Blocks*512)
 	if st.Nlink > 1 {
 		c.counted[st.Ino] = true

@@ -8,40 +8,20 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/collector"
 	"shmgc/internal/files/lease"
-	"shmgc/internal/holders"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state/journal"
 )
 
-// This file is about directories and sockets, which take no lease: see survey.go.
+// This file is about directories, sockets, FIFOs and symlinks, which take no lease: see survey.go.
 
 // emptySize is the size that tmpfs gives a directory without entries.
 const emptySize = 40
-
-var errNotSurveyed = errors.New("it is not known yet whether it is in use")
 
 // Bound records the inode number of the socket that is being bound to n. Through
 // a mount that is the only way to tell later whether it is still there.
 func (t *Table) Bound(n *Node, socket uint64) {
 	t.sockets[n] = socket
 	t.config.State.Journal.Append(&journal.Bound{In: t.in(), Node: n.ID, Socket: socket})
-}
-
-// UsedDirectory makes a process that has put a name in dir a holder of it, since it may do so again.
-func (t *Table) UsedDirectory(dir *Node, h *holders.Holder, role gc.Role) {
-	if dir.Collectable() {
-		delete(t.surveyor.waiting, dir)
-		t.config.Collector.Hold(&dir.Object, h, role)
-	}
-}
-
-// FoundFIFO makes a holder of a process that has looked n up. No survey would see
-// that it waits in open for the other end, or that it will open n again.
-func (t *Table) FoundFIFO(n *Node, h *holders.Holder) {
-	if n.Collectable() {
-		delete(t.surveyor.waiting, n)
-		t.config.Collector.Hold(&n.Object, h, gc.Opener)
-	}
 }
 
 // Vacated has a directory looked at again if a client may have emptied it.
@@ -66,7 +46,7 @@ func flagsOfContents(st *unix.Stat_t) gc.Flags {
 	return 0
 }
 
-// InspectDataless is Inspect for a directory or a socket.
+// InspectDataless is Inspect for what is not a regular file.
 func (t *Table) InspectDataless(n *Node) (seen collector.Inspection, err error) {
 	t.config.Engine.LetGo(n)
 	fd, err := t.Open(n, unix.O_PATH)
@@ -95,11 +75,11 @@ func (t *Table) InspectDataless(n *Node) (seen collector.Inspection, err error) 
 	seen.Close = inode.Close
 	seen.Facts.Bytes = 0
 	seen.Facts.Use = t.surveyedUse(n, inode.Stat.Ino, seen.Facts.Paths)
-	isWatched := t.config.Device == 0
+	isWatched := t.config.Watch != nil
 	if isWatched && n.IsDir() && !proc.SeesAll() { // nothing tells a watcher of an outsider's chdir
 		seen.Lasting |= gc.Unidentified
 	}
-	isBoundInStore := isWatched && !n.IsDir()
+	isBoundInStore := isWatched && n.Type == unix.S_IFSOCK
 	if isBoundInStore && seen.Facts.Use == gc.Unused {
 		seen.Facts.Use = inode.Binding()
 	}
@@ -107,18 +87,18 @@ func (t *Table) InspectDataless(n *Node) (seen collector.Inspection, err error) 
 		t.awaitSurvey(n)
 		seen.Facts.Use = gc.Unconfirmed
 	}
-	seen.Remove = func(done func()) error { return t.removeDataless(n, names, inode, done) }
+	seen.Remove = func() error { return t.removeDataless(n, names, inode) }
 	return seen, nil
 }
 
-func (t *Table) removeDataless(n *Node, names []Name, inode lease.Dataless, done func()) error {
+func (t *Table) removeDataless(n *Node, names []Name, inode lease.Dataless) error {
 	if !t.isSurveyed(n) {
 		t.awaitSurvey(n)
-		return errNotSurveyed
+		return collector.ErrWanted
 	}
 	for _, name := range names {
 		if err := t.config.Store.AsOwner(func() error { return t.inDir(name, inode.Remove) }); err != nil {
-			return err
+			return Refusal(err)
 		}
 		if n.IsDir() {
 			t.RememberDir(n, name, &inode.Stat)
@@ -129,6 +109,5 @@ func (t *Table) removeDataless(n *Node, names []Name, inode lease.Dataless, done
 		t.Collected(name)
 		t.config.Engine.Stale(name.Dir)
 	}
-	done()
 	return nil
 }

@@ -2,6 +2,7 @@ package files
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -71,7 +72,7 @@ func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 		return seen, err
 	}
 	seen.Facts.Use = use
-	seen.Remove = func(done func()) error { return t.remove(n, names, file, done) }
+	seen.Remove = func() error { return t.remove(n, names, file) }
 	seen.Close = func() { t.config.Store.Free(n.Large && len(n.Names) == 0, file.Close) }
 	return seen, nil
 }
@@ -79,29 +80,37 @@ func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 // InUse returns the Inspection of a file that the engine knows to be in use.
 func (t *Table) InUse(n *Node) (seen collector.Inspection) {
 	seen.Facts = t.facts(n.Names[:min(len(n.Names), namesAtOnce)])
-	seen.Facts.Use = gc.InUse
+	seen.Facts.Use, seen.Facts.Partial = gc.InUse, len(n.Names) > namesAtOnce
 	return seen
 }
 
-// Glance is Inspect without the lease, which no program can notice. The file
-// counts as unused, and it is left to the engine to remove these names.
-func (t *Table) Glance(n *Node) (seen collector.Inspection, names []Name, err error) {
+// Glance is Inspect without the lease, which no program can notice. The file counts
+// as unused, and its removal is left to the engine. meanwhile gets an O_PATH descriptor.
+func (t *Table) Glance(n *Node, meanwhile func(fd int)) (seen collector.Inspection, err error) {
 	fd, err := t.Open(n, unix.O_PATH)
 	if errors.Is(err, unix.ESTALE) {
-		return seen, nil, collector.ErrGone
+		return seen, collector.ErrGone
 	}
 	if err != nil {
-		return seen, nil, err
+		return seen, err
 	}
+	defer unix.Close(fd)
 	file := lease.New(fd)
-	defer file.Close()
 	n.Saw(&file.Stat)
 	if file.Stat.Nlink == 0 {
-		return seen, nil, collector.ErrGone
+		return seen, collector.ErrGone
 	}
-	seen, names, err = t.examine(n, n.Names, file)
+	meanwhile(fd)
+	seen, names, err := t.examine(n, n.Names, file)
+	if err == nil && len(names) < len(n.Names) && seen.Lasting == 0 {
+		for _, name := range slices.Clone(n.Names) {
+			if !slices.Contains(names, name) {
+				t.DropName(name)
+			}
+		}
+	}
 	seen.Facts.Use = gc.Unused
-	return seen, names, err
+	return seen, err
 }
 
 // examine returns all of an Inspection that does not depend on a lease, and
@@ -120,6 +129,7 @@ func (t *Table) examine(n *Node, some []Name, file *lease.File) (seen collector.
 		seen.Lasting = gc.Moved
 	}
 	seen.Facts = t.verifiedFacts(names)
+	seen.Facts.Partial = !isAboutAll
 	seen.Facts.Bytes = file.Stat.Blocks * 512
 	seen.Subject = subject("", &file.Stat)
 	if len(names) > 0 {
@@ -162,11 +172,35 @@ func (t *Table) inDir(name Name, fn func(dir int, base string) error) error {
 	return fn(dir.FD, name.Base)
 }
 
+// Places returns names of n as package lease has them.
+func (t *Table) Places(n *Node, names []Name) (places []lease.Place) {
+	for _, name := range names {
+		places = append(places, t.place(name, n.ID))
+	}
+	return places
+}
+
+func (t *Table) place(name Name, inode uint64) lease.Place {
+	return lease.Place{Base: name.Base, Inode: inode, In: func(fn func(dir int) error) error {
+		return t.config.Store.AsOwner(func() error {
+			return t.inDir(name, func(dir int, _ string) error { return fn(dir) })
+		})
+	}}
+}
+
+// Refusal returns collector.ErrWanted if a removal has failed for what a program did meanwhile.
+func Refusal(err error) error {
+	if errors.Is(err, lease.ErrWanted) || errors.Is(err, lease.ErrReplaced) || errors.Is(err, unix.ENOTEMPTY) || isGone(err) {
+		return collector.ErrWanted
+	}
+	return err
+}
+
 // remove unlinks the names of a file whose lease was granted.
-func (t *Table) remove(n *Node, names []Name, file *lease.File, done func()) error {
+func (t *Table) remove(n *Node, names []Name, file *lease.File) error {
 	for _, name := range names {
 		if err := t.inDir(name, file.Unlink); err != nil {
-			return err
+			return Refusal(err)
 		}
 		t.Remember(n, name, file.Stat.Uid, file.Stat.Size)
 		t.DropName(name)
@@ -180,7 +214,6 @@ func (t *Table) remove(n *Node, names []Name, file *lease.File, done func()) err
 		t.resumeAudit(n)
 		return collector.ErrUnfinished
 	}
-	done()
 	return nil
 }
 

@@ -48,6 +48,7 @@ func (t *Table) describe(name Name, dir int, viewer report.Viewer) (e control.En
 		t.config.Collector.Settle(&n.Object)
 	}
 	var st unix.Stat_t
+	t.purge(t.names[name])
 	if isDot(name.Base) || store.Stat(dir, name.Base, &st) != nil {
 		return e, false
 	}
@@ -57,7 +58,7 @@ func (t *Table) describe(name Name, dir int, viewer report.Viewer) (e control.En
 		Modified: control.TimeOf(st.Mtim.Unix()),
 	}
 	o, facts := t.objectAt(name, &st)
-	report.Describe(&e, t.config.Collector.Policy(), o, facts, viewer)
+	report.Describe(&e, t.config.Collector, o, facts, viewer)
 	return e, true
 }
 
@@ -80,6 +81,7 @@ func (t *Table) objectAt(name Name, st *unix.Stat_t) (*collector.Object, gc.Fact
 	}
 	facts := t.facts(names)
 	facts.Flags |= flagsOfContents(st)
+	facts.Partial = len(names) < len(n.Names)
 	if n.IsRegular() && len(n.Names) < int(st.Nlink) {
 		facts.Flags |= gc.Moved
 	}

@@ -21,6 +21,7 @@ func (t *Table) Resolve(dirID uint64, base string, st *unix.Stat_t) (Name, *Node
 	}
 	defer dir.Close()
 	name := dir.Name(base)
+	t.purge(t.names[name])
 	if n := t.names[name]; n != nil {
 		err := store.Stat(dir.FD, base, st)
 		if err == nil && store.Same(n.ID, st) {
@@ -38,7 +39,7 @@ func (t *Table) Resolve(dirID uint64, base string, st *unix.Stat_t) (Name, *Node
 	n := t.nodes[id]
 	switch {
 	case n == nil:
-		n = t.addForeign(id, st)
+		n = t.AddForeign(id, st)
 	case n.IsDir():
 		t.dropNames(n)
 		t.config.Collector.Mark(&n.Object, gc.Moved)
@@ -53,6 +54,7 @@ func (t *Table) Resolve(dirID uint64, base string, st *unix.Stat_t) (Name, *Node
 // Expected returns the node of a name if the store agrees with the table, and
 // otherwise ESTALE. A client's rights were checked against that node, and no other.
 func (t *Table) Expected(dir Inode, base string, st *unix.Stat_t) (*Node, error) {
+	t.purge(t.names[dir.Name(base)])
 	if err := store.Stat(dir.FD, base, st); err != nil {
 		return nil, err
 	}
@@ -63,18 +65,12 @@ func (t *Table) Expected(dir Inode, base string, st *unix.Stat_t) (*Node, error)
 }
 
 // Made records an inode that a client has just made. name.Base is empty for O_TMPFILE.
-func (t *Table) Made(id uint64, st *unix.Stat_t, name Name, flags gc.Flags, maker *holders.Holder) *Node {
-	c := t.config.Collector
+func (t *Table) Made(id uint64, st *unix.Stat_t, name Name, act gc.Act, maker *holders.Holder) *Node {
 	isNew := t.nodes[id] == nil
 	n := t.Ensure(id, st.Mode)
 	n.NoXattrs = n.NoXattrs || isNew
-	if !n.Collectable() {
-		c.Drop(&n.Object)
-		c.Track(&n.Object, flags, maker)
-	}
-	if n.Collectable() {
-		c.Hold(&n.Object, maker, gc.Maker)
-	}
+	act.Deed, act.Name, act.InRoot = gc.Made, name.Base, name.Dir == t.Root
+	t.Tell(n, act, holders.Sighting{Holder: maker})
 	if name.Base == "" {
 		t.setUnlinked(n, true)
 	} else {
@@ -88,9 +84,10 @@ func (t *Table) GainedName(n *Node, name Name) {
 	t.addName(n, name)
 	t.config.History.Revive(name.Key())
 	t.setUnlinked(n, false)
+	t.named(n, name)
 }
 
-// Renamed is GainedName for a node that has left another name. n may be nil.
+// Renamed is GainedName for a node that has, or had, another name. n may be nil.
 func (t *Table) Renamed(n *Node, to Name) {
 	if n == nil {
 		return
@@ -111,6 +108,9 @@ func (t *Table) LostName(n *Node, name Name) {
 	t.DropName(name)
 	t.config.Collector.Changed(&n.Object)
 	t.Vacated(name.Dir)
+	if n.Fellow() != nil && !n.Collectable() && len(n.Names) == 0 && t.config.Store.ByID && t.Unlinked(n) {
+		t.LostLastName(n) // no check would find that out, and it keeps its set
+	}
 }
 
 // Remember has later unlinks of a name of n forgiven.

@@ -2,6 +2,8 @@ package files
 
 import (
 	"errors"
+	"iter"
+	"maps"
 	"path"
 	"slices"
 
@@ -10,6 +12,7 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/control"
 	"shmgc/internal/control/report"
+	"shmgc/internal/files/lease"
 	"shmgc/internal/files/store"
 )
 
@@ -75,6 +78,7 @@ func (t *Table) EnterDirectory(id uint64, name Name) *Node {
 	if t.names[name] != n {
 		t.dropNames(n)
 		t.addName(n, name)
+		t.named(n, name)
 		if n.children > 0 {
 			t.config.Collector.Reconsider() // what is below may have left a pin or a keep=
 		}
@@ -82,25 +86,55 @@ func (t *Table) EnterDirectory(id uint64, name Name) *Node {
 	return n
 }
 
-// FindDirectories enters every directory of the store, so that files have paths.
-func (t *Table) FindDirectories() {
+// Walk goes through the store. It enters every directory, so that files have paths. With
+// recovers it settles the removals that were cut short. It returns the highest inode number.
+func (t *Table) Walk(progress func(), recovers bool) (highest uint64) {
+	var aliases []lease.Place
+	seen := 0
 	for todo := []*Node{t.Root}; len(todo) > 0; todo = todo[1:] {
 		fd, err := t.Open(todo[0], unix.O_RDONLY|unix.O_DIRECTORY)
 		if err != nil {
 			continue // the files below it are kept
 		}
 		for d := range (&store.Stream{FD: fd}).All() {
-			if isDot(d.Name) || d.Mode&unix.S_IFMT != unix.S_IFDIR {
+			if seen++; seen%1024 == 0 {
+				progress()
+			}
+			name, isDir := Name{todo[0], d.Name}, d.Mode&unix.S_IFMT == unix.S_IFDIR
+			highest = max(highest, d.Ino)
+			if recovers && !isDir && lease.IsAlias(d.Name) {
+				aliases = append(aliases, t.place(name, d.Ino))
+			}
+			if isDot(d.Name) || !isDir {
 				continue
 			}
 			var st unix.Stat_t
-			if id, err := t.config.Store.Identify(fd, d.Name, &st); err == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
-				todo = append(todo, t.EnterDirectory(id, Name{todo[0], d.Name}))
+			id, err := t.config.Store.Identify(fd, d.Name, &st)
+			if err == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR && (t.nodes[id] != nil || t.config.Watch.Missed(&st)) {
+				todo = append(todo, t.EnterDirectory(id, name))
 			}
 		}
 		unix.Close(fd)
 	}
+	lease.Recover(aliases, progress)
+	return highest
 }
+
+// DropUnlinked forgets the nodes whose removal was not heard of.
+func (t *Table) DropUnlinked(progress func()) {
+	seen := 0
+	for _, n := range t.nodes {
+		if seen++; seen%256 == 0 {
+			progress()
+		}
+		if n != t.Root && t.Unlinked(n) {
+			t.DropTree(n)
+		}
+	}
+}
+
+// All yields the nodes.
+func (t *Table) All() iter.Seq[*Node] { return maps.Values(t.nodes) }
 
 // MarkAll sets flags of every file that might be collected.
 func (t *Table) MarkAll(flags gc.Flags) {

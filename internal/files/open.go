@@ -10,6 +10,7 @@ import (
 
 // Node returns the node that a client names, or ESTALE if that is gone.
 func (t *Table) Node(id uint64) (*Node, error) {
+	t.purge(t.Known(id))
 	if n := t.Known(id); n != nil {
 		return n, nil
 	}
@@ -26,7 +27,7 @@ func (t *Table) Node(id uint64) (*Node, error) {
 	if err := unix.Fstat(fd, &st); err != nil || st.Nlink == 0 && !t.stateLost {
 		return nil, unix.ESTALE
 	}
-	return t.addForeign(id, &st), nil
+	return t.AddForeign(id, &st), nil
 }
 
 // Open returns a new descriptor of n, or ESTALE if n is gone.

@@ -37,6 +37,10 @@ func (t *Table) Save() {
 		}
 		t.config.Collector.SaveObject(&n.Object)
 	}
+	for _, n := range t.nodes {
+		t.config.Collector.SaveSet(&n.Object)
+	}
+	t.saveBlindness()
 	for n, socket := range t.sockets {
 		t.Bound(n, socket)
 	}
@@ -55,6 +59,8 @@ func (t *Table) Restore(record journal.Record) error {
 		}
 		delete(t.nodes, n.ID)
 		delete(t.sockets, n)
+	case *journal.Blind:
+		t.blindUntil = r.Until
 	case *journal.Bound:
 		n := t.nodes[r.Node]
 		if n == nil {

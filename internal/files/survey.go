@@ -63,7 +63,7 @@ func (t *Table) surveyedUse(n *Node, inode uint64, paths []string) gc.Use {
 		return s.usage.Mounted[path] || s.usage.Mounted[t.config.Top+path]
 	})
 	socket, isKnownSocket := t.sockets[n]
-	isUnknownSocket := n.Type == unix.S_IFSOCK && !isKnownSocket && t.config.Device != 0
+	isUnknownSocket := n.Type == unix.S_IFSOCK && !isKnownSocket && t.config.Watch == nil
 	switch {
 	case s.waiting[n] || isUnknownSocket:
 		return gc.Unconfirmed

@@ -139,17 +139,9 @@ func (t *Table) findTarget(dirID uint64, target control.SweepTarget) (s *swept, 
 
 // setAside takes the names of a file away, or else closes it.
 func (t *Table) setAside(s *swept) error {
-	s.removal = lease.Remove(s.file, sweepStragglerTime)
-	for _, name := range s.names {
-		dir, err := t.Open(name.Dir, unix.O_PATH)
-		if err == nil {
-			err = s.removal.SetAside(dir, name.Base)
-		}
-		if err != nil {
-			return s.removal.Cancel(err)
-		}
-	}
-	return nil
+	s.removal = &lease.Removal{}
+	s.removal.Add(s.file, t.Places(s.node, s.names)...)
+	return s.removal.SetAside(sweepStragglerTime)
 }
 
 func (t *Table) finishSweep(s *swept, by *holders.Holder) {

@@ -32,6 +32,12 @@ type Engine interface {
 	Stale(n *Node)
 }
 
+// Watch is what a Table needs of an engine that hears of changes afterwards.
+type Watch interface {
+	// Missed reports whether no news will come of the making of an inode.
+	Missed(st *unix.Stat_t) bool
+}
+
 // Config is what a Table is made of.
 type Config struct {
 	Store     *store.Store
@@ -40,8 +46,10 @@ type Config struct {
 	History   *history.History
 	Collector *collector.Collector
 	Engine    Engine
-	// Device is that of the filesystem through which the engine shows the store, if
-	// it has one, and Top the directory of that in which it does, with its slash.
+	// Watch is set if programs use the store itself, and the engine only hears of that.
+	Watch Watch
+	// Otherwise Device is that of the filesystem through which the engine shows the
+	// store, and Top the directory of that in which it does, with its slash.
 	Device uint64
 	Top    string
 }
@@ -67,6 +75,8 @@ type Table struct {
 	audits   map[*Node]audit // dropped when the node gains a name
 	closes   closes
 
+	// blindUntil is when files may last have been made unseen: see NoteBlindness.
+	blindUntil uint64
 	// stateLost says that clients may know nodes that the table does not.
 	stateLost bool
 }
@@ -135,7 +145,7 @@ func (n *Node) Collectable() bool { return n.Tracked() && n.Flags&(gc.Foreign|gc
 
 // Dispensable reports whether n has nothing that would be lost with it.
 func (n *Node) Dispensable() bool {
-	return n.Unlinked || !n.Collectable() && n.Flags&gc.AnyPin == 0 && n.children == 0
+	return n.Unlinked || !n.Collectable() && n.Flags&gc.AnyPin == 0 && n.children == 0 && n.Fellow() == nil
 }
 
 // Saw takes in a new reading of n's attributes.
@@ -167,8 +177,8 @@ func (t *Table) Ensure(id uint64, mode uint32) *Node {
 	return n
 }
 
-// addForeign adds a node for an inode whose making the daemon did not see.
-func (t *Table) addForeign(id uint64, st *unix.Stat_t) *Node {
+// AddForeign adds a node for an inode whose making the daemon did not see.
+func (t *Table) AddForeign(id uint64, st *unix.Stat_t) *Node {
 	n := t.Ensure(id, st.Mode)
 	t.config.Collector.Track(&n.Object, gc.Foreign|flagsOfType(st.Mode), nil)
 	return n

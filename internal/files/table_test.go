@@ -64,8 +64,8 @@ func (f fixture) make(dir *Node, base string, isDir bool) *Node {
 	}
 	var st unix.Stat_t
 	f.must(unix.Lstat(path, &st))
-	n := f.Made(st.Ino, &st, Name{dir, base}, 0, nil)
-	f.config.Collector.Unmark(&n.Object, gc.Unidentified)
+	n := f.Made(st.Ino, &st, Name{dir, base}, gc.Act{}, nil)
+	f.config.Collector.SetFlags(&n.Object, 0)
 	return n
 }
 

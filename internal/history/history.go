@@ -67,6 +67,11 @@ type Event struct {
 	Subject
 	Class  string // or empty
 	DryRun bool
+	// SetFiles is how many files went together, if several did, and SetOldest the name of the first that was made.
+	SetFiles  int
+	SetOldest string
+	Scratch   bool
+	Expired   bool // only expire= let it go
 	// Counted says that a dry run has counted the subject as a leak already.
 	Counted bool
 	// Maker made the subject, Heir inherited it last, Last held it last, and By
@@ -114,7 +119,7 @@ func New(s *state.State, table *holders.Table, log *slog.Logger) *History {
 // Add records an event that happens now.
 func (h *History) Add(e Event) {
 	e.Seq, e.At = h.seq+1, time.Now().UnixNano()
-	e.Name = shortened(e.Name, maxPath)
+	e.Name, e.SetOldest = shortened(e.Name, maxPath), shortened(e.SetOldest, maxPath)
 	h.push(e)
 	h.saveEvent(e)
 	h.logEvent(e)

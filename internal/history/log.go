@@ -39,6 +39,15 @@ func (h *History) logEvent(e Event) {
 	if e.Class != "" {
 		attrs = append(attrs, slog.String("class", e.Class))
 	}
+	if e.SetFiles > 0 {
+		attrs = append(attrs, slog.Group("set", "files", e.SetFiles, "oldest", e.SetOldest))
+	}
+	if e.Scratch {
+		attrs = append(attrs, slog.Bool("scratch", true))
+	}
+	if e.Expired {
+		attrs = append(attrs, slog.Bool("expired", true))
+	}
 	if e.Heir != nil {
 		attrs = append(attrs, group("heir", e.Heir, "", ""))
 	}
@@ -46,6 +55,13 @@ func (h *History) logEvent(e Event) {
 		attrs = append(attrs, group("by", e.By, "", ""))
 	}
 	h.log.LogAttrs(context.Background(), slog.LevelInfo, e.Type, attrs...)
+}
+
+// LogFailure logs that something could not be removed.
+func (h *History) LogFailure(subject Subject, err error) {
+	if h.logLimit.Allow() {
+		h.log.Warn("cannot be removed", "name", subject.Name, "where", subject.Where, "error", err)
+	}
 }
 
 // group describes a holder, with one more field unless its value is empty.

@@ -72,6 +72,10 @@ type Row struct {
 	// KeepPlain and CrashedOnly say that this setting of gc.Policy would have kept them all.
 	KeepPlain   bool `json:"keep_plain,omitempty"`
 	CrashedOnly bool `json:"crashed_only,omitempty"`
+	// InSets, Scratch and Expired count the objects that went with others, as scratch, and by expiry.
+	InSets  int64 `json:"in_sets,omitempty"`
+	Scratch int64 `json:"scratch,omitempty"`
+	Expired int64 `json:"expired,omitempty"`
 	// Example is the latest name, and Opener who opened that, if known.
 	Example []byte  `json:"example"`
 	Opener  *Opener `json:"opener,omitempty"`
@@ -146,6 +150,9 @@ func (s *summary) add(more Row) {
 	}
 	r.Count += more.Count
 	r.Bytes += more.Bytes
+	r.InSets += more.InSets
+	r.Scratch += more.Scratch
+	r.Expired += more.Expired
 	for end, count := range more.Ends {
 		r.Ends[end] += count
 	}
@@ -167,6 +174,15 @@ func (h *History) Summarize(e Event, flags gc.Flags, key uint32) {
 		Usage: Usage{1, e.Allocated}, Key: key, First: now, Last: now,
 		KeepPlain: keptBy(gc.Policy{KeepPlain: true}, flags), CrashedOnly: keptBy(gc.Policy{CrashedOnly: true}, flags),
 		Example: []byte(shortened(e.Name, maxExample)),
+	}
+	if e.SetFiles > 0 {
+		r.InSets = 1
+	}
+	if e.Scratch {
+		r.Scratch = 1
+	}
+	if e.Expired {
+		r.Expired, r.KeepPlain, r.CrashedOnly = 1, false, false
 	}
 	end := gc.Unknown
 	if e.Maker != nil {

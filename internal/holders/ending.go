@@ -102,11 +102,12 @@ func (t *Table) exited(h *Holder) {
 		return
 	}
 	if status, ok := proc.WaitStatus(h.life.fd, h.PID, h.start()); ok {
-		h.life.announced = uint32(status) + 1
-	} else if t.connector != nil {
+		h.life.announced = withThread(h.life.announced, status)
+	}
+	if h.life.announced <= succeeded && t.connector != nil { // other threads may have ended otherwise
 		t.readConnector()
 	}
-	if h.life.announced != 0 || t.connector == nil || t.dying[h.PID].holder != nil {
+	if h.life.announced != 0 && !t.feed.awaitsThreads(h) || t.connector == nil || t.dying[h.PID].holder != nil {
 		t.died(h)
 		return
 	}
@@ -136,8 +137,22 @@ func (t *Table) readConnector() {
 			h = t.byPID[exit.PID]
 		}
 		if h != nil && !h.life.superseded && (exit.Thread == exit.PID || h.life.announced != 0) {
-			h.life.announced = uint32(exit.Status) + 1
-			t.endDying(h)
+			h.life.announced = withThread(h.life.announced, exit.Status)
+			if !t.feed.awaitsThreads(h) {
+				t.endDying(h)
+			}
 		}
 	}
+}
+
+// succeeded is the wait status + 1 of an exit with status 0.
+const succeeded = 1
+
+// withThread returns a process's wait status + 1 after one more of its threads has
+// ended. Threads that end by themselves give 0, which says nothing of the process.
+func withThread(ended uint32, status int) uint32 {
+	if status == 0 {
+		return max(ended, succeeded)
+	}
+	return uint32(status) + 1
 }

@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -12,9 +13,9 @@ import (
 
 type feed struct {
 	living map[int]*lineage // by pid; nil if there is no feed
-	dead   recent[*lineage]
+	dead   Recent[*lineage]
 	// endings has the wait status + 1 of the processes that were forked before the feed began.
-	endings recent[uint32]
+	endings Recent[uint32]
 	news    func(proc.News)
 	forks   uint64 // so far
 }
@@ -29,6 +30,8 @@ type lineage struct {
 	execedAt       time.Duration // first
 	dead           bool
 	ended          uint32 // wait status + 1, or 0
+	threads        int    // that have not ended
+	outlived       bool   // its first thread has ended before the others
 	depth          int
 }
 
@@ -56,7 +59,7 @@ func (f *feed) find(pid int) *lineage {
 	if entry := f.living[pid]; entry != nil {
 		return entry
 	}
-	entry, _ := f.dead.get(pid)
+	entry, _ := f.dead.Get(pid)
 	return entry
 }
 
@@ -68,10 +71,10 @@ func (t *Table) hear(n proc.News) {
 		return
 	case n.What == proc.Lost: // an entry may be of an earlier process with its pid
 		clear(f.living)
-		f.dead, f.endings, t.departed = recent[*lineage]{}, recent[uint32]{}, recent[Sighting]{}
+		f.dead, f.endings, t.departed = Recent[*lineage]{}, Recent[uint32]{}, Recent[Sighting]{}
 	case n.What == proc.Forked && n.Thread == n.PID:
 		f.forks++
-		entry = &lineage{serial: f.forks, pid: n.PID, parentPID: n.Parent, forkedAt: n.Ticks()}
+		entry = &lineage{serial: f.forks, pid: n.PID, parentPID: n.Parent, forkedAt: n.Ticks(), threads: 1}
 		if parent := f.living[n.Parent]; parent != nil && parent.depth < maxLineage {
 			entry.parent, entry.depth = parent, parent.depth+1
 		}
@@ -81,19 +84,41 @@ func (t *Table) hear(n proc.News) {
 		if earlier := t.byPID[n.PID]; earlier != nil && earlier.start()+1 < entry.forkedAt && proc.Exited(earlier.life.fd) {
 			earlier.life.superseded = true
 		}
-	case entry == nil && n.What == proc.Ended && n.Thread == n.PID:
-		f.endings.set(n.PID, uint32(n.Status)+1)
+	case entry == nil && n.What == proc.Ended:
+		if earlier, _ := f.endings.Get(n.PID); n.Thread == n.PID || earlier != 0 {
+			f.endings.Set(n.PID, withThread(earlier, n.Status))
+		}
 	case entry == nil:
-	case n.What == proc.Execed && !entry.execed:
-		entry.execed, entry.execedAt = true, n.At
+	case n.What == proc.Forked:
+		entry.threads++
+	case n.What == proc.Execed:
+		entry.execed, entry.execedAt = true, cmp.Or(entry.execedAt, n.At)
+		entry.ended, entry.outlived = 0, false
 	case n.What == proc.MadeSession:
 		entry.leader = true
-	case n.What == proc.Ended && n.Thread == n.PID:
-		entry.dead, entry.ended = true, uint32(n.Status)+1
-		delete(f.living, n.PID)
-		f.dead.set(n.PID, entry)
+	case n.What == proc.Ended:
+		f.threadEnded(entry, n)
 	}
 	f.news(n)
+}
+
+func (f *feed) threadEnded(entry *lineage, n proc.News) {
+	entry.threads--
+	entry.outlived = entry.outlived || n.Thread == n.PID && entry.threads > 0
+	if n.Thread == n.PID || entry.outlived {
+		entry.ended = withThread(entry.ended, n.Status)
+	}
+	if entry.threads == 0 {
+		entry.dead = true
+		delete(f.living, n.PID)
+		f.dead.Set(n.PID, entry)
+	}
+}
+
+// awaitsThreads reports whether the status of a process is that of a thread whose end is yet to be heard of.
+func (f *feed) awaitsThreads(h *Holder) bool {
+	entry := f.living[h.PID]
+	return entry != nil && entry.outlived && h.life.announced == succeeded && !h.life.superseded
 }
 
 // endingOf returns the wait status + 1 of a holder that died while no worker watched it, or 0.
@@ -101,7 +126,7 @@ func (f *feed) endingOf(h *Holder) uint32 {
 	if entry := f.find(h.PID); entry != nil && entry.forkedAt-h.start() <= 1 {
 		return entry.ended
 	}
-	ended, _ := f.endings.get(h.PID)
+	ended, _ := f.endings.Get(h.PID)
 	return ended
 }
 
@@ -138,21 +163,19 @@ func (t *Table) fromFeed(r Request, entry *lineage, depth int) Sighting {
 	if !entry.execed {
 		h.Comm, seen.Company = parent.Holder.Comm, parent.withCompany()
 	}
-	t.departed.set(h.PID, seen)
+	t.departed.Set(h.PID, seen)
 	return seen
 }
 
-// FormerFamily returns the family that a process had at some time since then, as
-// far as the feed tells. It may have left that by an exec.
-func (t *Table) FormerFamily(r Request, pid int, since time.Duration) []*Holder {
-	entry := t.feed.find(pid)
-	if entry == nil || entry.execed && (entry.leader || entry.execedAt < since) || t.Mode == "opener" {
-		return nil
+// MayHaveExecedSince reports whether h has exec'd, and it is not known that it had by then.
+func (t *Table) MayHaveExecedSince(h *Holder, then time.Duration) bool {
+	if h == nil || t.Mode == "opener" {
+		return false
 	}
-	if parent, isKnown := t.parentOf(r, entry, 0); isKnown {
-		return parent.withCompany()
+	if entry := t.feed.find(h.PID); entry != nil && entry.execed {
+		return entry.execedAt >= then
 	}
-	return nil
+	return h.execedBy != 0 && h.execedBy >= then
 }
 
 // parentOf returns the process that forked entry, dead or alive.
@@ -160,7 +183,7 @@ func (t *Table) parentOf(r Request, entry *lineage, depth int) (parent Sighting,
 	if later := t.feed.find(entry.parentPID); later != nil && later.serial >= entry.serial {
 		return Sighting{}, false // its pid has been used again
 	}
-	parent, isDeparted := t.departed.get(entry.parentPID)
+	parent, isDeparted := t.departed.Get(entry.parentPID)
 	switch {
 	case entry.parent == nil || !entry.parent.dead:
 		parent = t.Lookup(r, entry.parentPID)

@@ -9,6 +9,7 @@ package holders
 
 import (
 	"iter"
+	"time"
 
 	"shmgc/internal/linux/proc"
 )
@@ -27,6 +28,8 @@ type Holder struct {
 
 	starter *Holder // may be dead, and then leads on to its own
 	origin  origin
+	// execedBy is when it was first seen to have exec'd, or 0.
+	execedBy time.Duration
 }
 
 // life is what matters of a holder only while it lives.
@@ -59,6 +62,11 @@ const (
 func processKey(p proc.Process) uint64 { return p.Start<<pidBits | uint64(p.PID) }
 
 func (h *Holder) start() uint64 { return h.key >> pidBits }
+
+// StartedBefore reports whether h is a process that is older than so many clock ticks after boot.
+func (h *Holder) StartedBefore(ticks uint64) bool {
+	return h != nil && !h.IsCgroup() && h.start() < ticks
+}
 
 // Alive reports whether h has not been seen to die.
 func (h *Holder) Alive() bool { return h != nil && h.life != nil }

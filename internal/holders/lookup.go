@@ -15,6 +15,7 @@ import (
 
 // Sighting is such a process, as far as it could be made out.
 type Sighting struct {
+	PID int // 0 if it is not known
 	// Holder may be dead. It is nil if the process cannot be identified.
 	Holder *Holder
 	// Company is that which Holder has had, and no longer tells of.
@@ -28,6 +29,12 @@ type Sighting struct {
 
 // Lookup is Identify and Trace for a process that is not blocked in a request.
 func (t *Table) Lookup(r Request, pid int) Sighting {
+	seen := t.lookup(r, pid)
+	seen.PID = pid
+	return seen
+}
+
+func (t *Table) lookup(r Request, pid int) Sighting {
 	if pid == 0 { // outside the daemon's pid namespace
 		return Sighting{}
 	}
@@ -126,21 +133,23 @@ func (Inline) Aside(fn func()) bool {
 // recallTime is how long a dead process is remembered, for news of it that comes late.
 const recallTime = 10 * time.Second
 
-// recent is a map by pid that forgets each entry between one and two recallTimes
+// Recent is a map by pid that forgets each entry between one and two recallTimes
 // after it was set, provided that anything is set.
-type recent[V any] struct {
+type Recent[V any] struct {
 	newer, older map[int]V
 	turned       time.Duration
 }
 
-func (r *recent[V]) set(pid int, v V) {
+// Set enters a value.
+func (r *Recent[V]) Set(pid int, v V) {
 	if now := state.Now(); r.newer == nil || now-r.turned > recallTime {
 		r.newer, r.older, r.turned = map[int]V{}, r.newer, now
 	}
 	r.newer[pid] = v
 }
 
-func (r *recent[V]) get(pid int) (V, bool) {
+// Get returns the value of a pid, if it is still there.
+func (r *Recent[V]) Get(pid int) (V, bool) {
 	if v, ok := r.newer[pid]; ok {
 		return v, true
 	}
@@ -148,25 +157,30 @@ func (r *recent[V]) get(pid int) (V, bool) {
 	return v, ok
 }
 
-func (r *recent[V]) forget(pid int) {
+func (r *Recent[V]) forget(pid int) {
 	delete(r.newer, pid)
 	delete(r.older, pid)
 }
 
 // noteDeparture remembers a process that is about to be taken out of the table.
 func (t *Table) noteDeparture(h *Holder) {
-	hasNoCompany := h.life.stat.Start != 0 && !h.life.stat.Forked && t.Mode != "cgroup"
-	if t.recalls && (h.Resolved() || hasNoCompany) && h.origin != untraced && !h.life.superseded {
-		t.departed.set(h.PID, Sighting{Holder: h, Company: slices.Collect(h.Company()), Unsure: t.connector == nil})
+	if t.recalls && (h.Resolved() || t.hasNoCompany(h)) && h.origin != untraced && !h.life.superseded {
+		t.departed.Set(h.PID, Sighting{Holder: h, Company: slices.Collect(h.Company()), Unsure: t.connector == nil})
 	}
+}
+
+func (t *Table) hasNoCompany(h *Holder) bool {
+	return h.life.stat.Start != 0 && !h.life.stat.Forked && t.Mode != "cgroup"
 }
 
 // recall returns what is known of a process that is dead.
 func (t *Table) recall(r Request, pid int) Sighting {
-	if h := t.dying[pid].holder; h != nil {
+	// It may have been known only as another's starter, and then the feed tells more.
+	if h := t.dying[pid].holder; h != nil && (h.Resolved() || t.feed.find(pid) == nil) {
+		h.life.resolved = h.life.resolved || t.hasNoCompany(h)
 		return Sighting{Holder: h}
 	}
-	if known, ok := t.departed.get(pid); ok {
+	if known, ok := t.departed.Get(pid); ok {
 		return known
 	}
 	if entry := t.feed.find(pid); entry != nil {

@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"time"
@@ -48,7 +49,7 @@ type Table struct {
 
 	// Only a daemon that hears of processes late recalls the dead.
 	recalls  bool
-	departed recent[Sighting]
+	departed Recent[Sighting]
 	feed     feed
 
 	hierarchy        proc.Hierarchy     // every one, once it is needed
@@ -174,6 +175,7 @@ func (h *Holder) update(stat proc.Stat) {
 	h.rename(stat.Comm)
 	if !stat.Forked {
 		h.life.family = nil
+		h.execedBy = cmp.Or(h.execedBy, state.Now())
 	}
 }
 

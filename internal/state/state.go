@@ -33,6 +33,12 @@ type Part interface {
 	Check() error
 }
 
+// Upgrader is a Part that has something to make up for after a journal of an older format.
+type Upgrader interface {
+	// Upgrade follows the last Restore. It errs on the side of keeping.
+	Upgrade(format int)
+}
+
 // State is the lock, the journal and the parts.
 type State struct {
 	Journal *journal.Journal
@@ -154,7 +160,7 @@ func (s *State) Rewrite() {
 // shares. After an error a holder may be missing, so the parts must not be started.
 func (s *State) Restore(log []byte, frozenOnly bool) error {
 	var owners [256]Part // by kind of record
-	return journal.Replay(log, frozenOnly, func(r journal.Record) error {
+	err := journal.Replay(log, frozenOnly, func(r journal.Record) error {
 		owner := &owners[journal.KindOf(r)]
 		if *owner != nil {
 			return (*owner).Restore(r)
@@ -167,6 +173,15 @@ func (s *State) Restore(log []byte, frozenOnly bool) error {
 		}
 		return errors.ErrUnsupported
 	})
+	if err != nil || frozenOnly || journal.VersionOf(log) == journal.Version {
+		return err
+	}
+	for _, p := range s.parts {
+		if outdated, ok := p.(Upgrader); ok {
+			outdated.Upgrade(journal.VersionOf(log))
+		}
+	}
+	return nil
 }
 
 // Check verifies the invariants of every part.

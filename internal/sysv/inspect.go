@@ -70,13 +70,13 @@ func (t *Tracker) Inspect(id uint64) (seen collector.Inspection, err error) {
 		Kind: history.SysV, Name: s.nameFrom(t.own), Size: int64(info.Segsz), Allocated: int64(info.Segsz), Owner: info.Perm.Uid,
 	}
 	seen.Subject.Where = t.where(s.ns)
-	seen.Remove = func(done func()) error {
+	seen.Remove = func() error {
 		if t.isSharedWithAnother(s.ns) {
-			return unix.EBUSY
+			return collector.ErrWanted
 		}
 		err := t.within(s.ns, info.RemoveIfUnchanged)
-		if err == nil {
-			done()
+		if errors.Is(err, errUsedMeanwhile) || errors.Is(err, unix.EIDRM) { // the next check tells more
+			return collector.ErrWanted
 		}
 		return err
 	}

@@ -52,6 +52,8 @@ func All() ([]Info, error) {
 	return all, err
 }
 
+var errUsedMeanwhile = errors.New("it was used meanwhile")
+
 // RemoveIfUnchanged is IPC_RMID, unless the segment was used since it was described.
 func (i Info) RemoveIfUnchanged() error {
 	now, err := Stat(i.ID)
@@ -59,7 +61,7 @@ func (i Info) RemoveIfUnchanged() error {
 		return err
 	}
 	if now != i {
-		return errors.New("it was used meanwhile")
+		return errUsedMeanwhile
 	}
 	_, err = unix.SysvShmCtl(i.ID, unix.IPC_RMID, nil)
 	return err

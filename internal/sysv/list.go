@@ -63,7 +63,7 @@ func (t *Tracker) describe(s *segment, viewer report.Viewer, theirs *namespace) 
 		UID: i.Perm.Uid, Modified: time.Unix(i.Ctime, 0).UTC(), Key: fmt.Sprintf("0x%08x", i.Key()), Namespace: s.ns.inode,
 		Where: t.where(s.ns),
 	}
-	report.Describe(&e, t.Collector.Policy(), &s.Object, gc.Facts{Key: i.Key()}, viewer)
+	report.Describe(&e, t.Collector, &s.Object, gc.Facts{Key: i.Key()}, viewer)
 	return e
 }
 
@@ -72,7 +72,7 @@ func (t *Tracker) Census() (total control.ByState) {
 	t.prune()
 	for _, s := range t.bySerial {
 		if s.tid == 0 {
-			state, _ := report.Standing(t.Collector.Policy(), &s.Object, gc.Facts{Key: s.info.Key()})
+			state, _ := report.Standing(t.Collector, &s.Object, gc.Facts{Key: s.info.Key()})
 			total.Add(state, int64(s.info.Segsz))
 		}
 	}

@@ -99,9 +99,15 @@ func (t *Tracker) adopt(ns *namespace, info Info, creator, attacher bool) {
 	if s.Flags&gc.Reported != 0 && !creator && now.Lpid == s.info.Lpid && now.Atime == s.info.Atime {
 		users, attacher = nil, false // that attach had ended before the dry run's report
 	}
-	for _, seen := range users {
-		if !seen.Vanished && !seen.Unsure {
-			t.Collector.HoldSighted(&s.Object, seen, gc.Opener)
+	for i, seen := range users {
+		role, isKnown := gc.Opener, !seen.Vanished && !seen.Unsure
+		if creator && i == 0 {
+			role = gc.Maker
+		}
+		if isKnown {
+			t.Collector.HoldSighted(&s.Object, seen, role)
+		} else if role == gc.Maker {
+			t.Collector.Mark(&s.Object, gc.LeftCleanly) // nobody knows how it ended
 		}
 	}
 	if attacher {

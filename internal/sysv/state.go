@@ -59,6 +59,13 @@ func (t *Tracker) restoreSegment(r *journal.Segment) error {
 	return nil
 }
 
+// Upgrade implements state.Upgrader.
+func (t *Tracker) Upgrade(int) {
+	for _, s := range t.bySerial {
+		t.Collector.RecallMaker(&s.Object)
+	}
+}
+
 // GuessOptIns follows the Restore of a journal that does not say which segments
 // were made under the shim. Where no scan could have found one, it was.
 func (t *Tracker) GuessOptIns() {

@@ -22,7 +22,6 @@ import (
 	"shmgc/internal/control/presence"
 	"shmgc/internal/history"
 	"shmgc/internal/holders"
-	"shmgc/internal/linux/fanotify"
 	"shmgc/internal/state"
 	"shmgc/internal/state/journal"
 	"shmgc/internal/sysv"
@@ -46,7 +45,7 @@ type Config struct {
 	Reserved bool
 	// ScanSysV has the IPC namespaces of those processes scanned too.
 	ScanSysV bool
-	// Buffer is a memory file that outlives the worker, for the events in hand.
+	// Buffer is a memory file that outlives the worker, for the spools.
 	Buffer int
 	// Keep has the supervisor hold a copy of a descriptor.
 	Keep func(id uint64, fd int) error
@@ -63,10 +62,12 @@ type Engine struct {
 
 	groups    groups
 	workers   [4]int // the pids of this worker and its predecessors, whose opens make no holder
-	removals  []*removal
-	youngest  youngFiles
+	removals  removals
+	makers    map[*holders.Holder]*maker
 	discovery discovery
 	ended     chan struct{}
+	// backlogPlanned says that takeInBacklog is about to be called.
+	backlogPlanned bool
 }
 
 // New returns an Engine without sites, and adds it to the state.
@@ -74,7 +75,9 @@ func New(config Config) *Engine {
 	e := &Engine{
 		config: config, bySource: map[collector.SourceID]*site{}, byFilesystem: map[uint64]*site{},
 		lastSource: collector.Segments, ended: make(chan struct{}), discovery: newDiscovery(),
+		makers: map[*holders.Holder]*maker{},
 	}
+	config.Holders.AfterDeath(e.makerDied)
 	config.State.Add(e)
 	return e
 }
@@ -93,9 +96,15 @@ func (e *Engine) Start(kept map[uint64]int, stateLost bool) error {
 	if err := e.startDiscovery(); err != nil {
 		return err
 	}
+	for _, s := range e.sites() {
+		s.resume()
+	}
+	if err := e.openParking(kept); err != nil {
+		return err
+	}
 	e.finishBuffer()
 	for group := range e.groups.all {
-		e.takeIn(group, fanotify.QueueLength()+1)
+		e.catchUp(group)
 	}
 	clear(e.workers[1:]) // their events are all taken in, and their pids will be used again
 	e.saveWorkers()
@@ -115,8 +124,7 @@ func (e *Engine) Yield(filesystem uint64) {
 
 // Stop settles the removals that are under way.
 func (e *Engine) Stop() {
-	for len(e.removals) > 0 {
-		e.finishOldestRemoval()
+	for e.finishOldestRemoval() {
 	}
 }
 
@@ -134,7 +142,6 @@ func (e *Engine) selected(filesystem uint64) []*site {
 	for _, s := range sites {
 		s.catchUp()
 	}
-	e.lookAtAll()
 	e.config.Holders.Refresh(holders.Background(e.config.State))
 	e.config.Collector.CheckDue(holders.Background(e.config.State))
 	return sites
@@ -187,6 +194,13 @@ func (e *Engine) restoreSite(r *journal.Site) error {
 		s.drop()
 	}
 	return nil
+}
+
+// Upgrade implements state.Upgrader.
+func (e *Engine) Upgrade(format int) {
+	for _, s := range e.bySource {
+		s.table.Upgrade(format)
+	}
 }
 
 // Check implements state.Part.

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"errors"
 	"math"
 	"slices"
 
@@ -8,7 +9,9 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/files"
+	"shmgc/internal/files/lease"
 	"shmgc/internal/history"
+	"shmgc/internal/holders"
 	"shmgc/internal/linux/fanotify"
 )
 
@@ -29,9 +32,14 @@ func (b batch) handle(group int, event fanotify.Event) {
 	s := b.engine.byFilesystem[event.Filesystem]
 	own := event.PID != 0 && slices.Contains(b.engine.workers[:], event.PID)
 	aboutNames := event.Mask&(fanotify.Named|fanotify.Unnamed) != 0
-	if s == nil || !aboutNames && (own || event.Mask&fanotify.OnDir != 0) {
+	// Of its own doings, the table lacks only a name that was put back.
+	if own && (event.Mask&unix.FAN_MOVED_TO == 0 || lease.IsAlias(string(event.Name))) {
 		return
 	}
+	if s == nil || !aboutNames && event.Mask&fanotify.OnDir != 0 {
+		return
+	}
+	s.store.Heard(max(event.File.Inode, event.Dir.Inode))
 	if event.Mask&fanotify.Named != 0 && !own {
 		b.usedDirectory(s, event)
 	}
@@ -39,7 +47,7 @@ func (b batch) handle(group int, event fanotify.Event) {
 	if aboutNames && !s.cameAndWent(event) {
 		err = b.nameChanged(s, event, own)
 	}
-	if event.File != (fanotify.Handle{}) && event.Mask&fanotify.OnDir == 0 && err == nil {
+	if event.File != (fanotify.Handle{}) && event.Mask&fanotify.OnDir == 0 && err == nil && !own {
 		err = b.fileUsed(s, event)
 	}
 	if err != nil && !isGone(err) {
@@ -48,12 +56,22 @@ func (b batch) handle(group int, event fanotify.Event) {
 }
 
 // cameAndWent reports whether an event is of a name that one process made and
-// removed, and that the table does not have. Looking it up would hold the directory's
-// lock against that process. If it was made once more, the open of that file leads there.
+// removed, and that neither the table nor the kernel's cache has. Looking it up
+// would hold the directory's lock against that process. tmpfs caches all that it has.
 func (s *site) cameAndWent(event fanotify.Event) bool {
-	return event.Mask == fanotify.Created|fanotify.Deleted &&
-		s.table.At(files.Name{Dir: s.table.Known(s.idOf(event.Dir)), Base: string(event.Name)}) == nil
+	name := files.Name{Dir: s.table.Known(s.idOf(event.Dir)), Base: string(event.Name)}
+	if event.Mask != fanotify.Created|fanotify.Deleted || name.Dir != s.table.Root || s.table.At(name) != nil || s.use() != nil {
+		return false
+	}
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: resolveCached}
+	fd, err := unix.Openat2(s.store.Root, name.Base, &how)
+	if err == nil {
+		unix.Close(fd)
+	}
+	return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOENT)
 }
+
+const resolveCached = 0x20 // RESOLVE_CACHED
 
 // missed is for an event that could not be followed up. Mostly the site has ended.
 func (s *site) missed() {
@@ -82,129 +100,152 @@ func (s *site) prepare() error {
 
 func (s *site) idOf(h fanotify.Handle) uint64 { return s.store.IDOf(h.Generation, h.Inode) }
 
-// nameChanged brings one name up to date. Whoever gave a new file its name holds it.
+// nameChanged brings one name up to date.
 func (b batch) nameChanged(s *site, event fanotify.Event, own bool) error {
 	if err := s.prepare(); err != nil {
 		return err
 	}
-	if event.Mask&fanotify.OnDir != 0 {
-		s.dirsMoved++
-	}
 	var st unix.Stat_t
 	name, lost, id, err := s.table.Observe(s.idOf(event.Dir), string(event.Name), &st)
-	if lost != nil && len(lost.Names) == 0 && s.table.Unlinked(lost) {
+	var n *files.Node
+	if err == nil {
+		n = b.nameFound(s, event, own, name, id, &st)
+	}
+	if lost == nil || s.staged[lost] != nil {
+		return err
+	}
+	if n != nil && (event.Mask&fanotify.Unnamed == 0 || event.Mask&unix.FAN_MOVED_TO != 0) {
+		s.table.Replacing(n, lost) // or it may have been
+	}
+	if len(lost.Names) == 0 && s.table.Unlinked(lost) {
 		if event.Mask&fanotify.Deleted != 0 && !own {
 			b.noteUnlink(s, lost, name, event.PID)
 		}
 		s.table.DropTree(lost)
 	}
-	if err != nil {
-		return err
-	}
+	return err
+}
+
+// nameFound takes in that a name leads to an inode like st, and returns its node or
+// nil. Whoever gave a new file its name has made it.
+func (b batch) nameFound(s *site, event fanotify.Event, own bool, name files.Name, id uint64, st *unix.Stat_t) *files.Node {
 	n := s.table.Known(id)
-	isNew := n == nil && !own && event.Mask&fanotify.Named != 0 && s.isUnderWatch(&st)
+	isNew := n == nil && !own && event.Mask&fanotify.Named != 0 && !s.Missed(st) && st.Nlink > 0
+	wasCreated := event.Mask&fanotify.Created != 0 && !own
 	switch {
 	case isNew:
-		n = b.track(s, id, &st, event.PID)
-	case st.Mode&unix.S_IFMT == unix.S_IFDIR:
-		n = s.table.EnterDirectory(id, name)
+		n = s.table.Ensure(id, st.Mode)
+		b.tell(s, n, s.table.Naming(gc.Made, n, name, st), event.PID)
+	case n == nil && s.Missed(st) && st.Mode&unix.S_IFMT == unix.S_IFDIR:
+		return s.table.EnterDirectory(id, name)
+	case n == nil && s.Missed(st) && event.Mask&fanotify.Named != 0 && st.Mode&unix.S_IFMT == unix.S_IFREG:
+		n = s.table.AddForeign(id, st)
 	case n == nil:
 		return nil
+	case wasCreated && n.Collectable() && files.IsLastName(st): // an earlier event has led to it
+		b.tell(s, n, s.table.Naming(gc.Made, n, name, st), event.PID)
+	case wasCreated:
+		b.tell(s, n, gc.Act{Deed: gc.Opened}, event.PID)
 	}
-	if s.table.At(name) != n {
+	n.Saw(st)
+	switch {
+	case !n.IsRegular() || own:
+	case wasCreated && (!isNew || event.Mask&fanotify.Deleted != 0):
+		b.tell(s, n, s.table.Naming(gc.Linked, n, name, st), event.PID)
+	case event.Mask&unix.FAN_MOVED_TO != 0, !isNew && event.Mask != 0 && s.table.At(name) != n:
+		s.table.Tell(n, s.table.Naming(gc.Renamed, n, name, st), holders.Sighting{})
+	}
+	if n.IsDir() {
+		s.table.EnterDirectory(id, name)
+	} else if s.table.At(name) != n {
 		s.table.Renamed(n, name)
 	}
-	if isNew || event.Mask&fanotify.Created != 0 && !own {
-		b.hold(s, n, event.PID)
-		s.noteSemaphore(n, name, &st)
-	}
-	return nil
+	return n
 }
-
-func (s *site) isUnderWatch(st *unix.Stat_t) bool {
-	return newFlags[st.Mode&unix.S_IFMT] != 0 && st.Ino > s.lastUnseen && st.Nlink > 0
-}
-
-// newFlags are the flags that each type of inode starts with, if it can be collected.
-var newFlags = map[uint32]gc.Flags{unix.S_IFREG: gc.Data, unix.S_IFDIR: gc.Dataless, unix.S_IFSOCK: gc.Dataless}
 
 // usedDirectory makes a holder of a process that has put a name in a directory.
 func (b batch) usedDirectory(s *site, event fanotify.Event) {
-	if dir := s.table.Known(s.idOf(event.Dir)); dir != nil && dir.Collectable() && dir.Flags&gc.MakerExited == 0 {
-		if seen := b.process(event.PID); !b.engine.config.Collector.Holds(&dir.Object, seen.Holder) {
-			s.table.Vacated(dir)
-			b.engine.config.Collector.HoldSighted(&dir.Object, seen, gc.Opener)
-		}
+	dir := s.table.Known(s.idOf(event.Dir))
+	if dir != nil && dir.Collectable() && !b.engine.config.Collector.Holds(&dir.Object, b.process(event.PID).Holder) {
+		s.table.Vacated(dir)
+		b.tell(s, dir, gc.Act{Deed: gc.Needed}, event.PID)
 	}
-}
-
-// track starts to track a file. It is plain until it is seen to be a segment.
-func (b batch) track(s *site, id uint64, st *unix.Stat_t, pid int) *files.Node {
-	n := s.table.Ensure(id, st.Mode)
-	n.Saw(st)
-	maker := b.process(pid)
-	if maker.Unsure {
-		maker.Holder = nil
-	}
-	b.engine.config.Collector.Track(&n.Object, newFlags[st.Mode&unix.S_IFMT], maker.Holder)
-	b.engine.lookLater(s, n)
-	return n
 }
 
 // fileUsed makes a holder of a process that has opened or changed a file.
 func (b batch) fileUsed(s *site, event fanotify.Event) error {
-	id := s.idOf(event.File)
-	n := s.table.Known(id)
-	if n == nil && event.File.Inode > s.lastUnseen { // its name was not looked up, or too late
-		var st unix.Stat_t
-		if err := s.prepare(); err != nil {
-			return err
-		}
-		if err := s.store.StatID(id, &st); err != nil || !s.isUnderWatch(&st) {
-			return err
-		}
-		n = b.track(s, id, &st, event.PID)
-		b.hold(s, n, event.PID)
-	}
-	if n != nil && len(n.Names) == 0 && event.Dir != (fanotify.Handle{}) {
-		named := event
-		named.Mask = fanotify.Created
-		if err := b.nameChanged(s, named, false); err != nil && !isGone(err) {
-			return err
-		}
-	}
+	n, err := b.fileOf(s, event)
 	if n == nil {
-		return nil
+		return err
 	}
 	if event.Mask&fanotify.Closed != 0 {
 		delete(s.busy, n)
 		b.engine.config.Collector.Changed(&n.Object)
 	}
 	modified := event.Mask&fanotify.Modified != 0
+	if r := s.staged[n]; r != nil {
+		r.opened = true
+	}
 	// A change alone may come through a descriptor that was inherited, or sent.
 	if event.Mask&fanotify.Opened != 0 || modified && b.process(event.PID).Holder != nil {
-		b.hold(s, n, event.PID)
+		b.tell(s, n, gc.Act{Deed: gc.Opened}, event.PID)
 	}
-	if _, orphans := b.engine.config.Collector.Spare(); orphans > 0 && modified {
+	if !modified {
+		return nil
+	}
+	s.noteModified(n, b.process(event.PID).Holder)
+	if _, orphans := b.engine.config.Collector.Spare(); orphans > 0 {
 		_ = s.use() // only to see whether it is filling up
 	}
 	return nil
 }
 
+// fileOf returns the node of the file that an event is about, or nil if that is gone.
+// It adds one whose name was not looked up, or too late, or that was made unseen.
+func (b batch) fileOf(s *site, event fanotify.Event) (*files.Node, error) {
+	id := s.idOf(event.File)
+	n := s.table.Known(id)
+	if n != nil && len(n.Names) > 0 {
+		return n, nil
+	}
+	if err := s.prepare(); err != nil {
+		return nil, err
+	}
+	if n == nil {
+		var st unix.Stat_t
+		if err := s.store.StatID(id, &st); err != nil || st.Nlink == 0 {
+			return nil, err
+		}
+		if s.Missed(&st) {
+			n = s.table.AddForeign(id, &st)
+		} else {
+			n = s.table.Ensure(id, st.Mode)
+			b.tell(s, n, gc.Act{Deed: gc.Made, Name: string(event.Name)}, event.PID)
+		}
+		n.Saw(&st)
+	}
+	if event.Dir != (fanotify.Handle{}) {
+		event.Mask = 0
+		if err := b.nameChanged(s, event, false); err != nil && !isGone(err) {
+			return nil, err
+		}
+	}
+	return s.table.Known(id), nil
+}
+
 // noteUnlink records an event if a process removed a file that a stranger held.
 func (b batch) noteUnlink(s *site, n *files.Node, name files.Name, pid int) {
-	all := n.Holders()
-	if len(all) == 0 || !n.IsRegular() || n.HeldByPID(pid) {
+	if len(n.Holders()) == 0 || !n.IsRegular() || n.HeldByPID(pid) {
 		return
 	}
 	by := b.process(pid)
 	own := slices.Concat(by.Company, slices.Collect(by.Holder.Company()))
-	for _, held := range all {
+	for _, held := range n.Holders() {
 		if h := held.Value; slices.Contains(own, h) || by.Holder.StartedBy(h) {
 			return
 		}
 	}
-	for _, held := range all {
+	for _, held := range n.Holders() {
 		if h := held.Value; !h.IsCgroup() && h != n.Heir {
 			path, _ := s.table.Path(name)
 			b.engine.config.History.Add(history.Event{

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/holders"
 	"shmgc/internal/linux/fanotify"
 	"shmgc/internal/state"
 )
@@ -21,28 +23,32 @@ const maxGroups = 64
 // once would cost the programs more, since each event would wake the daemon.
 const batchTime = 2 * time.Millisecond
 
-// The events in hand lie in a memory file that outlives the worker: the number
-// of their group, and then the events. So none is lost between a read and the
-// commit. A successor takes them in again, which does no harm.
-const (
-	eventsOffset = 8
-	bufferSize   = 64 << 10
-)
-
 type groups struct {
 	all    []fanotify.Group // the supervisor keeps each under its index + 1
+	spools []*spool         // one for each
 	epoll  int
-	buffer []byte
 	// emptyAt is when each was last seen empty. An event has no time, but it is later than that.
 	emptyAt [maxGroups]time.Duration
 }
 
-// noteIfIdle updates emptyAt if no group has an event.
+// ready returns for each group whether the kernel has events of it.
+func (g *groups) ready() (ready [maxGroups]bool) {
+	var events [maxGroups]unix.EpollEvent
+	n, err := unix.EpollWait(g.epoll, events[:], 0)
+	for i := range g.all {
+		ready[i] = err != nil
+	}
+	for _, event := range events[:max(n, 0)] {
+		ready[event.Fd] = true
+	}
+	return ready
+}
+
+// noteIfIdle updates emptyAt of the groups that have no event.
 func (g *groups) noteIfIdle() {
-	var ready [1]unix.EpollEvent
-	now := state.Now()
-	if n, err := unix.EpollWait(g.epoll, ready[:], 0); n == 0 && err == nil {
-		for i := range g.all {
+	now, ready := state.Now(), g.ready()
+	for i, s := range g.spools {
+		if !ready[i] && len(s.waiting()) == 0 {
 			g.emptyAt[i] = now
 		}
 	}
@@ -52,13 +58,10 @@ func (e *Engine) openGroups(kept map[uint64]int, stateLost bool) (err error) {
 	g := &e.groups
 	g.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err == nil {
-		err = unix.Ftruncate(e.config.Buffer, bufferSize)
-	}
-	if err == nil {
-		g.buffer, err = unix.Mmap(e.config.Buffer, 0, bufferSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE)
+		err = unix.Ftruncate(e.config.Buffer, spoolsOffset+maxGroups*spoolSize)
 	}
 	for id := uint64(1); err == nil && kept[id] != 0; id++ {
-		err = g.add(fanotify.Group(kept[id]))
+		err = e.addGroup(fanotify.Group(kept[id]))
 		if stateLost {
 			_ = unix.FanotifyMark(kept[id], unix.FAN_MARK_FLUSH|unix.FAN_MARK_FILESYSTEM, 0, unix.AT_FDCWD, "") // or else their events are ignored
 		}
@@ -71,10 +74,14 @@ func (e *Engine) openGroups(kept map[uint64]int, stateLost bool) (err error) {
 	return err
 }
 
-func (g *groups) add(group fanotify.Group) error {
-	err := unix.EpollCtl(g.epoll, unix.EPOLL_CTL_ADD, int(group), &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(len(g.all))})
+func (e *Engine) addGroup(group fanotify.Group) error {
+	g := &e.groups
+	s, err := openSpool(e.config.Buffer, len(g.all), group)
 	if err == nil {
-		g.all = append(g.all, group)
+		err = unix.EpollCtl(g.epoll, unix.EPOLL_CTL_ADD, int(group), &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(len(g.all))})
+	}
+	if err == nil {
+		g.all, g.spools = append(g.all, group), append(g.spools, s)
 	}
 	return err
 }
@@ -102,12 +109,12 @@ func (e *Engine) emptiestGroup() (emptiest int, err error) {
 		return 0, err
 	}
 	_ = e.config.Keep(uint64(len(g.all)+1), int(group)) // without a supervisor there is no successor
-	return len(g.all), g.add(group)
+	return len(g.all), e.addGroup(group)
 }
 
 // awaitEvents is called without the lock, and never returns.
 func (e *Engine) awaitEvents() {
-	var ready [maxGroups]unix.EpollEvent
+	var ready [1]unix.EpollEvent
 	epoll := e.groups.epoll
 	// Go's poller watches a second epoll, and is told of the first only while idle.
 	// Otherwise each event of a busy program would wake some thread.
@@ -126,50 +133,101 @@ func (e *Engine) awaitEvents() {
 				return false
 			}
 			time.Sleep(batchTime)
-			n, _ := unix.EpollWait(epoll, ready[:], 0)
-			for _, event := range ready[:max(n, 0)] {
-				e.config.State.Do(func() { e.takeIn(int(event.Fd), maxBatch) })
-			}
+			e.config.State.Do(e.takeInBacklog)
 			_ = unix.EpollCtl(outer, unix.EPOLL_CTL_MOD, epoll, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT}) // it is there
 		}
 	})
 	panic(fmt.Errorf("wait for events: %w", err))
 }
 
-// maxBatch is how many events of one group are taken in before the others have their turn.
-const maxBatch = 4096
+const (
+	// maxBatch is how many bytes of one group's events are taken in before the others have their turn.
+	maxBatch = 256 << 10
+	// chunkEvents is how many are handled between two reads.
+	chunkEvents = 256
+)
 
-// catchUp takes in every event that was queued for the site until now.
-func (s *site) catchUp() { s.engine.takeIn(s.group, fanotify.QueueLength()+1) }
-
-// takeIn handles a group's events until there are no more, or so many were handled.
-func (e *Engine) takeIn(group, most int) {
-	buffer := e.groups.buffer
-	for handled := 0; handled < most; {
-		binary.NativeEndian.PutUint32(buffer, uint32(group))
-		now := state.Now()
-		size := e.groups.all[group].Read(buffer[eventsOffset:])
-		if size == 0 {
-			e.groups.emptyAt[group] = now
-			return
+// spoolAll reads ahead for every group. It is for long work, and handles nothing.
+func (e *Engine) spoolAll() {
+	e.config.State.Step()
+	ready := e.groups.ready()
+	for i, s := range e.groups.spools {
+		if ready[i] {
+			s.fill()
 		}
-		handled += e.handleBuffer(eventsOffset+size, e.groups.emptyAt[group])
+	}
+	if !e.backlogPlanned && e.hasBacklog() { // of which the kernel will not remind anybody
+		e.backlogPlanned = true
+		go e.config.State.Do(func() {
+			e.backlogPlanned = false
+			e.takeInBacklog()
+		})
 	}
 }
 
-// finishBuffer handles the events that the predecessor had in hand.
-func (e *Engine) finishBuffer() { e.handleBuffer(bufferSize, 0) }
+func (e *Engine) hasBacklog() bool {
+	return slices.ContainsFunc(e.groups.spools, func(s *spool) bool { return len(s.waiting()) > 0 })
+}
 
-func (e *Engine) handleBuffer(end int, since time.Duration) (handled int) {
-	buffer := e.groups.buffer
-	group := int(binary.NativeEndian.Uint32(buffer))
-	batch := newBatch(e, since)
-	for event := range fanotify.Events(buffer[eventsOffset:end]) {
-		batch.handle(group, event)
+// keepUp gives each group that has events a turn.
+func (e *Engine) keepUp() {
+	ready := e.groups.ready()
+	for i, s := range e.groups.spools {
+		if ready[i] || len(s.waiting()) > 0 {
+			e.takeIn(i, maxBatch)
+		}
+	}
+}
+
+// takeInBacklog is keepUp until the spools are empty. It lets others in meanwhile.
+func (e *Engine) takeInBacklog() {
+	for e.keepUp(); e.hasBacklog(); e.keepUp() {
+		e.config.State.Yield()
+	}
+}
+
+// catchUp takes in every event that was queued for the site until now.
+func (s *site) catchUp() { s.engine.catchUp(s.group) }
+
+func (e *Engine) catchUp(group int) {
+	const longestEvent = 384
+	e.takeIn(group, len(e.groups.spools[group].waiting())+(fanotify.QueueLength()+1)*longestEvent)
+}
+
+// takeIn handles a group's events until there are no more, or so many bytes of them were handled.
+func (e *Engine) takeIn(group, most int) {
+	s := e.groups.spools[group]
+	for handled := 0; handled < most; {
+		now := state.Now()
+		s.fill()
+		chunk := firstEvents(s.waiting(), chunkEvents)
+		if len(chunk) == 0 {
+			e.groups.emptyAt[group] = now
+			return
+		}
+		e.handle(group, chunk, e.groups.emptyAt[group])
+		s.advance(len(chunk))
+		handled += len(chunk)
+		if len(s.waiting()) > 0 {
+			e.spoolAll()
+		}
+	}
+}
+
+// finishBuffer handles the events that a release without spools had in hand.
+func (e *Engine) finishBuffer() {
+	buffer := make([]byte, spoolsOffset)
+	_, _ = unix.Pread(e.config.Buffer, buffer, 0) // or else it has none
+	e.handle(int(binary.NativeEndian.Uint32(buffer)), buffer[spoolHeader:], 0)
+	clear(buffer)
+	_, _ = unix.Pwrite(e.config.Buffer, buffer, 0) // or else they are taken in again
+}
+
+func (e *Engine) handle(group int, events []byte, since time.Duration) {
+	b := batch{e, since, map[int]holders.Sighting{}}
+	for event := range fanotify.Events(events) {
+		b.handle(group, event)
 		e.config.State.Step()
-		handled++
 	}
 	e.config.State.Commit()
-	clear(buffer[:end])
-	return handled
 }

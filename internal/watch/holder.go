@@ -7,22 +7,16 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/files"
 	"shmgc/internal/holders"
-	"shmgc/internal/linux/proc"
 )
 
-// batch is the events of one read. Each process is looked up once for all of them.
+// batch is some events that were read before it began. Each process is looked up once for all of them.
 type batch struct {
-	engine     *Engine
-	since      time.Duration // they all happened after this
-	processes  map[int]holders.Sighting
-	mapped     filesByProcess
-	redirected filesByProcess
+	engine    *Engine
+	since     time.Duration // they all happened after this
+	processes map[int]holders.Sighting
 }
 
-func newBatch(e *Engine, since time.Duration) batch {
-	return batch{e, since, map[int]holders.Sighting{}, filesByProcess{}, filesByProcess{}}
-}
-
+// process looks a process up. That takes in deaths, so no list of holders outlasts it.
 func (b batch) process(pid int) holders.Sighting {
 	seen, ok := b.processes[pid]
 	diedSince := seen.Holder != nil && !seen.Holder.Alive() && seen.Company == nil
@@ -33,35 +27,17 @@ func (b batch) process(pid int) holders.Sighting {
 	return seen
 }
 
-// hold makes a holder of a process that has used a file. An event does not say
-// whether that was for writing, so every one counts as a maker.
-func (b batch) hold(s *site, n *files.Node, pid int) {
-	if !n.Collectable() {
-		return
-	}
-	c, seen := b.engine.config.Collector, b.process(pid)
-	if seen.Holder.Alive() && c.Holds(&n.Object, seen.Holder) {
-		c.Hold(&n.Object, seen.Holder, gc.Maker)
-		return
-	}
-	seen.Company = slices.Concat(seen.Company, b.shellsOf(s, n, pid, seen.Holder))
-	c.HoldSighted(&n.Object, seen, gc.Maker)
-}
-
-// shellsOf returns the family that a process may have had when it opened a file. A
-// shell opens a redirect between its fork and its exec, and the news comes after both.
-func (b batch) shellsOf(s *site, n *files.Node, pid int, h *holders.Holder) []*holders.Holder {
-	table := b.engine.config.Holders
-	family := table.FormerFamily(holders.Inline{}, pid, b.since)
-	if !h.Alive() {
-		return family
-	}
-	if table.MayHaveLostFamily(h) || b.redirected.has(pid, proc.RedirectedFiles, s, n) { // which also tell without a feed
-		if starter, _ := table.Heir(h); starter != nil {
-			return append(family, starter)
+// tell reports what a process has done to a file. An event does not say with what access.
+func (b batch) tell(s *site, n *files.Node, act gc.Act, pid int) {
+	table, seen := b.engine.config.Holders, b.process(pid)
+	act.MaybeBeforeExec = table.MayHaveExecedSince(seen.Holder, b.since)
+	if table.MayHaveLostFamily(seen.Holder) {
+		if starter, _ := table.Heir(seen.Holder); starter != nil {
+			seen.Company = slices.Concat(seen.Company, []*holders.Holder{starter})
 		}
-	} else if len(family) > 0 && b.mapped.has(pid, proc.MappedFiles, s, n) {
-		return nil
 	}
-	return family
+	s.table.Tell(n, act, seen)
+	if act.Deed == gc.Made && !seen.Unsure {
+		s.lookOutFor(n, seen.Holder)
+	}
 }

@@ -1,8 +1,8 @@
 package watch
 
 import (
-	"errors"
-	"fmt"
+	"math"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,181 +14,196 @@ import (
 	"shmgc/internal/state"
 )
 
-// While a lease is held, an open with O_NONBLOCK fails, and musl's shm_open is one.
-// So the kernel is asked about a file only when that is about to go, and until
-// then it counts as unused. If it was in use after all, its last close is awaited,
-// and its grace starts anew from there.
+// A removal takes the two steps that package lease describes: Stage, and then finish.
 
 const (
-	// stragglerTime is how long a name is set aside for an open that has looked it up already.
+	// stragglerTime is how long a lone file's names are set aside for an open that has
+	// looked one up already. A set has lease.StragglerTime, since that open would find a part of it.
 	stragglerTime = 10 * time.Millisecond
-	// maxRemovals bounds those that are under way, each with two descriptors.
-	maxRemovals = 256
-	// maxNames bounds the names of one file that are set aside, each with a descriptor.
-	maxNames = 1000
+	// spareLeases may be held at once, and as many more as a quarter of the free descriptors, up to maxLeases.
+	spareLeases, maxLeases = 512, 8192
 	// busyTime is how long a file counts as in use if no close is heard of. With
 	// many such files it is busyTimeEach for each.
 	busyTime, busyTimeEach = 5 * time.Second, 20 * time.Millisecond
+	// parkingID is what the supervisor keeps the lease.Parking under.
+	parkingID = 1 << 33
 )
 
-// removal is a file whose names are set aside.
+// removals are those that are under way.
+type removals struct {
+	lone, sets []*removal // oldest first
+	leases     int
+	parking    lease.Parking // has the leases of sets, in the same order
+}
+
+// removal is files whose names are set aside.
 type removal struct {
-	*lease.Removal
-	site *site
-	node *files.Node
-	file *lease.File
-	done func()
+	lease.Removal
+	site    *site
+	ordered *collector.Removal // nil once it is concluded
+	nodes   []*files.Node
+	leases  int
+	parked  int  // messages
+	opened  bool // an event has told that somebody came
 }
 
-var errNeeded = errors.New("it is needed after all")
-
-// Object implements collector.Source.
-func (s *site) Object(id uint64) *collector.Object { return s.table.Object(id) }
-
-// Owner implements collector.Source.
-func (s *site) Owner(id uint64) (uint32, time.Time, error) {
-	if err := s.use(); err != nil {
-		return 0, time.Time{}, err
+// openParking ends the leases of the predecessor, whose removals are settled by now.
+func (e *Engine) openParking(kept map[uint64]int) (err error) {
+	if exit, ok := kept[parkingID]; ok {
+		lease.Parking{Exit: exit}.Clear(math.MaxInt)
 	}
-	return s.table.Owner(id)
+	e.removals.parking, err = lease.NewParking()
+	if err == nil {
+		_ = e.config.Keep(parkingID, e.removals.parking.Exit) // without a supervisor there is no successor
+	}
+	return err
 }
 
-// Forget implements collector.Source.
-func (s *site) Forget(id uint64) {
-	if n := s.table.Known(id); n != nil {
-		s.table.Drop(n)
-	}
-}
-
-// Inspect implements collector.Source.
-func (s *site) Inspect(id uint64) (seen collector.Inspection, err error) {
-	s.catchUp()
-	n := s.table.Known(id)
-	if n == nil {
-		return seen, collector.ErrGone
-	}
-	if n.Wanted {
-		return s.table.InUse(n), nil
-	}
-	if until, ok := s.busy[n]; ok && state.Now() < until {
-		seen = s.table.InUse(n)
-		seen.Facts.Use = gc.Announced
-		return seen, nil
-	}
-	if len(n.Names) > maxNames {
-		s.engine.config.History.Warn(fmt.Sprintf("a file with more than %d hard links is kept", maxNames))
-		seen.Lasting = gc.Moved
-		return seen, nil
-	}
-	if err := s.prepare(); err != nil {
-		return seen, err
-	}
-	if n.Flags&gc.Dataless != 0 {
-		seen, err = s.table.InspectDataless(n)
-	} else {
-		seen, err = s.glance(n)
-	}
-	seen.Subject.Where = s.name
-	if seen.Lasting&gc.Moved != 0 { // the news of a name is on its way, or else it is kept already
-		seen.Lasting, seen.Facts.Use = 0, gc.Unconfirmed
-	}
-	return seen, err
-}
-
-func (s *site) glance(n *files.Node) (collector.Inspection, error) {
-	seen, names, err := s.table.Glance(n)
-	dirsMoved := s.dirsMoved
-	seen.Remove = func(done func()) error { return s.remove(n, names, dirsMoved, done) }
-	return seen, err
-}
-
-// remove begins to remove an orphan, unless anything has happened to it since it was inspected.
-func (s *site) remove(n *files.Node, names []files.Name, dirsMoved int, done func()) error {
-	e := s.engine
-	if len(e.removals) >= maxRemovals {
-		e.finishOldestRemoval()
-	}
-	fd, err := s.table.Open(n, unix.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	file := lease.New(fd)
-	r := &removal{lease.Remove(file, stragglerTime), s, n, file, done}
-	if file.Take() != gc.Unused {
-		_ = e.groups.all[s.group].WatchClose(fd) // or else it is asked about again after busyTime
-		if file.Take() != gc.Unused {
-			s.busy[n] = state.Now() + max(busyTime, time.Duration(len(s.busy))*busyTimeEach)
-			return r.Cancel(errNeeded)
-		}
-	}
-	if !r.stillUnneeded() || n.State() != gc.Orphan || s.dirsMoved != dirsMoved && belowADirectory(s, names) {
-		return r.Cancel(errNeeded)
-	}
-	if err := s.store.AsOwner(func() error { return r.setAside(names) }); err != nil {
-		return err
-	}
-	n.Wanted = true
+// Stage implements collector.Stager.
+func (s *site) Stage(ordered *collector.Removal) error {
+	e, r := s.engine, &removal{site: s, ordered: ordered}
+	r.Progress = e.keepUp
 	s.reach.users++
-	e.removals = append(e.removals, r)
-	time.AfterFunc(stragglerTime, func() { e.config.State.Do(e.finishDueRemovals) })
-	return nil
+	defer func() { s.reach.users-- }()
+	room := min(spareLeases+e.config.Holders.Descriptors.Free()/4, maxLeases)
+	for e.removals.leases+len(ordered.Objects) > room && e.finishOldestRemoval() {
+	}
+	if err := r.takeLeases(room); err != nil {
+		return r.Cancel(files.Refusal(err))
+	}
+	isUnopened := r.Unopened()
+	s.catchUp()
+	if !isUnopened || !e.config.Collector.Undisturbed(ordered) || s.optedOut {
+		return r.Cancel(collector.ErrWanted)
+	}
+
+	queue, wait := &e.removals.lone, stragglerTime
+	if len(r.nodes) > 1 {
+		queue, wait = &e.removals.sets, lease.StragglerTime
+		r.parked = e.removals.parking.Park(&r.Removal)
+	}
+	for _, n := range r.nodes {
+		r.Add(nil, s.table.Places(n, n.Names)...)
+		s.staged[n] = r
+	}
+	err := r.SetAside(wait)
+	if err == nil && len(r.nodes) > 1 && r.isNeeded() { // before anybody else finds them missing
+		err = r.Cancel(collector.ErrWanted)
+	}
+	s.reach.users++
+	e.removals.leases += r.leases
+	*queue = append(*queue, r)
+	time.AfterFunc(wait, func() { e.config.State.Do(e.finishDueRemovals) })
+	if err != nil {
+		r.unstage()
+	}
+	return files.Refusal(err)
 }
 
-func (r *removal) setAside(names []files.Name) error {
-	for _, name := range names {
-		dir, err := r.site.table.Open(name.Dir, unix.O_PATH)
-		if err == nil {
-			err = r.SetAside(dir, name.Base)
+// takeLeases has the kernel confirm that each file is unused. Of more than there is
+// room for, the oldest and the newest keep their leases, and events tell of the rest.
+func (r *removal) takeLeases(room int) error {
+	s, all := r.site, r.ordered.Objects
+	for i, o := range all {
+		n := s.table.Known(o.ID)
+		if n == nil || s.isEnded() || len(n.Names) == 0 {
+			return collector.ErrWanted
 		}
+		fd, err := s.table.Open(n, unix.O_RDONLY)
 		if err != nil {
-			return r.Cancel(err)
+			return err
+		}
+		file := lease.New(fd)
+		if file.Take() != gc.Unused {
+			file.Close()
+			s.busy[n] = state.Now() + max(busyTime, time.Duration(len(s.busy))*busyTimeEach)
+			s.engine.config.Collector.Changed(o)
+			return collector.ErrWanted
+		}
+		r.nodes = append(r.nodes, n)
+		if i < room/2 || len(all)-i <= room/2 {
+			r.Add(file)
+			r.leases++
+		} else {
+			file.Close()
+		}
+		if i%chunkEvents == chunkEvents-1 {
+			s.engine.keepUp()
 		}
 	}
 	return nil
 }
 
-func belowADirectory(s *site, names []files.Name) bool {
-	for _, name := range names {
-		if name.Dir != s.table.Root {
+// isNeeded reports whether anybody has opened or pinned one of the files since they were staged.
+func (r *removal) isNeeded() bool {
+	isUnopened := r.Unopened()
+	r.site.catchUp()
+	return !isUnopened || r.opened || r.site.optedOut || slices.ContainsFunc(r.nodes, func(n *files.Node) bool {
+		return (n.Flags|r.site.table.InUse(n).Facts.Flags)&(gc.Unidentified|gc.AnyPin) != 0
+	})
+}
+
+func (r *removal) unstage() {
+	for _, n := range r.nodes {
+		delete(r.site.staged, n)
+	}
+	r.ordered = nil
+}
+
+// finish removes the files, or gives them their names back.
+func (r *removal) finish() {
+	for !r.Due() {
+		r.site.engine.keepUp()
+		time.Sleep(time.Millisecond)
+	}
+	var err error
+	if r.isNeeded() {
+		err = r.Cancel(collector.ErrWanted)
+	} else {
+		err = files.Refusal(r.Finish())
+	}
+	ordered := r.ordered
+	r.unstage()
+	r.site.engine.config.Collector.Conclude(ordered, err)
+}
+
+func (e *Engine) finishDueRemovals() {
+	for _, queue := range [...]*[]*removal{&e.removals.lone, &e.removals.sets} {
+		for len(*queue) > 0 && (*queue)[0].Due() {
+			e.finishFirst(queue)
+		}
+	}
+}
+
+// finishOldestRemoval reports whether there was one.
+func (e *Engine) finishOldestRemoval() bool {
+	for _, queue := range [...]*[]*removal{&e.removals.lone, &e.removals.sets} {
+		if len(*queue) > 0 {
+			e.finishFirst(queue)
 			return true
 		}
 	}
 	return false
 }
 
-// stillUnneeded reports whether nobody has opened the file. One who tried and did
-// not wait has got EAGAIN, and must not find that the file stays.
-func (r *removal) stillUnneeded() bool {
-	if !r.file.Intact() && !r.file.Renew() {
-		return false
-	}
-	r.site.catchUp()
-	return r.node.Unheld() && r.node.Flags&(gc.Unidentified|gc.AnyPin) == 0 && !r.site.optedOut
-}
-
-func (e *Engine) finishDueRemovals() {
-	for len(e.removals) > 0 && e.removals[0].Due() {
-		e.finishOldestRemoval()
-	}
-}
-
-func (e *Engine) finishOldestRemoval() {
-	r := e.removals[0]
-	e.removals = e.removals[1:]
-	defer func() { r.site.reach.users-- }()
-	if r.node.Large { // then it is freed in the background
-		if last, err := r.site.table.Open(r.node, unix.O_PATH); err == nil {
-			defer func() { go unix.Close(last) }()
+func (e *Engine) finishFirst(queue *[]*removal) {
+	r := (*queue)[0]
+	(*queue)[0], *queue = nil, (*queue)[1:]
+	var large []int // which are freed in the background
+	for _, n := range r.nodes {
+		if n.Large && len(large) < spareLeases/2 {
+			if fd, err := r.site.table.Open(n, unix.O_PATH); err == nil {
+				large = append(large, fd)
+			}
 		}
 	}
-	r.Await()
-	end := r.Finish
-	if !r.stillUnneeded() {
-		end = func() error { return r.Cancel(errNeeded) }
+	if r.ordered != nil {
+		r.finish()
 	}
-	err := r.site.store.AsOwner(end)
-	r.node.Wanted = false
-	if err == nil {
-		r.done()
+	e.removals.parking.Clear(r.parked)
+	e.removals.leases -= r.leases
+	r.site.reach.users--
+	for _, fd := range large {
+		go unix.Close(fd)
 	}
 }

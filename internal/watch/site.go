@@ -33,8 +33,9 @@ type site struct {
 	table *files.Table
 	reach reach
 	// busy has the files that were in use when they were last asked about, and until when they count as that.
-	busy      map[*files.Node]time.Duration
-	dirsMoved int // so far
+	busy map[*files.Node]time.Duration
+	// staged has the files whose names are set aside. The table still has the real ones.
+	staged map[*files.Node]*removal
 }
 
 // addSite enters a site in the engine's tables.
@@ -42,13 +43,14 @@ func (e *Engine) addSite(source collector.SourceID, filesystem, device uint64, g
 	s := &site{
 		engine: e, source: source, filesystem: filesystem, device: device, group: group,
 		lastUnseen: math.MaxUint64, store: store.Unreached(device), busy: map[*files.Node]time.Duration{},
+		staged: map[*files.Node]*removal{},
 	}
 	e.bySource[source], e.byFilesystem[filesystem] = s, s
 	e.lastSource = max(e.lastSource, source)
 	s.save()
 	s.table = files.NewPart(source, files.Config{
 		Store: s.store, State: e.config.State, Holders: e.config.Holders, History: e.config.History,
-		Collector: e.config.Collector, Engine: s,
+		Collector: e.config.Collector, Engine: s, Watch: s,
 	})
 	e.config.Collector.SetSource(source, s)
 	return s
@@ -61,9 +63,34 @@ func (s *site) startOver() {
 		newest = math.MaxUint64
 	}
 	s.lastUnseen = newest
-	s.table.FindDirectories()
+	s.table.NoteBlindness()
+	s.table.DropUnlinked(s.engine.spoolAll)
+	// Without inode64 the numbers start again after 2^32 files. Then the newer ones count as unseen.
+	if highest := s.walk(); highest > newest && highest-newest > 1<<31 {
+		s.lastUnseen = highest
+	}
 	s.save()
 }
+
+func (s *site) walk() (highestInode uint64) {
+	return s.table.Walk(s.engine.spoolAll, len(s.staged) == 0)
+}
+
+// resume takes up what the predecessor had in hand on the site.
+func (s *site) resume() {
+	hasFiles := false
+	for n := range s.table.All() {
+		hasFiles = hasFiles || n.Collectable()
+		s.lookOutFor(n, n.Maker)
+	}
+	if hasFiles && s.use() == nil {
+		_, _ = s.store.NewestInode() // which opening by id depends on; a full store has no answer
+		s.walk()
+	}
+}
+
+// Missed implements files.Watch.
+func (s *site) Missed(st *unix.Stat_t) bool { return st.Ino <= s.lastUnseen }
 
 // loseSight keeps for good every file that may have gained a holder unseen.
 func (s *site) loseSight(why string) {
@@ -124,7 +151,10 @@ func (s *site) drop() {
 func (s *site) isEnded() bool { return s.engine.bySource[s.source] != s }
 
 // LetGo implements files.Engine.
-func (s *site) LetGo(n *files.Node) { delete(s.busy, n) }
+func (s *site) LetGo(n *files.Node) {
+	delete(s.busy, n)
+	s.stopLookingFor(n)
+}
 
 // Stale implements files.Engine. There is no cache to tell.
 func (s *site) Stale(*files.Node) {}

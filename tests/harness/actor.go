@@ -78,7 +78,6 @@ func (e *Env) Start(cmd *exec.Cmd) *Actor {
 	e.Helper()
 	a := e.Launch(cmd)
 	a.PID, _ = a.Answer()
-	e.catchUp()
 	return a
 }
 
@@ -105,12 +104,11 @@ func (a *Actor) Answer() (int, unix.Errno) {
 // Try makes a call.
 func (a *Actor) Try(words ...any) (int, unix.Errno) {
 	a.e.Helper()
-	a.Say(words...)
-	n, errno := a.Answer()
-	if words[0] == "open" || words[0] == "mmap" || words[0] == "exec" {
-		a.e.catchUp()
+	if words[0] == "exec" || words[0] == "setsid" || words[0] == "raise" {
+		a.e.AwaitHeard()
 	}
-	return n, errno
+	a.Say(words...)
+	return a.Answer()
 }
 
 // Do makes a call that must succeed.
@@ -140,6 +138,7 @@ func (a *Actor) Make(name string, size int) int {
 	address := a.Do("mmap", fd, size)
 	a.Do("close", fd)
 	a.Do("poke", address, a.PID)
+	a.AwaitSegment(name)
 	return address
 }
 
@@ -159,6 +158,7 @@ func (a *Actor) Fork() *Actor {
 
 // Kill kills the actor, and returns once it is reaped.
 func (a *Actor) Kill() {
+	a.e.AwaitHeard()
 	if a.e.Helper(); a.Cmd.Process != nil {
 		a.e.Must(a.Cmd.Process.Kill())
 		_ = a.Cmd.Wait()
@@ -171,6 +171,7 @@ func (a *Actor) Kill() {
 // Exit has the actor exit normally.
 func (a *Actor) Exit() {
 	a.e.Helper()
+	a.e.AwaitHeard()
 	if a.Say("exit", 0); a.Cmd.Process != nil {
 		a.e.Must(a.Cmd.Wait())
 	} else {
@@ -181,6 +182,7 @@ func (a *Actor) Exit() {
 // Quit is Exit for an actor whose child has the conversation.
 func (a *Actor) Quit() {
 	a.e.Helper()
+	a.e.AwaitHeard()
 	a.e.Must(unix.Kill(a.PID, unix.SIGUSR1))
 	if a.Cmd.Process != nil {
 		a.e.Must(a.Cmd.Wait())

@@ -26,7 +26,7 @@ const (
 type Env struct {
 	testing.TB
 	Way string // see EachPath
-	// Unhurried keeps actors from having a watcher catch up after each exec, open and mmap.
+	// Unhurried has actors go on without waiting until a watcher has got round to them.
 	Unhurried bool
 }
 

@@ -66,13 +66,6 @@ func (e *Env) Remount(options string) {
 	e.Run(Shmgc, command, "-o", "remount,"+options)
 }
 
-// catchUp lets a watcher see what the processes have mapped, which takes it a moment otherwise.
-func (e *Env) catchUp() {
-	if e.Way == Watch && !e.Unhurried {
-		_, _ = control.GetStatus(Shm) // it may have been stopped
-	}
-}
-
 func (e *Env) checkLogAtEnd() {
 	e.Cleanup(func() {
 		log := e.Log()

@@ -38,16 +38,21 @@ func startRemover(below *waypoint.Chain) *remover {
 
 // remove takes over a file whose lease was granted, and removes all its paths or none.
 func (r *remover) remove(f *Finding, file *lease.File, paths []string) {
-	p := removal{lease.Remove(file, lease.StragglerTime), f}
+	p := removal{&lease.Removal{}, f}
+	p.Add(file)
 	for _, name := range paths {
-		dir, err := r.below.Open(path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
-		if err == nil {
-			err = p.SetAside(dir, path.Base(name))
-		}
-		if err != nil {
-			f.settleRemoval(p.Cancel(err))
-			return
-		}
+		p.Add(nil, lease.Place{Base: path.Base(name), Inode: file.Stat.Ino, In: func(fn func(int) error) error {
+			dir, err := r.below.Open(path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
+			if err != nil {
+				return err
+			}
+			defer unix.Close(dir)
+			return fn(dir)
+		}})
+	}
+	if err := p.SetAside(lease.StragglerTime); err != nil {
+		f.settleRemoval(err)
+		return
 	}
 	r.pending <- p
 }

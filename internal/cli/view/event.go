@@ -45,6 +45,17 @@ func (t Terminal) Event(w io.Writer, e control.Event) {
 	} else if e.Class != "" {
 		facts = append(facts, "a "+e.Class)
 	}
+	if e.Scratch {
+		facts = append(facts, "scratch")
+	}
+	if e.Expired {
+		facts = append(facts, "expired")
+	}
+	if set := e.Set; set != nil && set.Oldest != nil && set.Oldest.Exact() != e.Exact() {
+		facts = append(facts, fmt.Sprintf("in a set of %d with %s", set.Files, text.Escape(set.Oldest.Exact())))
+	} else if set != nil {
+		facts = append(facts, fmt.Sprintf("in a set of %d", set.Files))
+	}
 	if e.Heir != nil {
 		facts = append(facts, "inherited by "+process(*e.Heir))
 	}

@@ -111,6 +111,23 @@ func kind(e control.Entry) string {
 }
 
 func why(e control.Entry) string {
+	facts := []string{reason(e)}
+	if e.Set != nil && e.Set.KeptBy != nil {
+		facts[0] += ": " + text.Escape(e.Set.KeptBy.Exact())
+	}
+	if e.Set != nil {
+		facts = append(facts, fmt.Sprint("in a set of ", e.Set.Files))
+	}
+	if e.Scratch {
+		facts = append(facts, "scratch")
+	}
+	if !e.Expires.IsZero() {
+		facts = append(facts, "expires "+e.Expires.Local().Format(time.DateTime))
+	}
+	return strings.Join(facts, "; ")
+}
+
+func reason(e control.Entry) string {
 	if e.State != control.StateHeld || len(e.Holders) == 0 {
 		return text.Escape(e.Reason)
 	}

@@ -84,7 +84,7 @@ func (t Terminal) mistake(w io.Writer, g control.Group, remount []string) {
 	}
 	fmt.Fprintln(w, t.Paint(Bold, t.Wrap(patternOf(g), 0)))
 	detail("opened %s; made by %s as %s; makers: %s",
-		text.Count(g.Count, "time"), text.Escape(g.Program), ownerOf(g), endings(g.Makers))
+		text.Count(g.Count, "time"), text.Escape(g.Program), ownerOf(g), endings(g.Makers)+ways(g))
 	by := "a process that could not be identified"
 	if g.By != nil {
 		by = process(*g.By) + " as " + userName(g.By.UID)
@@ -149,7 +149,7 @@ func (t Terminal) groups(w io.Writer, groups []control.Group) {
 		if t.Columns > 0 && cells(left) > t.Columns {
 			left = t.Wrap(left, 0)
 		}
-		fmt.Fprintln(w, left+t.lastColumns(patternOf(g), endings(g.Makers), cells(left), patterns))
+		fmt.Fprintln(w, left+t.lastColumns(patternOf(g), endings(g.Makers)+ways(g), cells(left), patterns))
 	}
 }
 
@@ -180,4 +180,14 @@ func endings(e control.Ends) string {
 		}
 	}
 	return strings.Join(parts, ", ")
+}
+
+// ways returns "; 3 in sets; 1 expired", or "".
+func ways(g control.Group) (all string) {
+	for i, count := range []int64{g.InSets, g.Scratch, g.Expired} {
+		if count > 0 {
+			all += fmt.Sprint("; ", count, " ", []string{"in sets", "scratch", "expired"}[i])
+		}
+	}
+	return all
 }

@@ -39,23 +39,31 @@ func process(h *holders.Holder) *control.Process {
 
 // Standing returns o's state for people, and why it is still there. A nil o is
 // something that was never tracked. facts.Use is not looked at.
-func Standing(policy *gc.Policy, o *collector.Object, facts gc.Facts) (state, reason string) {
+func Standing(c *collector.Collector, o *collector.Object, facts gc.Facts) (state, reason string) {
+	policy := c.Policy()
 	if o == nil {
 		o = &collector.Object{}
 	}
 	if !o.Tracked() && facts.Flags&gc.Special == 0 {
 		facts.Flags |= gc.Foreign
 	}
-	if reason := policy.Keeps(o.Flags, facts); reason != "" {
+	if reason := policy.Keeps(o.Flags, facts); reason != "" && (o.State() != gc.Orphan || policy.Expire == 0) {
 		return control.StateKept, reason
 	}
+	keeper := keeperOf(o)
 	switch {
 	case o.State() == gc.Held:
 		return control.StateHeld, "a holder is alive"
 	case o.State() == gc.Kept:
 		return control.StateKept, "another of its names is kept"
+	case c.Failure(o) != nil:
+		return control.StateKept, c.Failure(o).Error()
 	case o.State() != gc.Orphan:
 		return control.StateHeld, "holders are dead, but the kernel has not confirmed it unused"
+	case keeper != nil && (keeper.State() == gc.Kept || c.Failure(keeper) != nil):
+		return control.StateKept, "another file of its set is kept"
+	case keeper != nil:
+		return control.StateHeld, "another file of its set is held"
 	case policy.DryRun:
 		return control.StateOrphan, "would be collected (dry_run)"
 	case policy.Grace == mountopts.Never:
@@ -64,12 +72,38 @@ func Standing(policy *gc.Policy, o *collector.Object, facts gc.Facts) (state, re
 	return control.StateOrphan, fmt.Sprintf("waiting out its grace of %v", policy.Grace)
 }
 
+// keeperOf returns another file that keeps the set of o, or nil.
+func keeperOf(o *collector.Object) *collector.Object {
+	if keeper := o.Keeper(); keeper != nil && keeper.Value != o {
+		return keeper.Value
+	}
+	return nil
+}
+
+// describeFate fills in what an entry says of scratch, expiry and its set.
+func describeFate(e *control.Entry, c *collector.Collector, o *collector.Object, facts gc.Facts, viewer Viewer) {
+	e.Scratch = c.Policy().WithScratch(o.Flags, facts)&gc.Scratch != 0
+	if at, ok := c.Expiry(o); ok {
+		e.Expires = at.Round(time.Millisecond)
+	}
+	if o.SetFiles() < 2 {
+		return
+	}
+	e.Set = &control.Set{Files: o.SetFiles()}
+	if keeper := keeperOf(o); keeper != nil && o.State() == gc.Orphan {
+		if name, owner := c.Describe(keeper); viewer.Owns(owner) && len(name) <= unix.PathMax {
+			e.Set.KeptBy = new(control.NameOf(name))
+		}
+	}
+}
+
 // Describe completes an entry whose owner is set already. o may be nil.
-func Describe(e *control.Entry, policy *gc.Policy, o *collector.Object, facts gc.Facts, viewer Viewer) {
-	e.State, e.Reason = Standing(policy, o, facts)
+func Describe(e *control.Entry, c *collector.Collector, o *collector.Object, facts gc.Facts, viewer Viewer) {
+	e.State, e.Reason = Standing(c, o, facts)
 	e.Holders = []control.Process{}
 	if o != nil {
 		e.Class = o.Class()
+		describeFate(e, c, o, facts, viewer)
 	}
 	if o == nil || !viewer.Owns(e.UID) {
 		return
@@ -103,10 +137,18 @@ func Events(past *history.History, cursor uint64, viewer Viewer, where string) [
 }
 
 func event(e history.Event) control.Event {
+	var set *control.Set
+	if e.SetFiles > 0 {
+		set = &control.Set{Files: e.SetFiles}
+	}
+	if e.SetOldest != "" {
+		set.Oldest = new(control.NameOf(e.SetOldest))
+	}
 	return control.Event{
 		Seq: e.Seq, Time: time.Unix(0, e.At), Type: e.Type, Kind: e.Kind, Name: control.NameOf(e.Name),
 		Size: e.Size, Allocated: e.Allocated, UID: e.Owner, DryRun: e.DryRun, Where: e.Where,
 		Maker: process(e.Maker), LastHolder: process(e.Last), By: process(e.By), Class: e.Class, Heir: process(e.Heir),
+		Set: set, Scratch: e.Scratch, Expired: e.Expired,
 	}
 }
 

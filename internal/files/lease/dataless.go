@@ -9,7 +9,7 @@ import (
 	"shmgc/internal/linux/proc"
 )
 
-// Dataless is a directory or a socket. Neither takes a lease, so whoever removes
+// Dataless is a directory, a socket, a FIFO or a symlink. None takes a lease, so whoever removes
 // one must have confirmed by other means that it is unused.
 type Dataless struct{ *File }
 
@@ -38,13 +38,10 @@ func (d Dataless) Remove(dir int, name string) error {
 	if d.Stat.Mode&unix.S_IFMT == unix.S_IFDIR {
 		return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
 	}
-	// A server that starts just now unlinks the name and binds it anew.
-	alias := d.alias()
-	if err := unix.Renameat2(dir, name, dir, alias, unix.RENAME_NOREPLACE); err != nil {
+	var r Removal // since a server that starts just now unlinks the name and binds it anew
+	r.Add(nil, Place{In: func(fn func(int) error) error { return fn(dir) }, Base: name, Inode: d.Stat.Ino})
+	if err := r.SetAside(0); err != nil {
 		return err
 	}
-	if err := d.IsAt(dir, alias); err != nil {
-		return errors.Join(err, unix.Renameat2(dir, alias, dir, name, unix.RENAME_NOREPLACE))
-	}
-	return unix.Unlinkat(dir, alias, 0)
+	return r.Finish()
 }

@@ -51,9 +51,11 @@ func (s *Store) IDOf(generation uint32, number uint64) uint64 {
 	if number == RootID {
 		return RootID
 	}
-	s.highIno = max(s.highIno, uint32(number>>32))
 	return uint64(generation)<<32 | uint64(uint32(number))
 }
+
+// Heard takes in an inode number from the kernel, which opening by id depends on.
+func (s *Store) Heard(number uint64) { s.highIno = max(s.highIno, uint32(number>>32)) }
 
 // StatID fills st for the inode with this id.
 func (s *Store) StatID(id uint64, st *unix.Stat_t) error {

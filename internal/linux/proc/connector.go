@@ -16,6 +16,8 @@ import (
 // namespaces, and before Linux 6.6 only root.
 type Connector struct {
 	FD int // readable when Read has something
+	// overflowed says that news was lost after all that is queued now.
+	overflowed bool
 }
 
 // News is something that happened to one thread.
@@ -74,7 +76,7 @@ func OpenConnector(interest Interest) (*Connector, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the proc connector: %w", err)
 	}
-	c := &Connector{fd}
+	c := &Connector{FD: fd}
 	if err := c.subscribe(interest); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("the proc connector: %w", err)
@@ -150,9 +152,9 @@ func (m *connectorMessage) word(at int) uint32 { return binary.NativeEndian.Uint
 func (c *Connector) receive() (m connectorMessage, ok bool) {
 	for {
 		size, from, err := unix.Recvfrom(c.FD, m[:], 0)
-		if errors.Is(err, unix.ENOBUFS) {
-			binary.NativeEndian.PutUint32(m[atWhat:], uint32(Lost))
-			return m, true
+		if errors.Is(err, unix.ENOBUFS) { // which comes before the older messages
+			c.overflowed = true
+			continue
 		}
 		if err != nil {
 			return m, false
@@ -175,13 +177,15 @@ func (c *Connector) Read() (News, bool) {
 			n.Parent, n.PID, n.Thread = n.PID, int(m.word(atChildPID)), int(m.word(atChildThread))
 		case Ended:
 			n.Status = int(m.word(atStatus))
-		case Execed, MadeSession, Lost:
+		case Execed, MadeSession:
 		default:
 			continue
 		}
 		return n, true
 	}
-	return News{}, false
+	wasLost := c.overflowed
+	c.overflowed = false
+	return News{What: Lost}, wasLost
 }
 
 // suspended is how long the machine has slept at least, in nanoseconds.
@@ -196,4 +200,11 @@ func (n News) Ticks() uint64 {
 	slept := max(suspended.Load(), booted.Nano()-awake.Nano())
 	suspended.Store(slept)
 	return uint64((n.At + time.Duration(slept)) / tick)
+}
+
+// TicksNow returns the present time on the clock of Stat.Start.
+func TicksNow() uint64 {
+	var booted unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &booted) // cannot fail for this clock
+	return uint64(time.Duration(booted.Nano()) / tick)
 }

@@ -65,6 +65,18 @@ func text(c *codec, field *string) {
 	}
 }
 
+func numbers(c *codec, field *[]uint64) {
+	count := uint64(len(*field))
+	number(c, &count)
+	if c.reading {
+		c.short = c.short || count > uint64(len(c.bytes))
+		*field = make([]uint64, min(count, uint64(len(c.bytes))))
+	}
+	for i := range *field {
+		number(c, &(*field)[i])
+	}
+}
+
 // Append appends a record. It counts from the next Commit.
 func (j *Journal) Append(r Record) {
 	if j.muted {

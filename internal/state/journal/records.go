@@ -5,7 +5,8 @@ package journal
 //
 // Version 2 added Starter, Site, Workers, and the fields that are read only from that version on.
 // Version 3 added Pin, HoldEnded and Bound, and holds on directories and sockets.
-const Version = 3
+// Version 4 added Joined, Condemned, Blind, the roles beyond Heir, and the fields that are read only from that version on.
+const Version = 4
 
 // Record is one of the structs in this file. Its fields method names each field
 // once, in the order in which it is both written and read.
@@ -39,6 +40,9 @@ func (*Exchange) kind() kind    { return 20 }
 func (*Site) kind() kind        { return 21 }
 func (*Workers) kind() kind     { return 22 }
 func (*Bound) kind() kind       { return 23 }
+func (*Blind) kind() kind       { return 24 }
+func (*Joined) kind() kind      { return 25 }
+func (*Condemned) kind() kind   { return 26 }
 func (*Holder) kind() kind      { return 32 }
 func (*Object) kind() kind      { return 33 }
 func (*ObjectGone) kind() kind  { return 34 }
@@ -59,8 +63,8 @@ func (*SegmentGone) kind() kind { return 49 }
 func blanks() []Record {
 	return []Record{
 		&format{}, &Options{}, &Backing{}, &Opened{}, &Released{}, &Issued{},
-		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{}, &Site{}, &Workers{}, &Bound{},
-		&Holder{}, &Object{}, &ObjectGone{}, &Hold{}, &Died{}, &Starter{}, &Pin{}, &HoldEnded{},
+		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{}, &Site{}, &Workers{}, &Bound{}, &Blind{},
+		&Holder{}, &Object{}, &ObjectGone{}, &Hold{}, &Died{}, &Starter{}, &Pin{}, &HoldEnded{}, &Joined{}, &Condemned{},
 		&Removed{}, &Revived{}, &Event{}, &Totals{}, &Warning{}, &Tally{}, &Counted{},
 		&Segment{}, &SegmentGone{},
 	}
@@ -217,6 +221,17 @@ func (r *Bound) fields(c *codec) {
 	r.source(c)
 }
 
+// Blind says until when files may have been made unseen, in clock ticks after boot.
+type Blind struct {
+	In
+	Until uint64
+}
+
+func (r *Blind) fields(c *codec) {
+	number(c, &r.Until)
+	r.source(c)
+}
+
 // Exchange is the last RENAME_EXCHANGE request that was carried out.
 type Exchange struct{ Request uint64 }
 
@@ -254,6 +269,7 @@ type Object struct {
 	Ref               Ref
 	Flags             uint32
 	Maker, Last, Heir uint64 // holders
+	Used              int64  // nanoseconds of CLOCK_MONOTONIC
 }
 
 func (r *Object) fields(c *codec) {
@@ -264,6 +280,31 @@ func (r *Object) fields(c *codec) {
 	if c.version >= 2 {
 		number(c, &r.Heir)
 	}
+	if c.version >= 4 {
+		number(c, &r.Used)
+	}
+}
+
+// Joined puts two objects of one source in one set. A Hold does that by itself.
+type Joined struct {
+	Ref  Ref
+	With uint64
+}
+
+func (r *Joined) fields(c *codec) {
+	r.Ref.fields(c)
+	number(c, &r.With)
+}
+
+// Condemned says that it was decided to remove these objects, which are a set.
+type Condemned struct {
+	Source uint64
+	Keys   []uint64
+}
+
+func (r *Condemned) fields(c *codec) {
+	number(c, &r.Source)
+	numbers(c, &r.Keys)
 }
 
 // ObjectGone ends an Object.
@@ -374,6 +415,9 @@ type Event struct {
 	Maker, Last, By  uint64 // holders
 	Class, Where     string
 	Heir             uint64 // a holder
+	SetFiles         int
+	SetOldest        string
+	Scratch, Expired bool
 }
 
 func (r *Event) fields(c *codec) {
@@ -393,6 +437,12 @@ func (r *Event) fields(c *codec) {
 		text(c, &r.Class)
 		number(c, &r.Heir)
 		text(c, &r.Where)
+	}
+	if c.version >= 4 {
+		number(c, &r.SetFiles)
+		text(c, &r.SetOldest)
+		flag(c, &r.Scratch)
+		flag(c, &r.Expired)
 	}
 }
 
