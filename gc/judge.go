@@ -54,6 +54,9 @@ func (m *Machine[T, H]) assess(o *Object[T, H], f Facts, now Time, inTheWay bool
 	}
 	reason, expires := m.policy.keeps(o.Flags|f.Flags, f)
 	switch {
+	case reason == "" && o.FramesASet():
+		o.set.spare(o)
+		fallthrough
 	case reason != "" && (!expires || m.policy.Expire == 0):
 		m.move(o, Kept, &m.parked, min(o.at, now))
 		return false

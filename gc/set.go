@@ -10,7 +10,7 @@ import "slices"
 //
 // Sets that share a file are one, and no set is ever split. Directories and scratch
 // are among the members, so as to join others. But only the rest, the set's files,
-// keep it and are kept by it.
+// keep it and go with it. An empty directory stays until they have gone.
 type set[T, H any] struct {
 	store uint32
 	into  *set[T, H] // that it has become a part of, which leaves it empty
@@ -22,7 +22,8 @@ type set[T, H any] struct {
 	used  Time // the latest Used of its files
 	// changes counts what ends a Round: a new member, or a file that is no orphan any more.
 	changes uint64
-	keeper  *Object[T, H] // the last answer of Keeper
+	keeper  *Object[T, H]          // the last answer of Keeper
+	spared  map[*Object[T, H]]bool // the directories that were kept for its files
 }
 
 // standing is what an object means to its set.
@@ -70,6 +71,18 @@ func (o *Object[T, H]) SetFiles() int {
 		return 0
 	}
 	return o.set.files()
+}
+
+// FramesASet reports whether o is a directory that stays for the files of its set.
+func (o *Object[T, H]) FramesASet() bool {
+	return o.Flags&(Dataless|Scratch) == Dataless && o.set != nil && o.set.files() > 0
+}
+
+func (s *set[T, H]) spare(o *Object[T, H]) {
+	if s.spared == nil {
+		s.spared = map[*Object[T, H]]bool{}
+	}
+	s.spared[o] = true
 }
 
 // Fellow returns a member of the set of o, which is the same for all of them, or nil.
@@ -185,7 +198,10 @@ func (m *Machine[T, H]) merge(a, b *set[T, H]) *set[T, H] {
 		m.count(o, +1)
 		m.enter(o, a)
 	}
-	b.members, b.keeper, b.into = nil, nil, a
+	for o := range b.spared {
+		a.spare(o)
+	}
+	b.members, b.keeper, b.spared, b.into = nil, nil, nil, a
 	b.changes++
 	return a
 }
@@ -214,14 +230,21 @@ func (m *Machine[T, H]) leave(o *Object[T, H]) {
 		s.members, s.keeper = nil, nil
 	}
 	o.set = nil
+	delete(s.spared, o)
 	m.count(o, +1)
-	if was != alone {
+	if was != alone || o.Flags&Condemned != 0 {
 		m.wake(s)
 	}
 }
 
 // wake makes a set due if it has lost the last file that the others waited for.
 func (m *Machine[T, H]) wake(s *set[T, H]) {
+	if s.files() == 0 {
+		for o := range s.spared {
+			m.Emptied(o)
+		}
+		s.spared = nil
+	}
 	if s.tally[ripe] > 0 && s.tally[ripe] == s.files() {
 		o := s.find(ripe)
 		m.moveOrphan(o, &m.orphans, o.at, o.bytes)

@@ -4,7 +4,6 @@ import (
 	"iter"
 	"time"
 
-	"shmgc/gc"
 	"shmgc/internal/holders"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
@@ -23,7 +22,7 @@ func (c *Collector) ReclaimYielding(o *Object, caller proc.Thread, yield func())
 		if o.InSet() {
 			return c.checkSet(o, why, yield) == Removed
 		}
-		if result := c.check(o, why); result != Pending || o.State() != gc.Busy {
+		if result := c.check(o, why); result != Pending || c.stagerOf(o) != nil {
 			return result == Removed
 		}
 		yield()

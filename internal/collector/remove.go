@@ -57,6 +57,11 @@ type Stager interface {
 	Stage(r *Removal) error
 }
 
+func (c *Collector) stagerOf(o *Object) Stager {
+	stager, _ := c.sources[o.Source].(Stager)
+	return stager
+}
+
 // Prober is a Source whose objects can be in sets.
 type Prober interface {
 	// Probe comes before the set of a file or a directory is removed. It fails if that
@@ -117,14 +122,13 @@ func (c *Collector) checkSet(o *Object, why occasion, yield func()) Outcome {
 		c.machine.Abandon(round, state.Now())
 		return Wanted
 	}
-	_, isStaged := c.sources[o.Source].(Stager)
 	switch {
 	case len(r.Objects) == 0: // somebody else has removed them
 		return Wanted
 	case c.Policy().DryRun:
 		c.reportSet(r, yield)
 		return Wanted
-	case isStaged:
+	case c.stagerOf(o) != nil:
 		return c.stage(r)
 	}
 	return c.condemn(r, yield)
@@ -229,7 +233,7 @@ func (c *Collector) reprieve(o *Object) {
 
 // stage has a Stager begin a removal.
 func (c *Collector) stage(r *Removal) Outcome {
-	if err := c.sources[r.Objects[0].Source].(Stager).Stage(r); err != nil {
+	if err := c.stagerOf(r.Objects[0]).Stage(r); err != nil {
 		c.Conclude(r, err)
 		return outcomeOf(err)
 	}

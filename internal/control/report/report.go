@@ -54,6 +54,8 @@ func Standing(c *collector.Collector, o *collector.Object, facts gc.Facts) (stat
 	switch {
 	case o.State() == gc.Held:
 		return control.StateHeld, "a holder is alive"
+	case o.FramesASet():
+		return control.StateKept, "stays with the files of its set"
 	case o.State() == gc.Kept:
 		return control.StateKept, "another of its names is kept"
 	case c.Failure(o) != nil:
