@@ -154,6 +154,11 @@ func (s *sum) add(sign int, bytes int64, count int) {
 // SetPolicy replaces the policy, and has all that it spared looked at again.
 func (m *Machine[T, H]) SetPolicy(p Policy, now Time) {
 	m.policy = p
+	for _, o := range slices.Collect(m.orphans.all) {
+		if o.InSet() { // nothing else would check it before its set goes
+			m.unheld(o, now)
+		}
+	}
 	m.recheck(&m.ripe, now)
 	m.Reconsider(now)
 }

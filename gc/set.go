@@ -93,14 +93,6 @@ func (o *Object[T, H]) Fellow() *Object[T, H] {
 	return o.set.members[0]
 }
 
-// AnyOther returns another member of the set of o, or nil.
-func (o *Object[T, H]) AnyOther() *Object[T, H] {
-	if o.Fellow() == nil {
-		return nil
-	}
-	return o.set.members[(int(o.place)+1)%len(o.set.members)]
-}
-
 // Keeper returns a file that keeps the set of o, or nil. It may be o.
 func (o *Object[T, H]) Keeper() *Object[T, H] {
 	for wanted := staying; o.standing != alone && wanted <= expiring; wanted++ {
@@ -152,11 +144,11 @@ func (r Role) Replaced() Role {
 	return Heir | r&Unsure
 }
 
-// Tie puts o in the set of all else that h has made or opened for writing.
-// h may have died.
-func (m *Machine[T, H]) Tie(o *Object[T, H], h *Holder[T, H]) {
+// Tie puts o in the set of all else that h has made or opened for writing, and
+// returns a member of that, or nil. h may have died.
+func (m *Machine[T, H]) Tie(o *Object[T, H], h *Holder[T, H]) (fellow *Object[T, H]) {
 	if !o.Flags.IsPlain() || o.state == Untracked {
-		return
+		return nil
 	}
 	for i, s := range h.ties {
 		if s.store != o.Store {
@@ -165,13 +157,17 @@ func (m *Machine[T, H]) Tie(o *Object[T, H], h *Holder[T, H]) {
 		for s.into != nil {
 			s = s.into
 		}
+		if len(s.members) > 0 {
+			fellow = s.members[0]
+		}
 		if o.set == nil {
 			m.enter(o, s)
 		}
 		h.ties[i] = m.merge(s, o.set)
-		return
+		return fellow
 	}
 	h.ties = append(h.ties, m.setOf(o))
+	return nil
 }
 
 // IsTied reports whether Tie was called for h.

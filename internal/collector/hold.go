@@ -111,7 +111,6 @@ func (c *Collector) hold(o *Object, h *holders.Holder, role gc.Role) bool {
 	if !c.Holds(o, h) && !c.holds.Take(h.UID) {
 		return false
 	}
-	delete(c.failures, o)
 	if held := c.holdingsOf(h); c.machine.HoldAs(&o.Object, held, role) {
 		c.saveHold(o, held)
 	}

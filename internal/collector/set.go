@@ -29,8 +29,7 @@ func (c *Collector) SaveSet(o *Object) {
 
 // tie puts o in the set of all else that a process has written, though that does not hold o.
 func (c *Collector) tie(o *Object, held *holdings) {
-	c.machine.Tie(&o.Object, held)
-	if other := o.AnyOther(); other != nil {
+	if other := c.machine.Tie(&o.Object, held); other != nil && other.Value != o {
 		c.state.Journal.Append(&journal.Joined{Ref: o.ref(), With: other.Value.ID})
 	}
 }
@@ -55,7 +54,7 @@ func (c *Collector) Replace(o, old *Object) {
 	c.Join(o, old)
 	flags := o.Flags.Replaced(old.Flags)
 	for _, held := range old.Holders() {
-		if !c.Holds(o, held.Value) && !c.hold(o, held.Value, held.Roles(&old.Object).Replaced()) {
+		if !c.hold(o, held.Value, held.Roles(&old.Object).Replaced()) {
 			flags |= gc.Unidentified
 		}
 	}

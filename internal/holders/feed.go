@@ -25,7 +25,8 @@ type lineage struct {
 	pid, parentPID int
 	parent         *lineage // nil if that is older than the feed
 	forkedAt       uint64   // in clock ticks after boot
-	serial         uint64   // its place among the forks
+	forkTime       time.Duration
+	serial         uint64 // its place among the forks
 	execed, leader bool
 	execedAt       time.Duration // first
 	dead           bool
@@ -74,7 +75,7 @@ func (t *Table) hear(n proc.News) {
 		f.dead, f.endings, t.departed = Recent[*lineage]{}, Recent[uint32]{}, Recent[Sighting]{}
 	case n.What == proc.Forked && n.Thread == n.PID:
 		f.forks++
-		entry = &lineage{serial: f.forks, pid: n.PID, parentPID: n.Parent, forkedAt: n.Ticks(), threads: 1}
+		entry = &lineage{serial: f.forks, pid: n.PID, parentPID: n.Parent, forkedAt: n.Ticks(), forkTime: n.At, threads: 1}
 		if parent := f.living[n.Parent]; parent != nil && parent.depth < maxLineage {
 			entry.parent, entry.depth = parent, parent.depth+1
 		}
@@ -130,8 +131,16 @@ func (f *feed) endingOf(h *Holder) uint32 {
 	return ended
 }
 
-// fromFeed describes a dead process that was never in the table.
+// fromFeed describes a dead process that was never in the table, and remembers that.
 func (t *Table) fromFeed(r Request, entry *lineage, depth int) Sighting {
+	seen := t.describe(r, entry, depth)
+	if seen.Holder != nil {
+		t.departed.Set(entry.pid, seen)
+	}
+	return seen
+}
+
+func (t *Table) describe(r Request, entry *lineage, depth int) Sighting {
 	h := &Holder{key: entry.forkedAt<<pidBits | uint64(entry.pid), PID: entry.pid, Comm: "?", ended: entry.ended, origin: traced}
 	seen := Sighting{Holder: h}
 	standsAlone := entry.leader && entry.execed
@@ -161,10 +170,26 @@ func (t *Table) fromFeed(r Request, entry *lineage, depth int) Sighting {
 	}
 	h.UID, h.starter = parent.Holder.UID, parent.Holder
 	if !entry.execed {
-		h.Comm, seen.Company = parent.Holder.Comm, parent.withCompany()
+		h.Comm, seen.Company = parent.Holder.Comm, t.familyOf(r, entry, parent, depth)
 	}
-	t.departed.Set(h.PID, seen)
 	return seen
+}
+
+// familyOf returns the family that a process has had at some time. An ancestor's
+// exec ends that only if it came before the process was forked.
+func (t *Table) familyOf(r Request, entry *lineage, parent Sighting, depth int) []*Holder {
+	family := parent.withCompany()
+	for above := entry.parent; above != nil && (!above.execed || above.execedAt > entry.forkTime); above = above.parent {
+		if !above.execed { // then its company has its parent
+			continue
+		}
+		next, isKnown := t.parentOf(r, above, depth+1)
+		if !isKnown {
+			break
+		}
+		family = append(family, next.withCompany()...)
+	}
+	return family
 }
 
 // MayHaveExecedSince reports whether h has exec'd, and it is not known that it had by then.
@@ -204,8 +229,10 @@ func (t *Table) restoreFamily(r Request, h *Holder) {
 	if !h.Alive() || entry == nil || entry.parentPID == h.life.stat.Parent || !h.life.stat.Forked || t.Mode == "opener" {
 		return
 	}
-	if parent, isKnown := t.parentOf(r, entry, 0); isKnown && h.Alive() {
-		h.life.family = parent.withCompany()
+	if parent, isKnown := t.parentOf(r, entry, 0); isKnown {
+		if family := t.familyOf(r, entry, parent, 0); h.Alive() {
+			h.life.family = family
+		}
 	}
 }
 
