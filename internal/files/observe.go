@@ -86,7 +86,7 @@ func (t *Table) EnterDirectory(id uint64, name Name) *Node {
 	return n
 }
 
-// Walk goes through the store. It enters every directory, so that files have paths. With
+// Walk goes through the store. It enters the directories and files that were made unseen. With
 // recovers it settles the removals that were cut short. It returns the highest inode number.
 func (t *Table) Walk(progress func(), recovers bool) (highest uint64) {
 	var aliases []lease.Place
@@ -104,6 +104,9 @@ func (t *Table) Walk(progress func(), recovers bool) (highest uint64) {
 			highest = max(highest, d.Ino)
 			if recovers && !isDir && lease.IsAlias(d.Name) {
 				aliases = append(aliases, t.place(name, d.Ino))
+			}
+			if d.Mode&unix.S_IFMT == unix.S_IFREG && !lease.IsAlias(d.Name) {
+				t.discover(name) // or else a rename over it would go unnoticed
 			}
 			if isDot(d.Name) || !isDir {
 				continue

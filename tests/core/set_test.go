@@ -1,0 +1,197 @@
+package core_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/control"
+	"shmgc/internal/daemon/link"
+	. "shmgc/tests/harness"
+)
+
+// write has an actor make plain files, or append to them.
+func write(a *Actor, names ...string) *Actor {
+	for _, name := range names {
+		fd := a.Do("open", Path(name), unix.O_CREAT|unix.O_WRONLY|unix.O_APPEND, 0o644)
+		a.Do("write", fd, 100)
+		a.Do("close", fd)
+	}
+	return a
+}
+
+func read(a *Actor, name string) *Actor {
+	a.Do("close", a.Do("open", Path(name), unix.O_RDONLY))
+	return a
+}
+
+func TestWhatOneProcessWroteGoesTogether(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		e.Mount(Quick)
+		maker := write(login(e), "data", "READY")
+		maker.Make("segment", 4096)
+		other := write(login(e), "notes", "READY")
+		reader := read(login(e), "notes")
+		maker.Kill()
+		other.Kill()
+		e.Collected("segment")
+		e.KillWorker()
+		e.Kept("data", "READY", "notes")
+		entry := e.Entry("data")
+		e.Equal("entry", []any{entry.State, entry.Set.Files, entry.Set.KeptBy.Name}, []any{control.StateHeld, 3, "notes"})
+		e.Contains(e.Run(Shmgc, "ls"), "another file of its set is held: notes; in a set of 3")
+
+		reader.Kill()
+		e.Empty()
+		e.Contains(e.Run(Shmgc, "events"), "in a set of 3 with data")
+	}, Passthrough, UserNS)
+}
+
+func TestSetStaysForAnyReasonOfAnyFile(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		e.Sh("cd /dev/shm; mkdir -p old/deep; touch old/deep/file written db replaced")
+		e.Mount(Quick, "keep=listed")
+		write(login(e), "listed", "with-listed").Kill()
+		write(login(e), "written", "with-written").Kill()
+		write(login(e), "old/new").Kill()
+		write(login(e), "db-journal").Kill()
+		replacer := write(login(e), "temporary", "with-replaced")
+		replacer.Do("rename", Path("temporary"), Path("replaced"))
+		replacer.Kill()
+		pinned := write(login(e), "pinned", "with-pinned")
+		e.Run(Shmgc, "pin", Path("pinned"))
+		pinned.Kill()
+		all := []string{"with-listed", "with-written", "old/new", "db-journal", "replaced", "with-replaced", "with-pinned"}
+		e.Kept(all...)
+		e.KillWorker()
+		e.Kept(all...)
+		e.Equal("keeper", e.Entry("db-journal").Set.KeptBy.Name, "db")
+
+		e.Run(Shmgc, "unpin", Path("pinned"))
+		e.Must(os.Remove(Path("db")))
+		e.Must(os.Remove(Path("old/deep/file")))
+		e.Collected("pinned", "with-pinned", "db-journal", "old/new")
+	}, Passthrough, UserNS)
+}
+
+func TestTopLevelDirectoryIsOneSet(t *testing.T) {
+	EachEngineKnowingEnds(t, func(e *Env) {
+		e.Mount(Quick)
+		maker := login(e)
+		for _, dir := range []string{"tree", "tree/a", "tree/b", "tree/empty", "apart"} {
+			maker.Do("mkdir", Path(dir), 0o755)
+		}
+		write(maker, "tree/a/one").Kill()
+		write(login(e), "apart/file").Kill()
+		last := write(login(e), "tree/b/two")
+		e.Collected("apart")
+		e.Kept("tree/a/one", "tree/empty")
+		last.Kill()
+		e.Empty()
+	}, Passthrough)
+}
+
+func TestProcessOlderThanTheDaemonMayHaveMoreFiles(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		way := e.Way
+		e.Way = ""
+		old := write(login(e), "before")
+		e.Sh("sleep 0.02") // a process's age is known to 10 ms
+		e.Way = way
+		e.Mount(Quick)
+		write(old, "after").Kill()
+		e.Kept("before", "after")
+		e.Contains(e.Entry("after").Reason, "may belong with files")
+	}, Passthrough)
+}
+
+func TestReclaimTakesASetWholeOrNotAtAll(t *testing.T) {
+	EachPath(t, func(e *Env) {
+		e.Mount("grace=never", "size=1m")
+		write(login(e), "lock", "data").Kill()
+		reader, next := read(login(e), "data"), login(e)
+		next.Fails(unix.EEXIST, "open", Path("lock"), Exclusive, 0o600)
+		reader.Kill()
+		next.Do("open", Path("lock"), Exclusive, 0o600)
+		e.Equal("names", e.Names(), []string{"lock"})
+
+		big := login(e)
+		big.Do("write", big.Do("open", Path("big"), Create, 0o600), 800<<10)
+		write(big, "small").Kill()
+		reader = read(login(e), "small")
+		fd := next.Do("open", Path("wanted"), Create, 0o600)
+		next.Fails(unix.ENOSPC, "fallocate", fd, 512<<10)
+		reader.Kill()
+		next.Do("fallocate", fd, 512<<10)
+		e.Equal("what is left", []bool{Exists("big"), Exists("small")}, []bool{false, false})
+	}, Passthrough, Cached)
+}
+
+// The worker is killed as soon as the first file has gone.
+func TestLargeSetGoesWholeThoughTheWorkerDies(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		e.Mount(Quick)
+		var names []string
+		for i := range Fewer(5000) {
+			names = append(names, fmt.Sprint("file-", i))
+		}
+		maker, worker := write(login(e), names...), e.Status().WorkerPID
+		store := Shm
+		if e.Way != Watch {
+			store = fmt.Sprintf("/proc/%d/fd/%d", worker, link.FDStore)
+		}
+		changes, err := unix.InotifyInit1(unix.IN_CLOEXEC)
+		e.Must(err)
+		_, err = unix.InotifyAddWatch(changes, store, unix.IN_DELETE)
+		e.Must(err)
+		maker.Kill()
+		_, err = unix.Read(changes, make([]byte, 4096))
+		e.Must(err)
+		e.Must(unix.Kill(worker, unix.SIGKILL))
+		if i := slices.IndexFunc(names, canOpen); i >= 0 {
+			e.Fatalf("%s can still be opened", names[i])
+		}
+		e.Empty()
+	}, Passthrough)
+}
+
+func canOpen(name string) bool {
+	_, err := os.ReadFile(Path(name))
+	return err == nil
+}
+
+func TestDryRunReportsSetsWhole(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		e.Mount(Quick, "dry_run")
+		write(login(e), "part-1", "part-2").Kill()
+		write(login(e), "stays", "held").Kill()
+		read(login(e), "held")
+		e.Await("the set is reported", func() bool { return len(e.Events(control.EventCollect)) >= 2 })
+		for _, event := range e.Events(control.EventCollect) {
+			e.Equal(event.Name.Name, []any{event.DryRun, event.Set.Files}, []any{true, 2})
+		}
+		e.Contains(e.Run(Shmgc, "summary"), "2 in sets")
+		e.Remount("nodry_run")
+		e.Collected("part-1", "part-2")
+		e.Kept("stays")
+	}, Passthrough)
+}
+
+func TestDataSuffixMakesAFilePlain(t *testing.T) {
+	EachEngineKnowingEnds(t, func(e *Env) {
+		e.Mount(Quick, "collect=crashed")
+		maker := login(e)
+		fd := maker.Do("open", Path("images.NPY"), Exclusive, 0o600)
+		maker.Do("ftruncate", fd, 4096)
+		maker.Do("mmap", fd, 4096)
+		maker.Make("renamed", 4096)
+		maker.Make("segment", 4096)
+		maker.Do("rename", Path("renamed"), Path("table.db"))
+		maker.Kill()
+		e.Collected("segment")
+		e.Kept("images.NPY", "table.db")
+	}, Passthrough)
+}
