@@ -61,7 +61,7 @@ func (f *filesystem) reclaimSemaphore(r *fusedev.Request, in *fuse.OpenIn) (remo
 }
 
 func (f *filesystem) reclaim(r *fusedev.Request, n *files.Node) (removed bool) {
-	if n.Handles > 0 {
+	if n.Handles > 0 || n.InSet() {
 		f.awaitReleases(r)
 	}
 	f.yieldTo(r.Thread(), n)

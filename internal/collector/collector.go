@@ -44,7 +44,7 @@ type Collector struct {
 	holds *quota.Quota
 
 	// INVARIANT: each key of these two is tracked.
-	condemned map[*Object]*Removal
+	condemned map[*Object]*Removal // nil for the predecessor's
 	failures  map[*Object]error
 
 	timer   *time.Timer // nil until Start
@@ -85,6 +85,7 @@ func (c *Collector) Start() {
 	c.state.Lock()
 	defer c.state.Unlock()
 	if c.paused {
+		c.PurgeAll()
 		return
 	}
 	c.timer = time.AfterFunc(time.Hour, c.work)

@@ -62,6 +62,7 @@ func (c *Collector) Restore(record journal.Record) error {
 				return journal.ErrInconsistent
 			}
 			c.Mark(o, gc.Condemned)
+			c.recallCondemned(o)
 		}
 	case *journal.ObjectGone:
 		o := c.object(r.Ref)
@@ -108,8 +109,17 @@ func (c *Collector) restoreObject(o *Object, r *journal.Object) {
 	o.Maker, o.Last = c.holders.Described(r.Maker), c.holders.Described(r.Last)
 	o.Heir = c.holders.Described(r.Heir)
 	o.Used = cmp.Or(gc.Time(r.Used), o.Used)
+	c.recallCondemned(o)
 	if o.Flags&gc.PinnedWhile == 0 {
 		c.dropTimedPins(o)
+	}
+}
+
+func (c *Collector) recallCondemned(o *Object) {
+	if o.Tracked() && o.Flags&gc.Condemned != 0 {
+		c.condemned[o] = nil
+	} else {
+		delete(c.condemned, o)
 	}
 }
 
