@@ -9,8 +9,8 @@ type Deed uint8
 // The deeds.
 const (
 	Made       Deed = iota + 1 // it made the file, or may have
-	Opened                     // it opened the file, or wrote to it
-	Needed                     // it put a name in the directory, or looked the FIFO up
+	Opened                     // it opened the file
+	Needed                     // it put a name in the directory, looked the FIFO up, or wrote through another's descriptor
 	Sized                      // it gave the file a size while that was empty
 	Mapped                     // it has the file mapped for writing
 	Abandoned                  // it was killed
@@ -106,7 +106,7 @@ func (a Act) Mean(f Flags) Meaning {
 	if a.OlderThanSight && m.Role.Writes() && m.Flags&Data != 0 {
 		m.Flags |= Unplaced
 	}
-	if a.MaybeBeforeExec && m.Flags&Data != 0 {
+	if a.MaybeBeforeExec && a.Deed != Needed && m.Flags&Data != 0 {
 		m.Role |= Unsure
 	}
 	return m

@@ -186,9 +186,10 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 	if r := s.staged[n]; r != nil {
 		r.opened = true
 	}
-	// A change alone may come through a descriptor that was inherited, or sent.
-	if event.Mask&fanotify.Opened != 0 || modified && b.process(event.PID).Holder != nil {
+	if event.Mask&fanotify.Opened != 0 {
 		b.tell(s, n, gc.Act{Deed: gc.Opened}, event.PID)
+	} else if modified && b.process(event.PID).Holder != nil { // through a descriptor that was inherited, or sent
+		b.tell(s, n, gc.Act{Deed: gc.Needed}, event.PID)
 	}
 	if !modified {
 		return nil
@@ -200,7 +201,16 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 	return nil
 }
 
-// fileOf returns the node of the file that an event is about, or nil if that is gone.
+// successorOf returns the plain file that may have been renamed over the one that an event is about, or nil.
+func (s *site) successorOf(event fanotify.Event) *files.Node {
+	n := s.table.At(files.Name{Dir: s.table.Known(s.idOf(event.Dir)), Base: string(event.Name)})
+	if n == nil || !n.Flags.IsPlain() {
+		return nil
+	}
+	return n
+}
+
+// fileOf returns the node of the file that an event is about, or nil.
 // It adds one whose name was not looked up, or too late, or that was made unseen.
 func (b batch) fileOf(s *site, event fanotify.Event) (*files.Node, error) {
 	id := s.idOf(event.File)
@@ -213,7 +223,10 @@ func (b batch) fileOf(s *site, event fanotify.Event) (*files.Node, error) {
 	}
 	if n == nil {
 		var st unix.Stat_t
-		if err := s.store.StatID(id, &st); err != nil || st.Nlink == 0 {
+		err := s.store.StatID(id, &st)
+		if isGone(err) || err == nil && st.Nlink == 0 {
+			return s.successorOf(event), nil
+		} else if err != nil {
 			return nil, err
 		}
 		if s.Missed(&st) {

@@ -55,7 +55,7 @@ func TestStagedFilesLastAsLongAsTheirSession(t *testing.T) {
 		e.Contains(e.Run(Shmgc, "ls"), "plain", fmt.Sprintf("inherited by sh[%d]", s.Cmd.Process.Pid))
 		e.Equal("contents", s.Finish(), strings.Repeat("data\n", 4))
 		e.Empty()
-		e.Contains(e.Run(Shmgc, "events"), fmt.Sprintf("a plain file; inherited by sh[%d]", s.Cmd.Process.Pid))
+		e.Contains(e.Run(Shmgc, "events"), "a plain file", fmt.Sprintf("inherited by sh[%d]", s.Cmd.Process.Pid))
 	})
 }
 

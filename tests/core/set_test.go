@@ -84,9 +84,9 @@ func TestTopLevelDirectoryIsOneSet(t *testing.T) {
 		for _, dir := range []string{"tree", "tree/a", "tree/b", "tree/empty", "apart"} {
 			maker.Do("mkdir", Path(dir), 0o755)
 		}
-		write(maker, "tree/a/one").Kill()
-		write(login(e), "apart/file").Kill()
 		last := write(login(e), "tree/b/two")
+		write(login(e), "apart/file").Kill()
+		write(maker, "tree/a/one").Kill()
 		e.Collected("apart")
 		e.Kept("tree/a/one", "tree/empty")
 		last.Kill()

@@ -136,9 +136,9 @@ func (a *Actor) Make(name string, size int) int {
 	fd := a.Do("open", Path(name), Exclusive|unix.O_NOFOLLOW, 0o600)
 	a.Do("ftruncate", fd, size)
 	address := a.Do("mmap", fd, size)
+	a.AwaitSegment(name)
 	a.Do("close", fd)
 	a.Do("poke", address, a.PID)
-	a.AwaitSegment(name)
 	return address
 }
 

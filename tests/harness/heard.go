@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/gc"
 	"shmgc/internal/control"
 	"shmgc/internal/linux/proc"
 )
@@ -49,9 +50,9 @@ func hasEvents(pid int) bool {
 	})
 }
 
-// AwaitSegment waits until a watcher has seen that the actor has mapped a file in its /dev/shm.
+// AwaitSegment waits until a watcher has seen that a file of the actor's, in its /dev/shm, is a segment.
 func (a *Actor) AwaitSegment(name string) {
-	if a.e.Helper(); a.e.Way != Watch || a.e.Unhurried || filepath.Base(name) != name {
+	if a.e.Helper(); a.e.Way != Watch || a.e.Unhurried || gc.IsDataName(name) {
 		return
 	}
 	dir := Shm
