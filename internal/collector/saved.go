@@ -78,7 +78,11 @@ func (c *Collector) Restore(record journal.Record) error {
 		if o.Tracked() && !c.Holds(o, h) {
 			c.holds.Force(h.UID)
 		}
-		c.machine.HoldAs(&o.Object, c.holdingsOf(h), gc.Role(r.Role))
+		held := c.holdingsOf(h)
+		c.machine.HoldAs(&o.Object, held, gc.Role(r.Role))
+		if held.IsTied() { // it may prove to be dead only after news of it is taken in
+			c.departed.Set(h.PID, held)
+		}
 	case *journal.HoldEnded:
 		o, h := c.object(r.Ref), c.holders.Living(r.Holder)
 		if o == nil {

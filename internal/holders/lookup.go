@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -77,6 +78,7 @@ func (t *Table) find(r Request, pid int) (*Holder, error) {
 	var family []proc.Process
 	var familyErr error
 	var unit foundUnit
+	var mayHaveExeced bool
 	needsUnit := t.Mode == "cgroup"
 	err := proc.ErrStuck
 	r.Aside(func() {
@@ -87,6 +89,10 @@ func (t *Table) find(r Request, pid int) (*Holder, error) {
 		if err == nil {
 			family, familyErr = proc.Family(pid, p.Stat)
 		}
+		if err == nil && p.Forked { // an exec just now would have cut the family short
+			now, err := proc.Promptly(pid, func() (proc.Stat, error) { return proc.ReadStat(pid) }, nil)
+			mayHaveExeced = err != nil || !now.Forked
+		}
 	})
 	if err != nil {
 		return nil, err
@@ -95,6 +101,9 @@ func (t *Table) find(r Request, pid int) (*Holder, error) {
 	t.adoptFamily(h, family, familyErr == nil)
 	if h == nil {
 		return nil, unix.EMFILE
+	}
+	if mayHaveExeced {
+		h.execedBy = cmp.Or(h.execedBy, state.Now())
 	}
 	knowsBetter := unit.isGuess && h.Alive() && h.life.cgroup != nil
 	if t.Mode == "cgroup" && !knowsBetter && !t.joinCgroup(h, unit.name) {
