@@ -44,9 +44,12 @@ func IsDataName(name string) bool {
 	return suffix != "" && slices.Contains(dataSuffixes, strings.ToLower(suffix))
 }
 
+// JournalSuffixes returns what the names of a database's journals add to its own.
+func JournalSuffixes() [2]string { return [...]string{"-wal", "-journal"} }
+
 // JournalOf returns the name of the database whose journal has this name, or "".
 func JournalOf(name string) string {
-	for _, suffix := range [...]string{"-wal", "-journal"} {
+	for _, suffix := range JournalSuffixes() {
 		if database, ok := strings.CutSuffix(name, suffix); ok {
 			return database
 		}

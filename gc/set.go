@@ -141,6 +141,9 @@ func (r Role) Replaced() Role {
 	if r == Opener {
 		return Opener
 	}
+	if r.Writes() {
+		return Heir | Writer | r&Unsure
+	}
 	return Heir | r&Unsure
 }
 

@@ -90,8 +90,13 @@ func (c *Collector) Unmark(o *Object, flags gc.Flags) { c.SetFlags(o, o.Flags&^f
 // SetFlags replaces the flags of o.
 func (c *Collector) SetFlags(o *Object, flags gc.Flags) {
 	if flags != o.Flags && o.Tracked() {
+		turnsPlain := flags.IsPlain() && !o.Flags.IsPlain()
 		c.reflag(o, flags)
 		c.saveFacts(o)
+		if turnsPlain && o.Maker != nil && !o.Maker.Alive() {
+			c.tie(o, c.departedWith(o.Maker.PID))
+			c.Mark(o, gc.Unplaced) // it is too late for an heir
+		}
 	}
 }
 

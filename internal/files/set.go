@@ -25,10 +25,25 @@ func (t *Table) named(n *Node, name Name) {
 	t.config.Collector.Named(&n.Object, names)
 	t.joinDirectory(n, name)
 	if base := gc.JournalOf(name.Base); base != "" && n.IsRegular() {
-		if database := t.discover(Name{name.Dir, base}); database != nil && database.IsRegular() {
-			t.Tell(database, gc.Act{Deed: gc.Journalled}, holders.Sighting{})
-			t.joinIfPlain(n, database)
-		}
+		t.joinJournal(n, t.discover(Name{name.Dir, base}))
+	}
+	for _, suffix := range gc.JournalSuffixes() {
+		t.joinJournal(t.names[Name{name.Dir, name.Base + suffix}], n)
+	}
+}
+
+// joinJournal puts a database in one set with its journal, if the owner of that
+// could have written to it. Either may be nil.
+func (t *Table) joinJournal(log, database *Node) {
+	if log == nil || database == nil || !log.IsRegular() || !database.IsRegular() {
+		return
+	}
+	var j, d unix.Stat_t
+	_, _ = t.Stat(log.ID, &j) // or else it counts as root's
+	_, _ = t.Stat(database.ID, &d)
+	if j.Uid == 0 || j.Uid == d.Uid || d.Mode&0o022 != 0 {
+		t.Tell(database, gc.Act{Deed: gc.Journalled}, holders.Sighting{})
+		t.joinIfPlain(log, database)
 	}
 }
 

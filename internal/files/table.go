@@ -145,7 +145,7 @@ func (n *Node) Collectable() bool { return n.Tracked() && n.Flags&(gc.Foreign|gc
 
 // Dispensable reports whether n has nothing that would be lost with it.
 func (n *Node) Dispensable() bool {
-	return n.Unlinked || !n.Collectable() && n.Flags&gc.AnyPin == 0 && n.children == 0 && n.Fellow() == nil
+	return n.Unlinked || !n.Collectable() && n.Flags&gc.AnyPin == 0 && n.children == 0 && n.Fellow() == nil && n.SetFiles() == 0
 }
 
 // Saw takes in a new reading of n's attributes.

@@ -138,9 +138,10 @@ func (r *removal) takeLeases(room int) error {
 func (r *removal) isNeeded() bool {
 	isUnopened := r.Unopened()
 	r.site.catchUp()
-	return !isUnopened || r.opened || r.site.optedOut || slices.ContainsFunc(r.nodes, func(n *files.Node) bool {
+	isWanted := !isUnopened || r.opened || r.site.optedOut || slices.ContainsFunc(r.nodes, func(n *files.Node) bool {
 		return (n.Flags|r.site.table.InUse(n).Facts.Flags)&(gc.Unidentified|gc.AnyPin) != 0
 	})
+	return isWanted && !r.Superseded()
 }
 
 func (r *removal) unstage() {

@@ -43,6 +43,7 @@ func openSpool(file, index int, group fanotify.Group) (*spool, error) {
 	s.end = int(s.handled.Load())
 	s.end += len(firstEvents(s.events[s.end:], spoolSize))
 	s.resident = s.end
+	s.advance(0) // the predecessor may have died just then
 	return s, nil
 }
 

@@ -68,6 +68,7 @@ func TestSetStaysForAnyReasonOfAnyFile(t *testing.T) {
 		e.Kept(all...)
 		e.KillWorker()
 		e.Kept(all...)
+		e.Await("the journal is an orphan", func() bool { return e.Entry("db-journal").Set.KeptBy != nil })
 		e.Equal("keeper", e.Entry("db-journal").Set.KeptBy.Name, "db")
 
 		e.Run(Shmgc, "unpin", Path("pinned"))
@@ -193,5 +194,32 @@ func TestDataSuffixMakesAFilePlain(t *testing.T) {
 		maker.Kill()
 		e.Collected("segment")
 		e.Kept("images.NPY", "table.db")
+	}, Passthrough)
+}
+
+func TestSegmentThatIsGivenADataNameStaysWithItsSet(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		e.Mount("grace=1h")
+		maker := write(login(e), "READY")
+		maker.Make("unfinished", 4096)
+		maker.Exit()
+		e.Sh("mv /dev/shm/unfinished /dev/shm/data.npy")
+		e.Remount(Quick)
+		e.Kept("data.npy", "READY")
+	}, Passthrough)
+}
+
+func TestJournalJoinsItsDatabaseInEitherOrderButNotAStrangersFile(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		e.Mount("grace=1h", "keep=kept.db", "keep=victim-wal")
+		write(login(e), "kept.db-wal").Kill()
+		write(login(e), "kept.db").Kill()
+		victim := e.ActorOf(1001)
+		victim.Make("victim", 4096)
+		write(e.ActorOf(1002), "victim-wal")
+		victim.Kill()
+		e.Remount(Quick)
+		e.Collected("victim")
+		e.Kept("kept.db-wal")
 	}, Passthrough)
 }

@@ -38,7 +38,7 @@ type Removal struct {
 	// Progress is called now and then while many names are dealt with. It may be nil.
 	Progress func()
 
-	id     string
+	keys   keys
 	files  []*File
 	places []Place
 	due    time.Time
@@ -80,11 +80,11 @@ func (r *Removal) Unopened() bool {
 // SetAside gives the files hidden names, and so long a wait for stragglers. After
 // an error it has called Cancel.
 func (r *Removal) SetAside(wait time.Duration) error {
-	r.id = newID()
+	r.keys = newKeys()
 	journalsLast(r.places)
 	for i := range slices.Backward(r.places) {
 		p := &r.places[i]
-		if err := p.In(func(dir int) error { return p.setAside(dir, r.id, i) }); err != nil {
+		if err := p.In(func(dir int) error { return p.setAside(dir, r.keys, i) }); err != nil {
 			return r.Cancel(err)
 		}
 		r.step()
@@ -102,11 +102,11 @@ func (p *Place) isAt(dir int, name string) error {
 	return err
 }
 
-func (p *Place) setAside(dir int, id string, index int) error {
+func (p *Place) setAside(dir int, k keys, index int) error {
 	if err := p.isAt(dir, p.Base); err != nil {
 		return err
 	}
-	alias := makeAlias(dir, id, index, p.Base)
+	alias := k.alias(dir, index, p.Base)
 	err := unix.Renameat2(dir, p.Base, dir, alias, unix.RENAME_NOREPLACE)
 	if errors.Is(err, unix.ENOENT) {
 		return ErrReplaced
@@ -121,21 +121,31 @@ func (p *Place) setAside(dir int, id string, index int) error {
 	return nil
 }
 
+// Superseded reports whether a program has made one of the names anew, once all are
+// set aside. It has found none of the files, and must not get some of them back.
+func (r *Removal) Superseded() bool {
+	return slices.ContainsFunc(r.places, func(p Place) bool {
+		return p.In(func(dir int) error {
+			return unix.Fstatat(dir, p.Base, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW)
+		}) == nil
+	})
+}
+
 // Finish waits for stragglers, unlinks the names that were set aside, and closes
-// the files. If anybody came it is Cancel instead, and returns ErrWanted.
+// the files. If anybody came it is Cancel instead, and returns ErrWanted, unless it is Superseded.
 func (r *Removal) Finish() error {
 	r.Await()
-	if !r.Intact() {
+	if !r.Intact() && !r.Superseded() {
 		return r.Cancel(ErrWanted)
 	}
 	if first := &r.places[0]; len(r.places) > 1 { // from here on, Recover goes on
 		err := first.In(func(dir int) error {
-			return unix.Renameat2(dir, first.alias, dir, aliasPrefix+r.id, unix.RENAME_NOREPLACE)
+			return unix.Renameat2(dir, first.alias, dir, aliasPrefix+r.keys.final, unix.RENAME_NOREPLACE)
 		})
 		if isFailure(err) {
 			return r.Cancel(err)
 		}
-		first.alias = aliasPrefix + r.id
+		first.alias = aliasPrefix + r.keys.final
 	}
 	defer r.close()
 	return r.unlink()
@@ -172,11 +182,16 @@ func (r *Removal) putBack() (failed error) {
 	}
 	taken := map[name]bool{}
 	for i, p := range r.places {
+		if p.Base == "" { // Recover does not know it
+			continue
+		}
 		err := p.In(func(dir int) error {
 			var st unix.Stat_t
 			_ = unix.Fstat(dir, &st) // cannot fail on an open directory
 			if p.alias == "" {
-				taken[name{st.Ino, p.Base}] = errors.Is(p.isAt(dir, p.Base), ErrReplaced)
+				var now unix.Stat_t
+				err := unix.Fstatat(dir, p.Base, &now, unix.AT_SYMLINK_NOFOLLOW)
+				taken[name{st.Ino, p.Base}] = err == nil && uint32(now.Ino) != uint32(p.Inode)
 				return nil
 			}
 			if !taken[name{st.Ino, gc.CompanionOf(p.Base)}] {
