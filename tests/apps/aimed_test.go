@@ -1,0 +1,224 @@
+//go:build apps
+
+package apps_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	. "shmgc/tests/harness"
+)
+
+var restarts = flag.Int("restarts", 1000, "how many restarts of SQLite each test aims at a removal")
+
+const (
+	aimedGrace = 50 * time.Millisecond
+	atOnce     = 12 // databases
+)
+
+// The journal modes of SQLite, and the suffix of the file that it needs after a crash.
+var journals = map[string]string{"wal": "-wal", "delete": "-journal"}
+
+// A restarter runs tests/programs/sqlite_restart.c.
+type restarter struct {
+	program    string
+	strictness string
+}
+
+func newRestarter(e *Env, s setup) restarter {
+	r := restarter{e.Compile("cc", "sqlite_restart", "tests/programs/sqlite_restart.c", "-lsqlite3"), "strict"}
+	if s.command == "watch" { // which takes names away one by one
+		r.strictness = "lenient"
+	}
+	return r
+}
+
+func (r restarter) crash(file, mode string) error {
+	cmd := Session(Command(0, r.program, "crash", file, mode))
+	if out, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 128+int(unix.SIGKILL) {
+		return errors.Join(fmt.Errorf("the maker of %s did not get to its crash: %s", file, out), err)
+	}
+	return nil
+}
+
+// restart returns "whole", "none", or what is wrong.
+func (r restarter) restart(file string, at time.Time) string {
+	out, err := Session(Command(0, r.program, "restart", file, fmt.Sprint(at.UnixNano()), r.strictness)).CombinedOutput()
+	if err != nil {
+		return fmt.Sprintf("%v: %s", err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// An aim is the time from a crash to its restart. It grows when a restart was too
+// early and shrinks when one was too late, so it stays near the moment of removal.
+type aim struct {
+	mu    sync.Mutex
+	delay time.Duration
+	found map[string]int
+}
+
+// next is off by up to 10 ms, 1 ms or 0.1 ms either way.
+func (a *aim) next() time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	spread := []time.Duration{10 * time.Millisecond, time.Millisecond, 100 * time.Microsecond}[rand.N(3)]
+	return a.delay - spread + rand.N(2*spread)
+}
+
+func (a *aim) correct(found string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.found[found]++
+	switch step := a.delay / 100; found {
+	case "whole":
+		a.delay = min(a.delay+step, 20*aimedGrace)
+	case "none":
+		a.delay -= step
+	}
+}
+
+// aimRestarts crashes and restarts databases, each around the moment when it is removed.
+func aimRestarts(e *Env, r restarter, mode string) {
+	a := aim{delay: aimedGrace, found: map[string]int{}}
+	var round atomic.Int64
+	var lanes sync.WaitGroup
+	for range atOnce {
+		lanes.Go(func() {
+			for n := round.Add(1); n <= int64(*restarts); n = round.Add(1) {
+				file := Path(fmt.Sprintf("service%d.db", n))
+				if err := r.crash(file, mode); err != nil {
+					e.Error(err)
+					return
+				}
+				a.correct(r.restart(file, time.Now().Add(a.next())))
+			}
+		})
+	}
+	lanes.Wait()
+	e.Logf("the last aim was %v after the crash, and the restarts found %#v", a.delay, a.found)
+	e.Equal("restarts that found their whole database or none", a.found["whole"]+a.found["none"], *restarts)
+	e.Equal("the removal came between the restarts", min(a.found["whole"], a.found["none"]) > *restarts/10, true)
+}
+
+// eachRemoval runs test for each journal mode, on both engines under the policy that removes databases.
+func eachRemoval(t *testing.T, test func(e *Env, s setup, mode string)) {
+	t.Parallel()
+	for _, s := range setups {
+		for mode := range journals {
+			if s.policy == dead {
+				t.Run(s.command+","+mode, func(t *testing.T) { s.run(t, func(e *Env, s setup) { test(e, s, mode) }) })
+			}
+		}
+	}
+}
+
+func TestRestarterTellsWholeFromHalfAndNone(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		r := newRestarter(e, bareTmpfs)
+		for mode, suffix := range journals {
+			without := func(suffixes ...string) string {
+				file := Path(fmt.Sprint(mode, rand.Int()))
+				e.Must(r.crash(file, mode))
+				for _, suffix := range suffixes {
+					e.Must(os.RemoveAll(file + suffix))
+				}
+				return r.restart(file, time.Now())
+			}
+			e.Equal(mode, without(), "whole")
+			e.Equal(mode, without("", suffix, "-shm"), "none")
+			e.Equal(mode, without(suffix), "at the restart: 0 of 20 rows are right")
+			e.Equal(mode, without(""), "only this is left: "+suffix)
+		}
+	})
+}
+
+func TestRestartedSQLiteFindsItsWholeDatabaseOrNone(t *testing.T) {
+	eachRemoval(t, func(e *Env, s setup, mode string) {
+		r := newRestarter(e, s)
+		s.start(e, fmt.Sprint("grace=", aimedGrace))
+		aimRestarts(e, r, mode)
+		awaitNoFile(e)
+	})
+}
+
+func TestRestartedSQLiteFindsItsWholeDatabaseOrNoneWhileWorkersDie(t *testing.T) {
+	eachRemoval(t, func(e *Env, s setup, mode string) {
+		r := newRestarter(e, s)
+		store, err := os.Open(Shm) // before a mount covers it
+		e.Must(err)
+		defer store.Close()
+		s.start(e, fmt.Sprint("grace=", aimedGrace))
+		stop := killWorkersAsTheyRemove(e, store)
+		defer stop()
+		aimRestarts(e, r, mode)
+		kills := stop()
+		e.Logf("%d workers were killed", kills)
+		e.Equal("workers were killed", kills > 2, true)
+		awaitNoFile(e)
+	})
+}
+
+// killWorkersAsTheyRemove kills worker after worker, each a little after its start. The
+// kernel sends the signal from within the call that takes a name from the store, so a
+// worker that is removing a set dies between two of its names.
+func killWorkersAsTheyRemove(e *Env, store *os.File) (stop func() (kills int)) {
+	const deleted, renamed = 0x8, 0x10 // DN_DELETE and DN_RENAME
+	supervisor := e.Status().SupervisorPID
+	done, ended := make(chan struct{}), make(chan int)
+	arm := func(worker int) error {
+		notices := []int{deleted, deleted | renamed}[rand.N(2)]
+		_, ownerErr := unix.FcntlInt(store.Fd(), unix.F_SETOWN, worker)
+		_, signalErr := unix.FcntlInt(store.Fd(), unix.F_SETSIG, int(unix.SIGKILL))
+		_, notifyErr := unix.FcntlInt(store.Fd(), unix.F_NOTIFY, notices)
+		return errors.Join(ownerErr, signalErr, notifyErr)
+	}
+	go func() {
+		kills, armed := 0, 0
+		for {
+			select {
+			case <-done:
+				_, _ = unix.FcntlInt(store.Fd(), unix.F_NOTIFY, 0)
+				ended <- kills
+				return
+			case <-time.After(2*aimedGrace + rand.N(2*aimedGrace)):
+			}
+			worker := onlyChild(supervisor)
+			if worker == 0 || worker == armed {
+				continue
+			}
+			if armed != 0 {
+				kills++
+			}
+			if err := arm(worker); err != nil {
+				e.Error(err)
+			}
+			armed = worker
+		}
+	}()
+	return sync.OnceValue(func() int { close(done); return <-ended })
+}
+
+// onlyChild returns 0 unless a process has just one.
+func onlyChild(pid int) int {
+	var children []string
+	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
+	for _, list := range lists {
+		text, _ := os.ReadFile(list)
+		children = append(children, strings.Fields(string(text))...)
+	}
+	child, _ := strconv.Atoi(strings.Join(children, " "))
+	return child
+}
