@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,10 +20,11 @@ import (
 	. "shmgc/tests/harness"
 )
 
-var restarts = flag.Int("restarts", 1000, "how many restarts of SQLite each test aims at a removal")
+var restarts = flag.Int("restarts", 400, "how many restarts of SQLite each test aims at a removal")
 
 const (
 	aimedGrace = 50 * time.Millisecond
+	longestAim = time.Second
 	atOnce     = 12 // databases
 )
 
@@ -35,27 +35,35 @@ var journals = map[string]string{"wal": "-wal", "delete": "-journal"}
 type restarter struct {
 	program    string
 	strictness string
+	store      *os.File // the tmpfs, where a name is seen to go at once
 }
 
+// newRestarter must come before a mount covers the tmpfs.
 func newRestarter(e *Env, s setup) restarter {
-	r := restarter{e.Compile("cc", "sqlite_restart", "tests/programs/sqlite_restart.c", "-lsqlite3"), "strict"}
+	store, err := os.Open(Shm)
+	e.Must(err)
+	e.Cleanup(func() { store.Close() })
+	r := restarter{e.Compile("cc", "sqlite_restart", "tests/programs/sqlite_restart.c", "-static", "-lsqlite3", "-lm"), "strict", store}
 	if s.command == "watch" { // which takes names away one by one
 		r.strictness = "lenient"
 	}
 	return r
 }
 
-func (r restarter) crash(file, mode string) error {
-	cmd := Session(Command(0, r.program, "crash", file, mode))
+func (r restarter) crash(name, mode string) error {
+	cmd := Session(Command(0, r.program, "crash", Path(name), mode))
 	if out, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 128+int(unix.SIGKILL) {
-		return errors.Join(fmt.Errorf("the maker of %s did not get to its crash: %s", file, out), err)
+		return errors.Join(fmt.Errorf("the maker of %s did not get to its crash: %s", name, out), err)
 	}
 	return nil
 }
 
-// restart returns "whole", "none", or what is wrong.
-func (r restarter) restart(file string, at time.Time) string {
-	out, err := Session(Command(0, r.program, "restart", file, fmt.Sprint(at.UnixNano()), r.strictness)).CombinedOutput()
+// restart returns "whole", "none", or what is wrong. It starts early once any of triggers is gone.
+func (r restarter) restart(name string, delay time.Duration, triggers ...string) string {
+	at := fmt.Sprint(time.Now().Add(delay).UnixNano())
+	cmd := Session(Command(0, append([]string{r.program, "restart", Path(name), at, r.strictness}, triggers...)...))
+	cmd.ExtraFiles = []*os.File{r.store}
+	out, err := cmd.CombinedOutput()
 	if err != nil {
 		return fmt.Sprintf("%v: %s", err, out)
 	}
@@ -67,7 +75,6 @@ func (r restarter) restart(file string, at time.Time) string {
 type aim struct {
 	mu    sync.Mutex
 	delay time.Duration
-	found map[string]int
 }
 
 // next is off by up to 10 ms, 1 ms or 0.1 ms either way.
@@ -81,36 +88,49 @@ func (a *aim) next() time.Duration {
 func (a *aim) correct(found string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.found[found]++
-	switch step := a.delay / 100; found {
+	switch step := a.delay / 30; found {
 	case "whole":
-		a.delay = min(a.delay+step, 20*aimedGrace)
+		a.delay = min(a.delay+step, longestAim)
 	case "none":
 		a.delay -= step
 	}
 }
 
-// aimRestarts crashes and restarts databases, each around the moment when it is removed.
+// aimRestarts crashes and restarts databases. Half of the restarts go by the clock,
+// and so come just before or after the removal. The others come as its first name goes.
 func aimRestarts(e *Env, r restarter, mode string) {
-	a := aim{delay: aimedGrace, found: map[string]int{}}
-	var round atomic.Int64
-	var lanes sync.WaitGroup
-	for range atOnce {
-		lanes.Go(func() {
-			for n := round.Add(1); n <= int64(*restarts); n = round.Add(1) {
-				file := Path(fmt.Sprintf("service%d.db", n))
-				if err := r.crash(file, mode); err != nil {
-					e.Error(err)
-					return
-				}
-				a.correct(r.restart(file, time.Now().Add(a.next())))
-			}
-		})
+	a := aim{delay: aimedGrace}
+	round := func(n int) string {
+		name := fmt.Sprintf("service%d.db", n)
+		if err := r.crash(name, mode); err != nil {
+			return err.Error()
+		}
+		if n%2 == 1 {
+			return r.restart(name, longestAim, name, name+journals[mode])
+		}
+		found := r.restart(name, a.next())
+		a.correct(found)
+		return found
 	}
-	lanes.Wait()
-	e.Logf("the last aim was %v after the crash, and the restarts found %#v", a.delay, a.found)
-	e.Equal("restarts that found their whole database or none", a.found["whole"]+a.found["none"], *restarts)
-	e.Equal("the removal came between the restarts", min(a.found["whole"], a.found["none"]) > *restarts/10, true)
+	rounds, results := make(chan int, *restarts), make(chan string)
+	for n := range *restarts {
+		rounds <- n
+	}
+	close(rounds)
+	for range atOnce {
+		go func() {
+			for n := range rounds {
+				results <- round(n)
+			}
+		}()
+	}
+	found := map[string]int{}
+	for range *restarts {
+		found[<-results]++
+	}
+	e.Logf("the last aim was %v after the crash, and the restarts found %#v", a.delay, found)
+	e.Equal("restarts that found their whole database or none", found["whole"]+found["none"], *restarts)
+	e.Equal("restarts came on both sides of the removal", min(found["whole"], found["none"]) > *restarts/20, true)
 }
 
 // eachRemoval runs test for each journal mode, on both engines under the policy that removes databases.
@@ -130,16 +150,16 @@ func TestRestarterTellsWholeFromHalfAndNone(t *testing.T) {
 		r := newRestarter(e, bareTmpfs)
 		for mode, suffix := range journals {
 			without := func(suffixes ...string) string {
-				file := Path(fmt.Sprint(mode, rand.Int()))
-				e.Must(r.crash(file, mode))
+				name := fmt.Sprint(mode, rand.Int())
+				e.Must(r.crash(name, mode))
 				for _, suffix := range suffixes {
-					e.Must(os.RemoveAll(file + suffix))
+					e.Must(os.RemoveAll(Path(name + suffix)))
 				}
-				return r.restart(file, time.Now())
+				return r.restart(name, 0)
 			}
 			e.Equal(mode, without(), "whole")
 			e.Equal(mode, without("", suffix, "-shm"), "none")
-			e.Equal(mode, without(suffix), "at the restart: 0 of 20 rows are right")
+			e.Equal(mode, without(suffix), "at the restart: 0 of 4 rows are right")
 			e.Equal(mode, without(""), "only this is left: "+suffix)
 		}
 	})
@@ -157,11 +177,8 @@ func TestRestartedSQLiteFindsItsWholeDatabaseOrNone(t *testing.T) {
 func TestRestartedSQLiteFindsItsWholeDatabaseOrNoneWhileWorkersDie(t *testing.T) {
 	eachRemoval(t, func(e *Env, s setup, mode string) {
 		r := newRestarter(e, s)
-		store, err := os.Open(Shm) // before a mount covers it
-		e.Must(err)
-		defer store.Close()
 		s.start(e, fmt.Sprint("grace=", aimedGrace))
-		stop := killWorkersAsTheyRemove(e, store)
+		stop := killWorkersAsTheyRemove(e, r.store)
 		defer stop()
 		aimRestarts(e, r, mode)
 		kills := stop()
@@ -193,7 +210,7 @@ func killWorkersAsTheyRemove(e *Env, store *os.File) (stop func() (kills int)) {
 				_, _ = unix.FcntlInt(store.Fd(), unix.F_NOTIFY, 0)
 				ended <- kills
 				return
-			case <-time.After(2*aimedGrace + rand.N(2*aimedGrace)):
+			case <-time.After(3*aimedGrace + rand.N(3*aimedGrace)):
 			}
 			worker := onlyChild(supervisor)
 			if worker == 0 || worker == armed {

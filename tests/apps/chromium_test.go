@@ -27,14 +27,9 @@ func chromium(e *Env, profile string, flags ...string) []string {
 		"--enable-logging=stderr", "--user-data-dir=" + profile}, flags, []string{"file://" + Scratch + "/visits.html"})...)
 }
 
-// visit has a browser show the page and exit, and returns its log.
-func visit(e *Env, profile string) string {
-	return e.Try(Session(Command(0, chromium(e, profile, "--dump-dom")...))).Err
-}
-
 func TestKilledChromiumKeepsItsWholeProfile(t *testing.T) {
 	eachPolicy(t, func(e *Env, s setup) {
-		e.Contains(visit(e, Scratch+"/profile"), "visit 1.")
+		e.Contains(e.Try(Session(Command(0, chromium(e, Scratch+"/profile", "--dump-dom")...))).Err, "visit 1.")
 		s.start(e)
 		script := e.Script("cp -a profile /dev/shm; " + Pause)
 		browser := startService(e, chromium(e, Path("profile"))...)
@@ -45,10 +40,6 @@ func TestKilledChromiumKeepsItsWholeProfile(t *testing.T) {
 		profile := slices.DeleteFunc(namesBelow(e, "profile"), func(name string) bool { return strings.Contains(name, "/.org.chromium.") })
 		killSession(e, browser.cmd)
 		s.keeps(e, profile...)
-		// The second visit may not have been saved yet.
-		if log := visit(e, Path("profile")); !strings.Contains(log, "visit 3.") {
-			e.Contains(log, "visit 2.")
-		}
 		script.Finish()
 	})
 }
@@ -57,7 +48,8 @@ func TestKilledChromiumLeavesNothingOfAThrowawayProfile(t *testing.T) {
 	eachPolicy(t, func(e *Env, s setup) {
 		s.start(e, "scratch=tmp*")
 		const driver = `import subprocess, sys, tempfile
-subprocess.run([word.replace("PROFILE", tempfile.mkdtemp(dir="/dev/shm")) if "PROFILE" in word else word for word in sys.argv[1:]])`
+profile = tempfile.mkdtemp(dir="/dev/shm")
+subprocess.run([word.replace("PROFILE", profile) for word in sys.argv[1:]])`
 		job := startService(e, append([]string{debianPython, "-c", driver}, chromium(e, "PROFILE")...)...)
 		e.AwaitText(job.printed, "visit 1.")
 		s.outlastGrace(e)

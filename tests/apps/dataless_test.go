@@ -107,13 +107,6 @@ func killThreeMPIRuns(e *Env) {
 	}
 }
 
-func TestKilledMPIRunsLeaveDirectoriesOnTmpfs(t *testing.T) {
-	Isolated(t, func(e *Env) {
-		killThreeMPIRuns(e)
-		e.Equal("session directories", e.Sh("ls -d /dev/shm/ompi.*/pid.* | wc -l"), "3\n")
-	})
-}
-
 func TestKilledMPIRunsLeaveNoDirectory(t *testing.T) {
 	EachPathKnowingEnds(t, func(e *Env) {
 		e.Mount(Quick)
@@ -122,13 +115,11 @@ func TestKilledMPIRunsLeaveNoDirectory(t *testing.T) {
 	})
 }
 
-// A watcher is not told who opens a FIFO, and so keeps the one that mpirun makes for debuggers.
-func TestKilledMPIRunsLeaveAWatcherOnlyTheirFIFOs(t *testing.T) {
-	Watched(t, func(e *Env) {
-		e.Mount(Quick)
+// Among what they leave is a FIFO, whose openers a watcher is not told of.
+func TestKilledMPIRunsLeaveNoSessionDirectoryUnderAnyPolicy(t *testing.T) {
+	eachPolicy(t, func(e *Env, s setup) {
+		s.start(e)
 		killThreeMPIRuns(e)
-		e.Await("only FIFOs and what leads to them are left", func() bool {
-			return e.Try(Command(0, "find", Shm, "(", "!", "-type", "d", "-o", "-empty", ")", "-printf", "%y")).Out == "ppp"
-		})
+		s.leavesNothing(e, "debugger_attach_fifo")
 	})
 }

@@ -71,6 +71,18 @@ func TestInterruptedMPIRunsLeaveNothing(t *testing.T) {
 	}, Passthrough, Cached)
 }
 
+func TestInterruptedMPIRunsLeaveNothingUnderAnyPolicy(t *testing.T) {
+	eachPolicy(t, func(e *Env, s setup) {
+		program := e.MPIJob()
+		s.start(e)
+		job := launch(e, Command(0, "mpirun", "-np", "8", program, "60"))
+		e.Contains(job.printed(), "ready with 8 ranks")
+		s.keeps(e, e.Names()...)
+		job.interrupt(e)
+		s.leavesNothing(e, "open_mpi.*")
+	})
+}
+
 // Open MPI removes each segment right after attaching it, so only a kill in
 // between leaks one. What matters here is that the ranks still find them by id.
 func TestInterruptedMPIRunsOverSysV(t *testing.T) {

@@ -71,7 +71,9 @@ func lastCount(e *Env, printed string) int {
 		return -1
 	}
 	count, err := strconv.Atoi(lines[len(lines)-2])
-	e.Must(err)
+	if err != nil {
+		e.Fatalf("this ends in no count: %q", printed)
+	}
 	return count
 }
 

@@ -2,9 +2,11 @@
 //
 //   sqlite_restart crash FILE wal|delete
 //     Make a database that is right only together with its log or journal, and die.
-//   sqlite_restart restart FILE TIME strict|lenient
+//   sqlite_restart restart FILE TIME strict|lenient [NAME...]
 //     Open it at TIME, in nanoseconds since 1970, and print "whole", "none" or what
-//     is wrong. With strict, "none" also takes that all its names are gone.
+//     is wrong. With strict, "none" also takes that all its names are gone. It starts
+//     early as soon as a NAME is gone from the directory of descriptor 3.
+#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -17,7 +19,9 @@
 #include <unistd.h>
 
 // Each row takes a page. A committed row has the value 1.
-#define ROWS 20
+#define ROWS 4
+#define STORE 3
+#define BILLION 1000000000LL
 #define SETTLE_US 30000 // longer than a watcher has a name set aside
 
 static void fail(const char *what, const char *detail)
@@ -82,11 +86,29 @@ static void expect_gone(const char *file, const char *suffix)
     if (open(sqlite3_mprintf("%s%s", file, suffix), O_RDONLY) >= 0 || errno != ENOENT) fail("only this is left", suffix);
 }
 
-static void restart(const char *file, long long time, int strict)
+static void await_start(long long time, char **names)
 {
-    struct timespec start = {time / 1000000000, time % 1000000000};
+    sigset_t notice;
+    sigemptyset(&notice);
+    sigaddset(&notice, SIGIO);
+    sigprocmask(SIG_BLOCK, &notice, NULL);
+    if (*names && fcntl(openat(STORE, ".", O_RDONLY), F_NOTIFY, DN_DELETE | DN_RENAME | DN_MULTISHOT) < 0)
+        fail("F_NOTIFY", strerror(errno));
+    for (;;) {
+        for (char **name = names; *name; name++)
+            if (faccessat(STORE, *name, F_OK, 0) < 0) return;
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        long long left = time - now.tv_sec * BILLION - now.tv_nsec;
+        if (left <= 0) return;
+        sigtimedwait(&notice, NULL, &(struct timespec){left / BILLION, left % BILLION});
+    }
+}
+
+static void restart(const char *file, long long time, int strict, char **names)
+{
     sqlite3_close(open_database(":memory:")); // or the first open would be slow
-    clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &start, NULL);
+    await_start(time, names);
     sqlite3 *db = open_database(file);
 
     // SQLite deletes what it finds beside an empty database, so this comes before any query.
@@ -118,14 +140,15 @@ static void restart(const char *file, long long time, int strict)
 
 int main(int argc, char **argv)
 {
-    if (argc < 4) return 2;
+    if (argc < 4 || (strcmp(argv[1], "restart") == 0 && argc < 5)) return 2;
     // A watcher cannot tell whether a brief process opened a file before its exec,
     // and would have the test hold it. So the work is done by a child.
-    if (fork() != 0) {
+    pid_t child = fork();
+    if (child != 0) {
         int status;
-        wait(&status);
+        if (child < 0 || wait(&status) < 0) fail("fork", strerror(errno));
         return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
     }
     if (strcmp(argv[1], "crash") == 0) crash(argv[2], argv[3]);
-    restart(argv[2], atoll(argv[3]), argc > 4 && strcmp(argv[4], "strict") == 0);
+    restart(argv[2], atoll(argv[3]), strcmp(argv[4], "strict") == 0, argv + 5);
 }
