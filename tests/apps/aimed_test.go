@@ -98,7 +98,8 @@ func (a *aim) correct(found string) {
 
 // aimRestarts crashes and restarts databases. Half of the restarts go by the clock,
 // and so come just before or after the removal. The others come as its first name goes.
-func aimRestarts(e *Env, r restarter, mode string) {
+// It calls disturb every few restarts.
+func aimRestarts(e *Env, r restarter, mode string, disturb func()) {
 	a := aim{delay: aimedGrace}
 	round := func(n int) string {
 		name := fmt.Sprintf("service%d.db", n)
@@ -125,8 +126,11 @@ func aimRestarts(e *Env, r restarter, mode string) {
 		}()
 	}
 	found := map[string]int{}
-	for range *restarts {
+	for n := range *restarts {
 		found[<-results]++
+		if n%atOnce == 0 {
+			disturb()
+		}
 	}
 	e.Logf("the last aim was %v after the crash, and the restarts found %#v", a.delay, found)
 	e.Equal("restarts that found their whole database or none", found["whole"]+found["none"], *restarts)
@@ -169,7 +173,7 @@ func TestRestartedSQLiteFindsItsWholeDatabaseOrNone(t *testing.T) {
 	eachRemoval(t, func(e *Env, s setup, mode string) {
 		r := newRestarter(e, s)
 		s.start(e, fmt.Sprint("grace=", aimedGrace))
-		aimRestarts(e, r, mode)
+		aimRestarts(e, r, mode, func() {})
 		awaitNoFile(e)
 	})
 }
@@ -178,54 +182,33 @@ func TestRestartedSQLiteFindsItsWholeDatabaseOrNoneWhileWorkersDie(t *testing.T)
 	eachRemoval(t, func(e *Env, s setup, mode string) {
 		r := newRestarter(e, s)
 		s.start(e, fmt.Sprint("grace=", aimedGrace))
-		stop := killWorkersAsTheyRemove(e, r.store)
-		defer stop()
-		aimRestarts(e, r, mode)
-		kills := stop()
+		supervisor := e.Status().SupervisorPID
+		aimRestarts(e, r, mode, func() { doom(e, onlyChild(supervisor), r.store) })
+		_, err := unix.FcntlInt(r.store.Fd(), unix.F_NOTIFY, 0)
+		e.Must(err)
+		kills := strings.Count(e.Log(), "the worker got SIGKILL")
 		e.Logf("%d workers were killed", kills)
-		e.Equal("workers were killed", kills > 2, true)
+		e.Equal("workers were killed", kills > *restarts/100, true)
 		awaitNoFile(e)
 	})
 }
 
-// killWorkersAsTheyRemove kills worker after worker, each a little after its start. The
-// kernel sends the signal from within the call that takes a name from the store, so a
-// worker that is removing a set dies between two of its names.
-func killWorkersAsTheyRemove(e *Env, store *os.File) (stop func() (kills int)) {
+// doom has the kernel kill a worker from within the next call that takes a name from the
+// store. So one that is removing a set dies between two of its names.
+func doom(e *Env, worker int, store *os.File) {
 	const deleted, renamed = 0x8, 0x10 // DN_DELETE and DN_RENAME
-	supervisor := e.Status().SupervisorPID
-	done, ended := make(chan struct{}), make(chan int)
-	arm := func(worker int) error {
-		notices := []int{deleted, deleted | renamed}[rand.N(2)]
-		_, ownerErr := unix.FcntlInt(store.Fd(), unix.F_SETOWN, worker)
-		_, signalErr := unix.FcntlInt(store.Fd(), unix.F_SETSIG, int(unix.SIGKILL))
-		_, notifyErr := unix.FcntlInt(store.Fd(), unix.F_NOTIFY, notices)
-		return errors.Join(ownerErr, signalErr, notifyErr)
+	if worker == 0 { // it is being replaced
+		return
 	}
-	go func() {
-		kills, armed := 0, 0
-		for {
-			select {
-			case <-done:
-				_, _ = unix.FcntlInt(store.Fd(), unix.F_NOTIFY, 0)
-				ended <- kills
-				return
-			case <-time.After(3*aimedGrace + rand.N(3*aimedGrace)):
-			}
-			worker := onlyChild(supervisor)
-			if worker == 0 || worker == armed {
-				continue
-			}
-			if armed != 0 {
-				kills++
-			}
-			if err := arm(worker); err != nil {
-				e.Error(err)
-			}
-			armed = worker
-		}
-	}()
-	return sync.OnceValue(func() int { close(done); return <-ended })
+	_, err := unix.FcntlInt(store.Fd(), unix.F_SETOWN, worker)
+	if errors.Is(err, unix.ESRCH) {
+		return
+	}
+	e.Must(err)
+	_, err = unix.FcntlInt(store.Fd(), unix.F_SETSIG, int(unix.SIGKILL))
+	e.Must(err)
+	_, err = unix.FcntlInt(store.Fd(), unix.F_NOTIFY, []int{deleted, deleted | renamed}[rand.N(2)])
+	e.Must(err)
 }
 
 // onlyChild returns 0 unless a process has just one.

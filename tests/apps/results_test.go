@@ -110,3 +110,23 @@ func TestStagedSegmentOutlivesItsServersCrash(t *testing.T) {
 		e.Equal("its first word", restarted.Do("peek", restarted.Attach("model")), stager.PID)
 	}, crashed)
 }
+
+// A maildir is broken without its empty directories, and Python makes them only in a new one.
+func TestMaildirOfAKilledServiceTakesMoreMail(t *testing.T) {
+	const deliver = `import mailbox, sys
+box = mailbox.Maildir("/dev/shm/mail")
+box.add("Subject: hello")
+print(len(box), "ready", flush=True)
+sys.stdin.readline()`
+	eachPolicy(t, func(e *Env, s setup) {
+		s.start(e)
+		startReady(e, debianPython, "-c", deliver).kill()
+		want := "2 ready\n"
+		if s.policy == dead {
+			awaitNoFile(e)
+			want = "1 ready\n"
+		}
+		s.outlastGrace(e)
+		e.Equal("messages after a restart", e.Run(debianPython, "-c", deliver), want)
+	})
+}
