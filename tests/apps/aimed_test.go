@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/control"
 	. "shmgc/tests/harness"
 )
 
@@ -189,7 +190,32 @@ func TestRestartedSQLiteFindsItsWholeDatabaseOrNoneWhileWorkersDie(t *testing.T)
 		kills := strings.Count(e.Log(), "the worker got SIGKILL")
 		e.Logf("%d workers were killed", kills)
 		e.Equal("workers were killed", kills > *restarts/100, true)
-		awaitNoFile(e)
+		if s.command == "mount" {
+			awaitNoFile(e)
+		} else {
+			awaitOnlyDoubtfulDatabases(e)
+		}
+	})
+}
+
+// awaitOnlyDoubtfulDatabases waits for all to go but the databases of processes that ended
+// while a watcher had no worker. The next cannot tell who those were, and so keeps them.
+func awaitOnlyDoubtfulDatabases(e *Env) {
+	e.Await("only databases with an unknown holder are left, under their own names", func() bool {
+		entries, err := control.List(Shm)
+		e.Must(err)
+		doubtful := map[string]bool{}
+		for _, entry := range entries {
+			database, _, _ := strings.Cut(entry.Exact(), "-")
+			doubtful[database] = doubtful[database] || strings.Contains(entry.Reason, "could not be identified")
+		}
+		for database, isDoubtful := range doubtful {
+			if !isDoubtful || !Exists(database) {
+				return false
+			}
+		}
+		e.Logf("%d databases are kept", len(doubtful))
+		return true
 	})
 }
 
