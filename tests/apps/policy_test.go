@@ -55,9 +55,10 @@ func (s setup) run(t *testing.T, test func(*Env, setup)) {
 	}
 }
 
-// start starts the daemon with a short grace.
+// start starts the daemon with a short grace. Nothing then asks it anything, which might hurry it.
 func (s setup) start(e *Env, options ...string) {
 	e.Helper()
+	e.Unhurried = true
 	all := strings.Join(append([]string{Quick, s.options}, options...), ",")
 	switch s.command {
 	case "mount":
@@ -67,10 +68,17 @@ func (s setup) start(e *Env, options ...string) {
 	}
 }
 
-// outlastGrace returns once the daemon has had time to remove what it would remove now.
+// outlastGrace returns once the daemon has had time to remove what it would remove now. It
+// is Env.Kept with canaries that have no page, which a watcher knows for segments however late it is.
 func (s setup) outlastGrace(e *Env) {
-	if e.Helper(); s != bareTmpfs {
-		e.Kept()
+	if e.Helper(); s == bareTmpfs {
+		return
+	}
+	for range 2 {
+		canary := e.Start(Session(Command(0, ActorProgram)))
+		canary.Do("ftruncate", canary.Do("shm_open", "canary", Exclusive, 0o600), 4096)
+		canary.Kill()
+		e.Collected("canary")
 	}
 }
 
