@@ -129,7 +129,7 @@ func aimRestarts(e *Env, r restarter, mode string, disturb func()) {
 	found := map[string]int{}
 	for n := range *restarts {
 		found[<-results]++
-		if n%atOnce == 0 {
+		if n%(2*atOnce) == 0 {
 			disturb()
 		}
 	}

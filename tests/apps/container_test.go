@@ -223,11 +223,15 @@ func TestPodmanRecipe(t *testing.T) {
 		podman := en.command()
 		e.Must(os.WriteFile("podman", []byte("#!/bin/sh\nexec "+podman.Path+" "+strings.Join(podman.Args[1:], " ")+` "$@"`), 0o755))
 		e.Setenv("PATH", Scratch+":"+os.Getenv("PATH"))
+		// The recipe collects what a crash leaves, which is a segment and no plain file.
+		script := fmt.Sprintf(`echo x > /dev/shm/notes
+			/bin/busybox printf 'shm_open leak %d 384\nftruncate 3 4096\nraise 9\n' | /bin/actor > /dev/null || test -s /dev/shm/leak
+			/bin/busybox grep -o fuse.shmgc /proc/mounts`, Exclusive)
 		for range 2 { // the first mounts, and the second finds the mount
 			e.Equal("the container's /dev/shm", e.Run(Root()+"/packaging/podman/run", "app", "--rm", "--network", "none",
 				"--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024", "--cgroups", "no-conmon", "--cgroup-parent", "/"+en.cgroup,
-				"--rootfs", rootfs, "/bin/busybox", "sh", "-ec", "echo x > /dev/shm/leak; /bin/busybox grep -o fuse.shmgc /proc/mounts"), "fuse.shmgc\n")
-			e.Await("the leak is collected", func() bool { return e.Run("ls", "/run/shmgc/app") == "" })
+				"--rootfs", rootfs, "/bin/busybox", "sh", "-ec", script), "fuse.shmgc\n")
+			e.Await("the leak is collected", func() bool { return e.Run("ls", "/run/shmgc/app") == "notes\n" })
 		}
 	}, "podman")
 }
