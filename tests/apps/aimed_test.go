@@ -223,7 +223,7 @@ func awaitOnlyDoubtfulDatabases(e *Env) {
 // store. So one that is removing a set dies between two of its names.
 func doom(e *Env, worker int, store *os.File) {
 	const deleted, renamed = 0x8, 0x10 // DN_DELETE and DN_RENAME
-	if worker == 0 { // it is being replaced
+	if worker == 0 {                   // it is being replaced
 		return
 	}
 	_, err := unix.FcntlInt(store.Fd(), unix.F_SETOWN, worker)
