@@ -89,7 +89,7 @@ lint:
 	GOARCH=arm64 $(GO) vet ./...
 	golangci-lint run
 
-test-programs: all bin/test/shmgc-next bin/test/shmgc-checked $(addprefix bin/test/,actor actor-static load signals)
+test-programs: all bin/test/shmgc-next bin/test/shmgc-checked $(addprefix bin/test/,actor actor-static load play signals)
 
 # Another release, to upgrade to.
 bin/test/shmgc-next:
