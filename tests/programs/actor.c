@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/shm.h>
@@ -142,6 +143,7 @@ static long run(char **w) {
     if (IS("chdir")) return chdir(w[1]);
     if (IS("chmod")) return chmod(w[1], (mode_t)b);
     if (IS("chown")) return chown(w[1], (uid_t)b, (gid_t)c);
+    if (IS("set_flags")) return ioctl((int)a, _IOW('f', 2, long), &b); // FS_IOC_SETFLAGS, which musl lacks
     if (IS("getxattr")) return getxattr(w[1], w[2], NULL, 0);
     if (IS("setxattr")) return setxattr(w[1], w[2], w[3], strlen(w[3]), 0);
     if (IS("bind")) return socket_at(w[1], SOCK_DGRAM, bind);
