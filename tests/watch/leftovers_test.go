@@ -71,7 +71,7 @@ func TestRemovalThatFailsSaysWhy(t *testing.T) {
 
 func TestSemaphoreThatIsMadeAgainAtOnceIsCollected(t *testing.T) {
 	withAndWithoutFeed(t, func(e *Env, feed bool) {
-		watchWithFeed(e, feed, Quick)
+		watchWithFeed(e, feed, Quick, "collect=dead")
 		makeTwice := func(name string) *player {
 			return playToPause(e, fmt.Sprintf("sem %s remove sem.%[1]s sem %[1]s pause", name))
 		}

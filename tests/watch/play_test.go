@@ -100,12 +100,14 @@ func holdsWithin(limit time.Duration, holds func() bool) bool {
 func outwait(e *Env) {
 	e.Helper()
 	for life, collected := 20, 0; collected < 2; {
-		_ = play(e, fmt.Sprint("remove canary", makeSegment("canary"), "sleep ", life, " die")).cmd.Wait()
+		maker := play(e, fmt.Sprint("remove canary", makeSegment("canary"), "sleep ", life, " die")).cmd
+		e.Dead(maker.Process.Pid)
 		if holdsWithin(time.Second, func() bool { return !Exists("canary") }) {
 			collected++
 		} else if life *= 3; life > 10_000 {
 			e.Fatal("nothing is collected any more")
 		}
+		_ = maker.Wait() // only now, since an older kernel tells how a process ended only until then
 	}
 	e.Await("no name is set aside", func() bool { return len(aliasesLeft(e)) == 0 })
 }

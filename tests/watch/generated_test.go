@@ -1,0 +1,209 @@
+package watch_test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/control"
+	"shmgc/internal/linux/proc"
+	. "shmgc/tests/harness"
+)
+
+var (
+	seed  = flag.Uint64("seed", 1, "the first seed of the generated jobs")
+	seeds = flag.Uint64("seeds", 1, "how many seeds the engines are compared with")
+)
+
+// contender is a daemon that runs the same jobs as an undisturbed mount.
+type contender struct{ watch, feed, kills bool }
+
+var contenders = []contender{
+	{},
+	{kills: true},
+	{watch: true, feed: true},
+	{watch: true, feed: true, kills: true},
+	{watch: true},
+	{watch: true, kills: true},
+}
+
+// moment is a name, at one of the stages at which the engines are compared.
+type moment struct {
+	stage int
+	name  string
+}
+
+func TestWatcherRemovesNothingThatAMountKeeps(t *testing.T) {
+	t.Parallel()
+	for _, policy := range []string{"collect=dead", "keep_plain", "collect=crashed"} {
+		t.Run(policy, func(t *testing.T) {
+			Watched(t, func(e *Env) {
+				e.NeedRoot()
+				for n := uint64(0); n < *seeds && !e.Failed(); n++ {
+					compareEngines(e, *seed+n, policy)
+				}
+			})
+		})
+	}
+}
+
+func compareEngines(e *Env, seed uint64, policy string) {
+	var mountKeeps map[moment]bool
+	var removals []int
+	for _, c := range contenders {
+		stop := c.start(e, policy)
+		keeps, complained, removed := map[moment]bool{}, map[*job]bool{}, 0
+		c.runJobs(e, seed, func(stage int, j *job) {
+			complain := func(f *jobFile, what string) {
+				if !complained[j] {
+					e.Errorf("seed %d, %+v, stage %d: %s is gone, although %s\nplay %s\n%s", seed, c, stage, f.name, what, j, logAbout(e, f.name))
+				}
+				complained[j] = true
+			}
+			for _, f := range j.files {
+				_, isSure := j.setOf(f)
+				switch now := (moment{stage, f.name}); {
+				case Exists(f.name):
+					keeps[now] = true
+				case j.mustStay(f, policy):
+					complain(f, "the rule keeps it")
+				case mountKeeps[now] && (isSure || !c.watch):
+					complain(f, "a mount keeps it")
+				case stage == lastStage:
+					removed++
+				}
+			}
+			if gone := j.splitSet(Exists); gone != nil && !complained[j] && !j.comesWhole(Exists) {
+				complain(gone, "another file of its set stays")
+			}
+		})
+		stop()
+		if mountKeeps == nil {
+			mountKeeps = keeps
+		}
+		if removals = append(removals, removed); removed == 0 && !c.kills {
+			e.Errorf("seed %d, %+v: nothing was removed", seed, c)
+		}
+	}
+	e.Logf("seed %d: the contenders removed %v files", seed, removals)
+}
+
+// logAbout returns the daemon's last word on a name.
+func logAbout(e *Env, name string) (last string) {
+	for line := range strings.Lines(e.Log()) {
+		if strings.Contains(line, "name="+name+" ") {
+			last = line
+		}
+	}
+	return last
+}
+
+// start serves a new /dev/shm, until stop is called.
+func (c contender) start(e *Env, policy string) (stop func()) {
+	e.Must(unix.Mount("tmpfs", Shm, "tmpfs", 0, ""))
+	options := []string{Quick, jobScratch, "collect=dead", policy}
+	if c.watch {
+		watchWithFeed(e, c.feed, options...)
+	} else {
+		e.Way = Passthrough
+		e.Mount(options...)
+	}
+	return func() {
+		supervisor := e.Status().SupervisorPID
+		if c.watch {
+			e.Run(Shmgc, "watch", "--stop")
+		} else {
+			e.Must(unix.Unmount(Shm, unix.MNT_DETACH))
+		}
+		e.Dead(supervisor)
+	}
+}
+
+// At stage 0 each process has ended or paused. At 1 half of those that paused have ended, and at 2 all.
+const lastStage = 2
+
+// runJobs runs the jobs of a seed side by side, and has each checked at each stage.
+func (c contender) runJobs(e *Env, seed uint64, check func(stage int, j *job)) {
+	var jobs []*job
+	for i := range max(Fewer(60), 15) {
+		jobs = append(jobs, newJob(fmt.Sprint("job", i), rand.New(rand.NewPCG(seed, uint64(i)))))
+	}
+	for stage := range lastStage + 1 {
+		stopKilling := func() {}
+		if c.kills {
+			stopKilling = keepKillingWorkers()
+		}
+		if stage == 0 {
+			for _, j := range jobs {
+				j.start(e)
+				time.Sleep(Slow(3 * time.Millisecond))
+			}
+		}
+		for _, j := range jobs {
+			if stage == 0 {
+				j.awaitPauses()
+			}
+			for range len(j.pausers) * stage / lastStage {
+				j.endOne(e)
+			}
+		}
+		stopKilling()
+		c.settle(e)
+		for _, j := range jobs {
+			check(stage, j)
+		}
+	}
+}
+
+// settle gives the daemon time to remove what it is going to.
+func (c contender) settle(e *Env) {
+	outwait(e)
+	if c.watch {
+		return
+	}
+	e.Await("the mount has no orphan", func() bool {
+		entries, err := control.List(Shm)
+		e.Must(err)
+		for _, entry := range entries {
+			if entry.Type == "regular" && entry.State == control.StateOrphan {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// keepKillingWorkers kills each worker a moment after it has begun to serve. It goes
+// on for two workers after stop is called, since removals come a grace late.
+func keepKillingWorkers() (stop func()) {
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	killOne := func() {
+		status, err := control.GetStatus(Shm)
+		time.Sleep(Slow(rand.N(80 * time.Millisecond)))
+		if err == nil && unix.Kill(status.WorkerPID, unix.SIGKILL) == nil {
+			holdsWithin(10*time.Second, func() bool { return !proc.Alive(status.WorkerPID) })
+		}
+	}
+	go func() {
+		defer close(stopped)
+		for {
+			select {
+			case <-stopping:
+				killOne()
+				killOne()
+				return
+			default:
+				killOne()
+			}
+		}
+	}()
+	return func() {
+		close(stopping)
+		<-stopped
+	}
+}
