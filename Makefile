@@ -75,6 +75,8 @@ soak: SEED ?= $(shell date +%s)
 soak: test-programs
 	$(GOTEST) -timeout 0 ./tests/faults -run 'Chaos|Kills' -seed $(SEED) -steps 20000 -kills 2000 -limit 1h
 	$(GOTEST) -timeout 0 ./tests/core -run SameResults -seed $(SEED) -seeds 300 -limit 1h
+	$(GOTEST) -timeout 0 ./tests/watch -run RemovesNothingThatAMountKeeps -seed $(SEED) -seeds 20 -limit 1h
+	$(GOTEST) -timeout 0 -v ./tests/watch -run WatcherSoak -seed $(SEED) -soak 30m -limit 1h
 	$(MAKE) test-race CHAOS='-seed $(SEED) -steps 2500 -limit 1h'
 
 fuzz:
