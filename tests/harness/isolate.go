@@ -247,7 +247,12 @@ func isolated(t *testing.T, way string, connector bool, test func(*Env)) {
 }
 
 // Measure runs a benchmark once, in namespaces of its own. It prints its own results.
-func Measure(b *testing.B, benchmark func(*Env)) {
+func Measure(b *testing.B, benchmark func(*Env)) { measure(b, false, benchmark) }
+
+// MeasureWithFeed is Measure in the namespaces of Watched, so it must not use watch --all.
+func MeasureWithFeed(b *testing.B, benchmark func(*Env)) { measure(b, true, benchmark) }
+
+func measure(b *testing.B, connector bool, benchmark func(*Env)) {
 	if Inside() {
 		e := &Env{TB: b}
 		e.Must(os.Chdir(Scratch))
@@ -257,7 +262,7 @@ func Measure(b *testing.B, benchmark func(*Env)) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10**timeout)
 	defer cancel()
-	out, err := again(ctx, false, false, "-test.run=^$", "-test.bench=^"+b.Name()+"$", "-test.benchtime=1x").CombinedOutput()
+	out, err := again(ctx, false, connector, "-test.run=^$", "-test.bench=^"+b.Name()+"$", "-test.benchtime=1x").CombinedOutput()
 	fmt.Printf("%s", regexp.MustCompile(`(?m)^((goos|goarch|pkg|cpu): .*|Benchmark.*|\s+1\s.*ns/op|PASS)\n`).ReplaceAll(out, nil))
 	if b.ReportMetric(0, "ns/op"); err != nil {
 		b.Fatal(err)
