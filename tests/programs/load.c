@@ -155,6 +155,22 @@ static void descend(long i) {
     close((int)must(open("f", O_CREAT | O_RDWR, 0600), "create"));
 }
 
+// A child makes a set of so many plain files, and exits.
+static void make_set(long i) {
+    if (must(fork(), "fork") == 0) {
+        for (long n = 0; n < size; n++) {
+            snprintf(name, sizeof name, "/dev/shm/set-%ld-%ld", i, n);
+            int fd = (int)must(open(name, O_CREAT | O_EXCL | O_WRONLY, 0600), "create");
+            must(write(fd, "data", 4), "write");
+            close(fd);
+        }
+        _exit(0);
+    }
+    int status;
+    if (wait(&status) < 0 || status != 0)
+        errx(1, "the maker of a set failed");
+}
+
 static void get_segment(void) { segment = (int)must(shmget(IPC_PRIVATE, (size_t)size, IPC_CREAT | 0600), "shmget"); }
 static void remove_segment(void) { shmctl(segment, IPC_RMID, NULL); }
 
@@ -201,6 +217,7 @@ int main(int argc, char **argv) {
         {"race", nothing, race, nothing},      // BYTES is the number of processes
         {"links", leak_one, add_link, hold},   // give one file more names, and live on
         {"deep", nothing, descend, hold},      // a directory in a directory, each with a file
+        {"sets", nothing, make_set, hold},     // BYTES is the number of files in each; live on as their heir
         {"inherit", nothing, leak_mapped, bequeath},
         {"shmget", nothing, get, nothing},     // and remove
         {"shmat", get_segment, attach, remove_segment},
