@@ -65,9 +65,12 @@ func compareEngines(e *Env, seed uint64, policy string) {
 				}
 				complained[j] = true
 			}
+			allMustGo := c == contender{} && stage == lastStage && policy == "collect=dead"
 			for _, f := range j.files {
 				_, isSure := j.setOf(f)
 				switch now := (moment{stage, f.name}); {
+				case allMustGo && !holdsWithin(5*time.Second, func() bool { return !Exists(f.name) }):
+					e.Errorf("seed %d: a mount leaves %s: %s\nplay %s", seed, f.name, e.Entry(f.name).Reason, j)
 				case Exists(f.name):
 					keeps[now] = true
 				case j.mustStay(f, policy):
@@ -160,21 +163,27 @@ func (c contender) runJobs(e *Env, seed uint64, check func(stage int, j *job)) {
 	}
 }
 
-// settle gives the daemon time to remove what it is going to.
+// settle gives the daemon time to remove what it is going to. The mount that
+// the others are compared with has until it has no orphan, and nothing changes.
 func (c contender) settle(e *Env) {
-	outwait(e)
-	if c.watch {
+	if c != (contender{}) {
+		outwait(e)
 		return
 	}
-	e.Await("the mount has no orphan", func() bool {
+	var last string
+	e.Await("the mount has settled", func() bool {
+		outwait(e)
 		entries, err := control.List(Shm)
 		e.Must(err)
+		before, hasOrphan := last, false
+		last = "listed:"
 		for _, entry := range entries {
-			if entry.Type == "regular" && entry.State == control.StateOrphan {
-				return false
+			if entry.Type == "regular" {
+				last += entry.Exact() + entry.Reason
+				hasOrphan = hasOrphan || entry.State == control.StateOrphan
 			}
 		}
-		return true
+		return last == before && !hasOrphan
 	})
 }
 
@@ -206,4 +215,31 @@ func keepKillingWorkers() (stop func()) {
 		close(stopping)
 		<-stopped
 	}
+}
+
+// The tests below are cases that the generated jobs have found.
+
+func TestSuccessorKnowsOfSetsThatADeadWriterJoined(t *testing.T) {
+	Watched(t, func(e *Env) {
+		watchWithFeed(e, true, Quick, "collect=dead")
+		playToPause(e, "open first wc write open second wc write open third wc write pause")
+		outwait(e)
+		var heir *player
+		whileStopped(e, func() { heir = playToPause(e, "{ exec open own wc write open first rw exit 0 } pause") })
+		outwait(e)
+		e.KillWorker()
+		heir.kill()
+		allStay(e, "own")
+	})
+}
+
+func TestSemaphoreOfAMakerThatIsGoneIsASegment(t *testing.T) {
+	Watched(t, func(e *Env) {
+		watchWithFeed(e, true, Quick)
+		whileStopped(e, func() {
+			playToPause(e, "sem of-a-leader pause").kill()
+			playToPause(e, "{ exec sem of-a-child die } pause")
+		})
+		allGo(e, "sem.of-a-leader", "sem.of-a-child")
+	})
 }
