@@ -243,3 +243,14 @@ func TestSemaphoreOfAMakerThatIsGoneIsASegment(t *testing.T) {
 		allGo(e, "sem.of-a-leader", "sem.of-a-child")
 	})
 }
+
+func TestFileThatAForkedChildReplacedStillPassesOn(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		e.Mount(Quick, "collect=dead")
+		script := play(e, "{ exec open data wc write close sleep 50 { open new wc write close sleep 50 rename new data die } pause exit 0 } pause")
+		maker := script.paused()
+		outwait(e)
+		playToEnd(e, maker)
+		allStay(e, "data")
+	}, Passthrough)
+}
