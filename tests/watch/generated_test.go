@@ -3,6 +3,7 @@ package watch_test
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -53,30 +54,31 @@ func TestWatcherRemovesNothingThatAMountKeeps(t *testing.T) {
 }
 
 func compareEngines(e *Env, seed uint64, policy string) {
-	var mountKeeps map[moment]bool
+	mountKeeps := map[moment]string{} // with the reason
 	var removals []int
 	for _, c := range contenders {
 		stop := c.start(e, policy)
-		keeps, complained, removed := map[moment]bool{}, map[*job]bool{}, 0
-		c.runJobs(e, seed, func(stage int, j *job) {
+		isReference, complained, removed := c == contender{}, map[*job]bool{}, 0
+		c.runJobs(e, seed, func(stage int, j *job, reasons map[string]string) {
 			complain := func(f *jobFile, what string) {
 				if !complained[j] {
 					e.Errorf("seed %d, %+v, stage %d: %s is gone, although %s\nplay %s\n%s", seed, c, stage, f.name, what, j, logAbout(e, f.name))
 				}
 				complained[j] = true
 			}
-			allMustGo := c == contender{} && stage == lastStage && policy == "collect=dead"
+			allMustGo := isReference && stage == lastStage && policy == "collect=dead"
 			for _, f := range j.files {
 				_, isSure := j.setOf(f)
 				switch now := (moment{stage, f.name}); {
 				case allMustGo && !holdsWithin(5*time.Second, func() bool { return !Exists(f.name) }):
 					e.Errorf("seed %d: a mount leaves %s: %s\nplay %s", seed, f.name, e.Entry(f.name).Reason, j)
+				case Exists(f.name) && isReference:
+					mountKeeps[now] = "a mount keeps it: " + reasons[f.name]
 				case Exists(f.name):
-					keeps[now] = true
 				case j.mustStay(f, policy):
 					complain(f, "the rule keeps it")
-				case mountKeeps[now] && (isSure || !c.watch):
-					complain(f, "a mount keeps it")
+				case mountKeeps[now] != "" && (isSure || !c.watch):
+					complain(f, mountKeeps[now])
 				case stage == lastStage:
 					removed++
 				}
@@ -86,9 +88,6 @@ func compareEngines(e *Env, seed uint64, policy string) {
 			}
 		})
 		stop()
-		if mountKeeps == nil {
-			mountKeeps = keeps
-		}
 		if removals = append(removals, removed); removed == 0 && !c.kills {
 			e.Errorf("seed %d, %+v: nothing was removed", seed, c)
 		}
@@ -131,7 +130,7 @@ func (c contender) start(e *Env, policy string) (stop func()) {
 const lastStage = 2
 
 // runJobs runs the jobs of a seed side by side, and has each checked at each stage.
-func (c contender) runJobs(e *Env, seed uint64, check func(stage int, j *job)) {
+func (c contender) runJobs(e *Env, seed uint64, check func(stage int, j *job, reasons map[string]string)) {
 	var jobs []*job
 	for i := range max(Fewer(60), 15) {
 		jobs = append(jobs, newJob(fmt.Sprint("job", i), rand.New(rand.NewPCG(seed, uint64(i)))))
@@ -156,35 +155,35 @@ func (c contender) runJobs(e *Env, seed uint64, check func(stage int, j *job)) {
 			}
 		}
 		stopKilling()
-		c.settle(e)
+		reasons := c.settle(e)
 		for _, j := range jobs {
-			check(stage, j)
+			check(stage, j, reasons)
 		}
 	}
 }
 
-// settle gives the daemon time to remove what it is going to. The mount that
-// the others are compared with has until it has no orphan, and nothing changes.
-func (c contender) settle(e *Env) {
+// settle gives the daemon time to remove what it is going to. The mount that the others are
+// compared with has until it has no orphan and nothing changes, and then says why each file stays.
+func (c contender) settle(e *Env) (reasons map[string]string) {
 	if c != (contender{}) {
 		outwait(e)
-		return
+		return nil
 	}
-	var last string
 	e.Await("the mount has settled", func() bool {
 		outwait(e)
 		entries, err := control.List(Shm)
 		e.Must(err)
-		before, hasOrphan := last, false
-		last = "listed:"
+		before, hasOrphan := reasons, false
+		reasons = map[string]string{}
 		for _, entry := range entries {
 			if entry.Type == "regular" {
-				last += entry.Exact() + entry.Reason
+				reasons[entry.Exact()] = entry.Reason
 				hasOrphan = hasOrphan || entry.State == control.StateOrphan
 			}
 		}
-		return last == before && !hasOrphan
+		return maps.Equal(reasons, before) && !hasOrphan
 	})
+	return reasons
 }
 
 // keepKillingWorkers kills each worker a moment after it has begun to serve. It goes
