@@ -253,3 +253,14 @@ func TestFileThatAForkedChildReplacedStillPassesOn(t *testing.T) {
 		allStay(e, "data")
 	}, Passthrough)
 }
+
+func TestFamilyHoldsAlthoughAParentExecsLater(t *testing.T) {
+	Watched(t, func(e *Env) {
+		watchWithFeed(e, true, Quick)
+		var server *player
+		whileStopped(e, func() { server = playToPause(e, "{ { open of-a-worker rwcn size die } exec die } pause") })
+		allStay(e, "of-a-worker")
+		server.kill()
+		allGo(e, "of-a-worker")
+	})
+}

@@ -27,6 +27,7 @@ type job struct {
 type jobProcess struct {
 	heir    *jobProcess // its parent, unless it leads a session
 	ending  string      // its last step
+	execed  bool
 	ended   bool
 	made    *jobFile   // the last plain file that it made
 	written []*jobFile // the plain files that it opened for writing
@@ -79,7 +80,7 @@ var shapes = []struct {
 
 func newJob(name string, random *rand.Rand) *job {
 	j := &job{name: name, random: random}
-	j.addProcess(new(jobProcess), 0)
+	j.addProcess(&jobProcess{execed: true}, 0)
 	return j
 }
 
@@ -106,7 +107,7 @@ func (j *job) addProcess(p *jobProcess, depth int) {
 		case choice < 17:
 			j.addReplacement(p)
 		case choice < 18:
-			j.add("exec", "")
+			j.addExec(p)
 		default:
 			j.add(pickOne(j.random, "sleep 1", "sleep 5", "sleep 25", "sleep 70"), "")
 		}
@@ -127,9 +128,21 @@ func (j *job) addChild(parent *jobProcess, depth int) {
 	if strings.Contains(start, "setsid") {
 		child.heir = nil
 	}
+	child.execed = strings.Contains(start, "exec")
 	j.add(start, "")
 	j.addProcess(child, depth+1)
 	j.add("}", "")
+}
+
+// addExec leaves out what docs/watch.md names as a limit: a segment that is used between a fork and an exec.
+func (j *job) addExec(p *jobProcess) {
+	usesASegment := slices.ContainsFunc(j.files, func(f *jobFile) bool {
+		return f.kind == segmentFile && slices.Contains(f.holds, jobHold{by: p})
+	})
+	if p.execed || !usesASegment {
+		j.add("exec", "")
+		p.execed = true
+	}
 }
 
 // held returns one of the files of these kinds that a living process holds, or nil.
