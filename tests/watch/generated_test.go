@@ -264,3 +264,25 @@ func TestFamilyHoldsAlthoughAParentExecsLater(t *testing.T) {
 		allGo(e, "of-a-worker")
 	})
 }
+
+// By the time the watcher hears of the opens, the file that they were about is gone.
+func TestUsersOfAFileThatWasReplacedUnseenKeepItsSuccessor(t *testing.T) {
+	withAndWithoutFeed(t, func(e *Env, feed bool) {
+		watchWithFeed(e, feed, Quick, "collect=dead")
+		var makers []int
+		whileStopped(e, func() {
+			for name, use := range map[string]string{"read": "open read r", "written": "open journal wc write open written rw"} {
+				maker := play(e, fmt.Sprintf("open %s wc write close pause open new wc write close rename new %[1]s pause die", name))
+				pid := maker.paused()
+				playToPause(e, use+" close pause")
+				e.Must(unix.Kill(pid, unix.SIGUSR1))
+				makers = append(makers, maker.paused())
+			}
+		})
+		outwait(e)
+		for _, maker := range makers {
+			playToEnd(e, maker)
+		}
+		allStay(e, "read", "written")
+	})
+}
