@@ -286,3 +286,34 @@ func TestUsersOfAFileThatWasReplacedUnseenKeepItsSuccessor(t *testing.T) {
 		allStay(e, "read", "written")
 	})
 }
+
+func TestLastOpenOfADeadWriterJoinsItsFilesToTheSet(t *testing.T) {
+	withAndWithoutFeed(t, func(e *Env, feed bool) {
+		e.Sh("echo >/dev/shm/before")
+		watchWithFeed(e, feed, Quick, "collect=dead")
+		playToPause(e, "open held wc write close pause")
+		daemon := e.Status()
+		for _, killsWorker := range []bool{false, true} {
+			var names []string
+			var writers []*player
+			for _, database := range []string{"before", "held"} {
+				names = append(names, fmt.Sprint("journal-of-", database, "-", killsWorker))
+				writers = append(writers, playToPause(e, "sleep 50 open "+names[len(names)-1]+" wc write pause open "+database+" rw die"))
+			}
+			outwait(e)
+			e.Stop(daemon.SupervisorPID)
+			e.Stop(daemon.WorkerPID)
+			for _, writer := range writers {
+				playToEnd(e, writer.cmd.Process.Pid)
+				_ = writer.cmd.Wait()
+			}
+			if killsWorker {
+				e.Must(unix.Kill(daemon.WorkerPID, unix.SIGKILL))
+			} else {
+				e.Must(unix.Kill(daemon.WorkerPID, unix.SIGCONT))
+			}
+			e.Must(unix.Kill(daemon.SupervisorPID, unix.SIGCONT))
+			allStay(e, names...)
+		}
+	})
+}
