@@ -59,7 +59,7 @@ func TestRestartKeepsTheNameThatItTakesFromAnOrphan(t *testing.T) {
 
 func restartAtSetAside(e *Env, trap *trap, restart string, startRemoval func()) {
 	// A name that is only put back after the wait for stragglers is gone for at least this long.
-	const stragglerTime = 10 * time.Millisecond
+	stragglerTime := Slow(10 * time.Millisecond)
 	shortest := time.Hour
 	for try := 0; try < 30 && shortest >= stragglerTime; try++ {
 		rename := trap.catch(beforeSetAside, startRemoval)
