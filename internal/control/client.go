@@ -100,6 +100,11 @@ func GetStatus(dir string) (Status, error) {
 	return s, err
 }
 
+// config returns Options, parsed.
+func (s Status) config() (mountopts.Config, error) {
+	return mountopts.ParseFor(s.Engine == EngineWatch, s.Options)
+}
+
 // Events returns the caller's events after cursor, 0 at first, and the cursor
 // for the next call. It does not wait.
 func Events(dir string, cursor uint64) ([]Event, uint64, error) {
@@ -155,7 +160,7 @@ func Reconfigure(dir string, texts ...string) error {
 		return err
 	}
 	// The daemon checks again, but can answer only with an errno.
-	current, err := mountopts.ParseSaved(status.Options)
+	current, err := status.config()
 	if err != nil {
 		return explain(dir, err)
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 // AttrListPage is for a watcher what AttrList is for a mount. The request's Value
-// is a Bookmark, and the reply a WatchedPage of what AttrListAll would give.
+// is a Bookmark, and the reply a WatchedPage of the caller's files below the inode.
 const AttrListPage = "system.shmgc.list-page"
 
 // Bookmark is a place in a watcher's listing. Its zero value is the start.
@@ -45,13 +45,6 @@ func Walk(dir string, visit func(Entry)) error {
 		return err
 	}
 	err := walkWatched(dir, visit)
-	if errors.Is(err, ErrNotMount) || errors.Is(err, ErrNoWatcher) { // a mount, or an earlier release
-		var all []Entry
-		err = get(dir, AttrListAll, &all)
-		for _, e := range all {
-			visit(e)
-		}
-	}
 	if errors.Is(err, ErrNotMount) { // it is no watcher
 		err = walkMount(dir, visit)
 	}

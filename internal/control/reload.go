@@ -86,7 +86,7 @@ func ReplaceOptions(dir string, config mountopts.Config) error {
 	if err != nil {
 		return err
 	}
-	current, err := mountopts.ParseSaved(status.Options)
+	current, err := status.config()
 	if err != nil {
 		return explain(dir, err)
 	}

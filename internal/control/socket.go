@@ -34,9 +34,8 @@ func SocketOf(filesystem uint64) string {
 
 // Attributes that only a watcher has.
 const (
-	AttrListAll = "system.shmgc.list-all" // to get: an Entry for each of the caller's files below the inode
-	AttrYield   = "system.shmgc.yield"    // to set: watch --all is to leave this tmpfs to a mount
-	AttrStop    = "system.shmgc.stop"     // to set
+	AttrYield = "system.shmgc.yield" // to set: watch --all is to leave this tmpfs to a mount
+	AttrStop  = "system.shmgc.stop"  // to set
 )
 
 // Inode is how tmpfs names an inode. Its zero value is the root.

@@ -11,7 +11,8 @@ import (
 	"shmgc/internal/control/report"
 )
 
-// ListPage answers control.AttrListPage. It is List, one page at a time.
+// ListPage answers control.AttrListPage. It lists the viewer's files below a
+// directory of one filesystem, or on all for 0.
 func (e *Engine) ListPage(r control.Request, viewer report.Viewer) ([]byte, error) {
 	var page control.WatchedPage
 	if json.Unmarshal([]byte(r.Value), &page.Next) != nil {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"shmgc/internal/linux/packet"
+	"shmgc/mountopts"
 )
 
 // Stage is the first argument of a worker. With CheckArg after it, the program
@@ -91,6 +92,9 @@ type Hello struct {
 	Absence    *Absence // set from then on, until a worker that does not linger has been ready
 	NewOptions bool     // Options replace those in the journal
 }
+
+// Config returns Options, parsed.
+func (h Hello) Config() (mountopts.Config, error) { return mountopts.ParseFor(h.Watch, h.Options) }
 
 // Absence is the time in which a mount was not at its directory.
 type Absence struct {

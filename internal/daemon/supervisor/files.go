@@ -108,5 +108,6 @@ func (s *Supervisor) close() {
 	for _, fd := range s.kept {
 		unix.Close(fd)
 	}
+	clear(s.kept)
 	s.closeSpareMount()
 }

@@ -34,14 +34,14 @@ func (s *Supervisor) Run() error {
 			s.attend(w)
 		}
 		if !s.await(w) {
-			return s.giveUp(errors.New("a killed worker does not exit"))
+			return s.engine.giveUp(errors.New("a killed worker does not exit"))
 		}
 		if s.successor != nil {
 			return s.yield()
 		}
 		isDone := w.ready.Version != "" && w.status.Exited() && w.status.ExitStatus() == 0
 		if isDone || s.stopping || s.hasEnded() {
-			s.log.Info(s.ending(), "dir", s.hello.Dir)
+			s.log.Info(s.engine.ending(), "dir", s.hello.Dir)
 			return nil
 		}
 		failures++
@@ -49,8 +49,7 @@ func (s *Supervisor) Run() error {
 			failures = 0
 		}
 		if failures >= maxFailures {
-			s.rescue()
-			return s.giveUp(fmt.Errorf("%d workers in a row failed, the last: %s", failures, w.end()))
+			return s.engine.giveUp(fmt.Errorf("%d workers in a row failed, the last: %s", failures, w.end()))
 		}
 		if w.upgradeTo >= 0 {
 			s.upgrade(w.upgradeTo)
@@ -60,13 +59,6 @@ func (s *Supervisor) Run() error {
 		time.Sleep(time.Duration(max(failures-1, 0)) * 20 * time.Millisecond)
 		_ = s.start() // the next round deals with a worker that did not get ready
 	}
-}
-
-func (s *Supervisor) ending() string {
-	if s.hello.Watch {
-		return "stopped"
-	}
-	return "unmounted"
 }
 
 // attend returns once w has exited or been killed.
@@ -105,7 +97,8 @@ func (s *Supervisor) attend(w *worker) {
 			}
 		case o := <-s.orders:
 			if o == orderStop && !s.stopping {
-				s.stop(w)
+				s.stopping = true
+				s.engine.stop(w)
 			} else if o == orderTotals {
 				_ = w.socket.Send(link.KindTotals, nil)
 			} else if o == orderUpgrade && !s.stopping && s.prepareUpgrade(w) {
@@ -118,8 +111,8 @@ func (s *Supervisor) attend(w *worker) {
 
 // rescue gives one more worker the chance to write back what only the cached
 // path's pages hold. They are lost with the connection.
-func (s *Supervisor) rescue() {
-	if s.Passthrough || s.hello.Watch || s.hello.Lingering {
+func (s mounter) rescue() {
+	if s.Passthrough || !s.worker.reaped || s.hello.Lingering {
 		return
 	}
 	s.log.Warn("writing back mapped pages before giving up")
@@ -135,11 +128,8 @@ func (s *Supervisor) rescue() {
 	s.await(w)
 }
 
-func (s *Supervisor) giveUp(cause error) error {
-	if s.hello.Watch {
-		s.log.Error("giving up; nothing is collected any more", "cause", cause)
-		return fmt.Errorf("gave up watching: %w", cause)
-	}
+func (s mounter) giveUp(cause error) error {
+	s.rescue()
 	if s.hello.Lingering {
 		s.log.Error("giving up; programs that still have the stopped mount get ENOTCONN", "cause", cause)
 		return fmt.Errorf("gave up on %s: %w", s.hello.Dir, cause)

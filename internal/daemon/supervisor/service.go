@@ -93,7 +93,7 @@ func Detach(dir string, config mountopts.Config) (warnings []string, err error) 
 	defer r.Close()
 	// Descriptors that the caller left open must not stay open for the mount's life.
 	_ = unix.CloseRange(3, ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC)
-	cmd := exec.Command("/proc/self/exe", BackgroundStage, dir, config.String())
+	cmd := exec.Command("/proc/self/exe", BackgroundStage, dir, config.String(), commandOf(config))
 	cmd.Args[0], cmd.ExtraFiles, cmd.SysProcAttr = "shmgc", []*os.File{w}, &syscall.SysProcAttr{Setsid: true}
 	err = cmd.Start()
 	w.Close()
@@ -111,15 +111,22 @@ func Detach(dir string, config mountopts.Config) (warnings []string, err error) 
 	return nil, fmt.Errorf("the daemon ended before it served (%w); try -f to see its log", err)
 }
 
-// Background is Serve for Detach. args are the directory and the options.
+func commandOf(config mountopts.Config) string {
+	if config.Watch {
+		return "watch"
+	}
+	return "mount"
+}
+
+// Background is Serve for Detach. args are the directory, the options and the command.
 func Background(args []string) error {
-	if len(args) != 2 {
+	if len(args) != 3 {
 		return errors.New("a supervisor can be started only by shmgc mount")
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte("shmgc"), 0) // instead of "exe"
 	unix.CloseOnExec(3)
 	report := os.NewFile(3, "report")
-	config, err := mountopts.ParseSaved(args[1])
+	config, err := mountopts.ParseFor(args[2] == "watch", args[1])
 	var log *os.File
 	if err == nil {
 		log, err = OpenLog(config, nil)

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/daemon/link"
-	"shmgc/mountopts"
 )
 
 const (
@@ -33,7 +32,7 @@ func StandIn([]string) error {
 	if err != nil {
 		return fmt.Errorf("take over from the worker: %w", err)
 	}
-	config, err := mountopts.ParseSaved(h.Hello.Options)
+	config, err := h.Hello.Config()
 	if err != nil {
 		return err
 	}
@@ -47,7 +46,7 @@ func StandIn([]string) error {
 		}
 		defer drain()
 	}
-	s := newSupervisor(log)
+	s := newSupervisor(log, config.Watch)
 	s.config = config
 	running, _ := os.Executable() // an earlier release's supervisor does not tell its path
 	s.program = cmp.Or(h.Hello.Program, running)
@@ -90,12 +89,11 @@ func (s *Supervisor) settleIn() {
 	} else {
 		s.log.Warn("replacing the supervisor", "dir", s.hello.Dir, "pid", os.Getpid())
 	}
-	if s.hello.Watch {
-		address, _ := unix.Getsockname(s.files[link.FDControl])
-		if named, ok := address.(*unix.SockaddrUnix); ok {
-			s.socketPath = named.Name
-		}
-	} else if err := s.listenForNewcomers(); err != nil {
+	s.engine.settleIn()
+}
+
+func (s mounter) settleIn() {
+	if err := s.listenForNewcomers(); err != nil {
 		s.log.Warn("a new mount cannot take over from this one", "error", err)
 	}
 }

@@ -8,11 +8,10 @@ import (
 	"shmgc/internal/linux/mounts"
 )
 
-// stop has the worker end. A mount is first taken away, which shows the covered
-// tmpfs again, and its worker leaves a stand-in for those who still have it.
-func (s *Supervisor) stop(w *worker) {
-	s.stopping = true
-	if s.hello.Watch || s.hello.Lingering {
+// stop first takes the mount away, which shows the covered
+// tmpfs again. Its worker leaves a stand-in for those who still have it.
+func (s mounter) stop(w *worker) {
+	if s.hello.Lingering {
 		w.quit(link.QuitForGood, nil)
 		return
 	}
@@ -33,7 +32,7 @@ func (s *Supervisor) stop(w *worker) {
 }
 
 // prepareToLinger returns what a stand-in needs from before the unmount, as far as it can be had.
-func (s *Supervisor) prepareToLinger() map[int]int {
+func (s mounter) prepareToLinger() map[int]int {
 	files := map[int]int{}
 	if spare, err := mounts.Clone(s.hello.Dir, s.hello.Device); err == nil {
 		files[link.FDMount] = spare

@@ -45,6 +45,7 @@ type Supervisor struct {
 	// MadeWay says why the worker of a sandbox has unmounted, if it has.
 	MadeWay atomic.Pointer[string]
 
+	engine     engine
 	log        *slog.Logger
 	logFile    *os.File
 	hello      link.Hello
@@ -74,12 +75,13 @@ const (
 	orderTotals
 )
 
-func newSupervisor(log *os.File) *Supervisor {
+func newSupervisor(log *os.File, watch bool) *Supervisor {
 	s := &Supervisor{
 		log: slog.New(slog.NewTextHandler(log, nil)), logFile: log,
 		kept: map[uint64]int{}, orders: make(chan order, 8), totals: make(chan control.Totals, 1),
 		spareMount: -1, newcomers: make(chan link.Socket),
 	}
+	s.engine = newEngine(s, watch)
 	for i := range s.files {
 		s.files[i] = -1
 	}
@@ -92,37 +94,40 @@ func Mount(o Options) (*Supervisor, error) {
 	if err := proc.CheckView(); err != nil {
 		return nil, err
 	}
-	s := newSupervisor(o.Log)
-	if o.Config.Watch {
-		if err := s.startWatcher(o); err != nil {
-			s.close()
-			return nil, err
-		}
-		s.log.Info("started", "dir", s.hello.Dir, "options", s.hello.Options)
-		return s, nil
-	}
-	err := errNoStandIn
-	if !o.Sandbox {
-		err = s.takeOver(o)
-	}
-	tookOver := err == nil
-	if errors.Is(err, errNoStandIn) {
+	s := newSupervisor(o.Log, o.Config.Watch)
+	if err := s.engine.begin(o); err != nil {
 		s.close()
-		s = newSupervisor(o.Log)
-		err = s.mount(o)
+		return nil, err
 	}
-	if err != nil {
-		s.close()
-		return nil, rights(err)
-	}
-	s.log.Info("mounted", "dir", s.hello.Dir, "passthrough", s.Passthrough, "options", s.hello.Options, "took_over", tookOver)
 	for _, warning := range s.Warnings {
 		s.log.Warn(warning)
 	}
 	return s, nil
 }
 
-func (s *Supervisor) mount(o Options) error {
+func (s mounter) begin(o Options) error {
+	err := errNoStandIn
+	if !o.Sandbox {
+		err = s.takeOver(o)
+	}
+	tookOver := err == nil
+	if errors.Is(err, errNoStandIn) {
+		s.close() // whatever was offered
+		s.Warnings = nil
+		err = s.mount(o)
+	}
+	if err != nil {
+		return rights(err)
+	}
+	s.log.Info("mounted", "dir", s.hello.Dir, "passthrough", s.Passthrough, "options", s.hello.Options, "took_over", tookOver)
+	return nil
+}
+
+func (s mounter) ending() string { return "unmounted" }
+
+func (s mounter) unmount() error { return mounts.Unmount(s.hello.Dir, s.hello.Device) }
+
+func (s mounter) mount(o Options) error {
 	place := mounts.Place{Path: o.Dir}
 	var err error
 	s.config = o.Config
@@ -222,13 +227,7 @@ func (s *Supervisor) Totals() (totals control.Totals) {
 
 // Unmount unmounts, which ends Run, unless a file is open: then it returns EBUSY.
 // A watcher just stops.
-func (s *Supervisor) Unmount() error {
-	if s.hello.Watch {
-		s.Stop()
-		return nil
-	}
-	return mounts.Unmount(s.hello.Dir, s.hello.Device)
-}
+func (s *Supervisor) Unmount() error { return s.engine.unmount() }
 
 func (s *Supervisor) order(o order) {
 	select {

@@ -14,9 +14,9 @@ import (
 	"shmgc/internal/linux/mounts"
 )
 
-// startWatcher is mount for the engine that watches. The supervisor then holds
-// the socket, the fanotify groups and the memory files, and nothing of any tmpfs.
-func (s *Supervisor) startWatcher(o Options) error {
+// begin starts a watcher. The supervisor then holds the socket, the fanotify
+// groups and the memory files, and nothing of any tmpfs.
+func (s watcher) begin(o Options) error {
 	s.config = o.Config
 	s.hello = link.Hello{Watch: true, Options: s.config.String(), Mounted: time.Now(), Ephemeral: o.Sandbox}
 	var filesystem uint64
@@ -51,8 +51,33 @@ func (s *Supervisor) startWatcher(o Options) error {
 	if err := s.listen(control.SocketOf(filesystem)); err != nil {
 		return err
 	}
-	return s.start()
+	if err := s.start(); err != nil {
+		return err
+	}
+	s.log.Info("started", "dir", s.hello.Dir, "options", s.hello.Options)
+	return nil
 }
+
+func (s watcher) settleIn() {
+	address, _ := unix.Getsockname(s.files[link.FDControl])
+	if named, ok := address.(*unix.SockaddrUnix); ok {
+		s.socketPath = named.Name
+	}
+}
+
+func (s watcher) stop(w *worker) { w.quit(link.QuitForGood, nil) }
+
+func (s watcher) unmount() error {
+	s.Stop()
+	return nil
+}
+
+func (s watcher) giveUp(cause error) error {
+	s.log.Error("giving up; nothing is collected any more", "cause", cause)
+	return fmt.Errorf("gave up watching: %w", cause)
+}
+
+func (s watcher) ending() string { return "stopped" }
 
 // watchable checks that dir is the root of a tmpfs.
 func watchable(dir string) (mounts.Place, error) {
@@ -88,7 +113,7 @@ func checkUnserved(device, filesystem uint64) error {
 }
 
 // listen makes the socket on which the commands ask, unless a watcher has it.
-func (s *Supervisor) listen(path string) error {
+func (s watcher) listen(path string) error {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return err

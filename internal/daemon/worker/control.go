@@ -1,12 +1,9 @@
 package worker
 
 import (
-	"encoding/json"
-	"math"
 	"net"
 	"os"
 	"runtime"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -15,39 +12,10 @@ import (
 	"shmgc/internal/control/metrics"
 	"shmgc/internal/control/report"
 	"shmgc/internal/daemon/link"
-	"shmgc/internal/files"
 	"shmgc/internal/holders"
-	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
 	"shmgc/mountopts"
 )
-
-// control answers the messages that are not about one file or directory.
-func (w *worker) control(r *fusedev.Request, attr string, value []byte) ([]byte, error) {
-	if value != nil {
-		return nil, w.set(r, attr, string(value))
-	}
-	viewer := report.Viewer(r.Thread().UID)
-	if message, ok := strings.CutPrefix(attr, control.AttrShim); ok {
-		if w.config.SysV == "off" {
-			return nil, unix.ENOPROTOOPT
-		}
-		return nil, w.segments.Receive(r, message)
-	}
-	switch attr {
-	case control.AttrVersion:
-		return []byte(version.Version), nil
-	case control.AttrStatus:
-		w.holders.Refresh(r)
-		w.collector.CheckDue(r)
-		var status control.Status
-		if !r.Aside(func() { status, _ = w.status(viewer) }) {
-			return nil, unix.EAGAIN
-		}
-		return json.Marshal(status)
-	}
-	return w.page(r, attr, "")
-}
 
 // page returns a part of a listing. Unless where is empty, it is that container's.
 func (w *worker) page(r holders.Request, attr, where string) ([]byte, error) {
@@ -94,7 +62,7 @@ func (w *worker) set(r holders.Request, attr, value string) error {
 		} else if len(config.String()) > control.MaxReply/8 {
 			return unix.E2BIG // a status must still fit in one reply
 		}
-		if asked, _ := mountopts.Parse(value); len(asked.Tmpfs) > 0 && w.store.Resize(asked.Tmpfs) != nil {
+		if asked, _ := mountopts.Parse(value); len(asked.Tmpfs) > 0 && w.engine.resize(asked.Tmpfs) != nil {
 			return unix.ERANGE
 		}
 		w.change(config)
@@ -108,10 +76,7 @@ func (w *worker) set(r holders.Request, attr, value string) error {
 func (w *worker) change(config mountopts.Config) {
 	sysvChanges := config.SysV != w.config.SysV
 	w.configure(config)
-	if !w.hello.Watch {
-		w.conn.SetSpin(config.Spin)
-		w.files.SetGuard(config.Guard)
-	}
+	w.engine.applyOptions()
 	if !sysvChanges {
 		return
 	}
@@ -122,41 +87,6 @@ func (w *worker) change(config mountopts.Config) {
 		return
 	}
 	w.scanIfAsked()
-}
-
-// status is called without the lock, since it looks at every file.
-func (w *worker) status(viewer report.Viewer) (control.Status, metrics.Latency) {
-	w.census.Lock()
-	defer w.census.Unlock()
-
-	if w.hello.Watch {
-		w.state.Lock()
-		defer w.state.Unlock()
-		return w.watcherStatus(0, viewer), metrics.Latency{}
-	}
-	space := w.store.Space()
-	counted, complete := w.files.Census()
-	s := control.Status{
-		Engine: control.EngineFUSE, Passthrough: w.passthrough, Store: "private", Size: space.Size, Files: counted,
-		StoreDevice: w.store.Device,
-	}
-	if !complete {
-		s.Warnings = []string{files.IncompleteCensus}
-	}
-	if w.hello.Covered {
-		s.Store = "covered"
-	}
-	if space.Free != math.MaxInt64 {
-		s.Free = space.Free
-	}
-
-	w.state.Lock()
-	defer w.state.Unlock()
-	stats := w.conn.Stats()
-	s.Requests = stats.Requests()
-	w.describe(&s, viewer)
-	count, below := stats.Latency()
-	return s, metrics.Latency{Count: count, Total: stats.Total, Below: below}
 }
 
 // describe fills in the part of a status that is the same for both engines.
@@ -186,7 +116,7 @@ func listenOn(fd int) (net.Listener, error) {
 func (w *worker) serveMetrics() {
 	listener, err := listenOn(link.FDMetrics)
 	if err == nil {
-		err = metrics.Serve(listener, func() (control.Status, metrics.Latency) { return w.status(0) })
+		err = metrics.Serve(listener, func() (control.Status, metrics.Latency) { return w.engine.status(0) })
 	}
 	w.state.Lock()
 	defer w.state.Unlock()

@@ -14,7 +14,7 @@ const maxOldPrograms = 8
 
 // oldGlibc is fs.Config.OldGlibc. A sandbox has only its one job to think of, and
 // makes way. Any other mount can only say what happens.
-func (w *worker) oldGlibc(r *fusedev.Request, version string) (madeWay bool) {
+func (w *mountWorker) oldGlibc(r *fusedev.Request, version string) (madeWay bool) {
 	name := "a program"
 	if caller := w.holders.Caller(r.Thread()); caller != nil {
 		name = text.Valid(caller.Comm)
@@ -31,7 +31,7 @@ func (w *worker) oldGlibc(r *fusedev.Request, version string) (madeWay bool) {
 
 // makeWay uncovers the sandbox's tmpfs, and goes on serving only what is open.
 // The job's later holders go unseen, so nothing more is removed.
-func (w *worker) makeWay(r *fusedev.Request, reason string) bool {
+func (w *mountWorker) makeWay(r *fusedev.Request, reason string) bool {
 	config := w.config
 	config.DryRun = true
 	w.configure(config)

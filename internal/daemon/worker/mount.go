@@ -1,19 +1,39 @@
 package worker
 
 import (
+	"encoding/json"
 	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"shmgc/fs"
 	"shmgc/internal/base/quota"
+	"shmgc/internal/base/version"
+	"shmgc/internal/control"
+	"shmgc/internal/control/metrics"
 	"shmgc/internal/control/presence"
+	"shmgc/internal/control/report"
 	"shmgc/internal/daemon/link"
+	"shmgc/internal/files"
 	"shmgc/internal/files/store"
 	"shmgc/internal/linux/fusedev"
+	"shmgc/internal/linux/mounts"
 	"shmgc/mountopts"
 )
 
-// startMount takes over the FUSE connection and the state, and begins to serve.
-func (w *worker) startMount(config mountopts.Config, kept map[uint64]int) (err error) {
+// mountWorker is the engine that serves a FUSE connection.
+type mountWorker struct {
+	*worker
+	conn  *fusedev.Conn
+	store *store.Store
+}
+
+func (w *mountWorker) descriptor() int { return link.FDFuse }
+
+func (w *mountWorker) start(config mountopts.Config, kept map[uint64]int) (err error) {
 	w.conn, err = fusedev.Open(link.FDFuse, link.FDSlots, fusedev.Features{Passthrough: config.Passthrough != "off", ACLs: !config.NoACL})
 	if err != nil {
 		return err
@@ -53,9 +73,112 @@ func (w *worker) startMount(config mountopts.Config, kept map[uint64]int) (err e
 		if w.hello.NewOptions {
 			w.change(config)
 		}
-		w.files.SetGuard(w.config.Guard)
+		w.applyOptions()
 	})
-	w.conn.SetSpin(w.config.Spin)
 	w.files.Serve()
 	return nil
+}
+
+// catchUp has nothing to do, since programs wait for a mount.
+func (w *mountWorker) catchUp() {}
+
+func (w *mountWorker) resize(options []string) error { return w.store.Resize(options) }
+
+func (w *mountWorker) applyOptions() {
+	w.conn.SetSpin(w.config.Spin)
+	w.files.SetGuard(w.config.Guard)
+}
+
+func (w *mountWorker) handOver() map[uint64]int { return w.files.Kept() }
+
+func (w *mountWorker) withdraw() {
+	_ = mounts.Detach(w.hello.Dir, w.hello.Device) // gone already, or not ours to remove
+}
+
+func (w *mountWorker) awaitEnd(asked, replaced <-chan struct{}) error {
+	quiet := make(chan struct{})
+	go func() {
+		<-asked
+		w.awaitQuiet()
+		close(quiet)
+	}()
+	select {
+	case err := <-w.conn.Done():
+		return err
+	case <-quiet:
+	case <-replaced:
+	}
+	return nil
+}
+
+// awaitQuiet gives write-back and the calls under way a moment to finish.
+func (w *mountWorker) awaitQuiet() {
+	served := func() time.Duration {
+		w.state.Lock()
+		defer w.state.Unlock()
+		return w.conn.Stats().Total
+	}
+	deadline := time.Now().Add(3 * time.Second)
+	if !w.passthrough {
+		deadline = time.Now().Add(30 * time.Second)
+	}
+	for last := time.Duration(-1); last != served() && time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
+		last = served()
+	}
+}
+
+// control answers the messages that are not about one file or directory.
+func (w *mountWorker) control(r *fusedev.Request, attr string, value []byte) ([]byte, error) {
+	if value != nil {
+		return nil, w.set(r, attr, string(value))
+	}
+	viewer := report.Viewer(r.Thread().UID)
+	if message, ok := strings.CutPrefix(attr, control.AttrShim); ok {
+		if w.config.SysV == "off" {
+			return nil, unix.ENOPROTOOPT
+		}
+		return nil, w.segments.Receive(r, message)
+	}
+	switch attr {
+	case control.AttrVersion:
+		return []byte(version.Version), nil
+	case control.AttrStatus:
+		w.holders.Refresh(r)
+		w.collector.CheckDue(r)
+		var status control.Status
+		if !r.Aside(func() { status, _ = w.status(viewer) }) {
+			return nil, unix.EAGAIN
+		}
+		return json.Marshal(status)
+	}
+	return w.page(r, attr, "")
+}
+
+func (w *mountWorker) status(viewer report.Viewer) (control.Status, metrics.Latency) {
+	w.census.Lock()
+	defer w.census.Unlock()
+
+	space := w.store.Space()
+	counted, complete := w.files.Census()
+	s := control.Status{
+		Engine: control.EngineFUSE, Passthrough: w.passthrough, Store: "private", Size: space.Size, Files: counted,
+		StoreDevice: w.store.Device,
+	}
+	if !complete {
+		s.Warnings = []string{files.IncompleteCensus}
+	}
+	if w.hello.Covered {
+		s.Store = "covered"
+	}
+	if space.Free != math.MaxInt64 {
+		s.Free = space.Free
+	}
+
+	w.state.Lock()
+	defer w.state.Unlock()
+	stats := w.conn.Stats()
+	s.Requests = stats.Requests()
+	w.describe(&s, viewer)
+	count, below := stats.Latency()
+	return s, metrics.Latency{Count: count, Total: stats.Total, Below: below}
 }

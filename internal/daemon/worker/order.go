@@ -49,9 +49,7 @@ func (w *worker) release(r holders.Request, value string) error {
 	if err != nil {
 		return err
 	}
-	if w.hello.Watch {
-		w.watcher.CatchUp()
-	}
+	w.engine.catchUp()
 	w.collector.Release(named, func(owner uint32, changed time.Time) bool {
 		return (order.Owner == nil || *order.Owner == owner) && (order.Before.IsZero() || changed.Before(order.Before))
 	})

@@ -42,11 +42,11 @@ type parts struct {
 
 func (p *parts) scansOwn() bool { return p.mayScanOwn && p.config.SysV == "all" }
 
-// engine makes the last of the parts from the others.
-type engine func(p *parts, descriptors *quota.Quota)
+// lastPart makes the engine's part from the others.
+type lastPart func(p *parts, descriptors *quota.Quota)
 
 // fuseEngine completes filesystem with the other parts.
-func fuseEngine(filesystem fs.Config) engine {
+func fuseEngine(filesystem fs.Config) lastPart {
 	return func(p *parts, descriptors *quota.Quota) {
 		filesystem.State, filesystem.Holders, filesystem.History = p.state, p.holders, p.history
 		filesystem.Collector, filesystem.Descriptors = p.collector, descriptors
@@ -55,7 +55,7 @@ func fuseEngine(filesystem fs.Config) engine {
 }
 
 // assemble makes the parts, with nothing tracked.
-func assemble(config mountopts.Config, j *journal.Journal, log *slog.Logger, mayScanOwn bool, addEngine engine) (p *parts, err error) {
+func assemble(config mountopts.Config, j *journal.Journal, log *slog.Logger, mayScanOwn bool, addEngine lastPart) (p *parts, err error) {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // cannot fail
 	fds := int(min(limit.Cur, 1<<30))
@@ -110,7 +110,7 @@ func (p *parts) Restore(record journal.Record) error {
 	if !ok {
 		return errors.ErrUnsupported
 	}
-	config, err := mountopts.ParseSaved(r.Text)
+	config, err := mountopts.ParseFor(p.config.Watch, r.Text)
 	if err == nil {
 		p.configure(config)
 		p.segments.All = p.scansOwn()

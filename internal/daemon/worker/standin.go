@@ -5,14 +5,12 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"slices"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/daemon/link"
-	"shmgc/internal/linux/fanotify"
 	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
 )
@@ -23,11 +21,7 @@ const standInTimeout = 5 * time.Second
 // inheritedFiles returns the descriptors that this worker was started with, each under its own number.
 func (w *worker) inheritedFiles(hasMetrics bool) map[int]int {
 	numbers := append([]int{link.FDStore, link.FDSlots, link.FDJournalA, link.FDJournalB, link.FDProgram}, w.hello.Optional...)
-	if w.hello.Watch {
-		numbers = append(numbers, link.FDControl)
-	} else {
-		numbers = append(numbers, link.FDFuse)
-	}
+	numbers = append(numbers, w.engine.descriptor())
 	if hasMetrics {
 		numbers = append(numbers, link.FDMetrics)
 	}
@@ -41,10 +35,7 @@ func (w *worker) inheritedFiles(hasMetrics bool) map[int]int {
 
 // handover returns what a stand-in needs. It is called with the lock.
 func (w *worker) handover() link.Handover {
-	h := link.Handover{Hello: w.hello, Files: maps.Clone(w.inherited), Kept: w.watcherKept}
-	if !w.hello.Watch {
-		h.Kept = w.files.Kept()
-	}
+	h := link.Handover{Hello: w.hello, Files: maps.Clone(w.inherited), Kept: w.engine.handOver()}
 	h.Hello.Restarts++
 	h.Hello.Passthrough, h.Hello.NewOptions = w.passthrough, false
 	h.Hello.Options = w.config.String()
@@ -66,9 +57,6 @@ func (w *worker) linger(parting map[int]int) error {
 // replaceSupervisor is linger for a supervisor that has died.
 func (w *worker) replaceSupervisor() error {
 	w.state.Lock()
-	if w.hello.Watch {
-		w.watcher.Stop()
-	}
 	return w.leaveTo(w.handover())
 }
 
@@ -126,38 +114,4 @@ func startOnHost(cmd *exec.Cmd) (err error) {
 		err = cmd.Start()
 	})
 	return err
-}
-
-// accountForAbsence keeps for good what may have gained a holder while the
-// directory was handed back, since programs then reached the store unseen.
-func (w *worker) accountForAbsence() {
-	absence := w.hello.Absence
-	w.hello.Absence = nil
-	w.segments.DoubtUsedSince(absence.Since)
-	if _, isObserved := w.inherited[link.FDOpens]; !isObserved {
-		if w.hello.Covered {
-			w.files.DoubtAll()
-		}
-		return
-	}
-	delete(w.inherited, link.FDOpens)
-	defer func() { go unix.Close(link.FDOpens) }() // which takes milliseconds
-	buffer := make([]byte, 64<<10)
-	opens := fanotify.Group(link.FDOpens)
-	for taken := 0; ; {
-		size := opens.Read(buffer)
-		if size == 0 {
-			return
-		}
-		for event := range fanotify.Events(buffer[:size]) {
-			taken++
-			if event.Mask&fanotify.Overflow != 0 || taken > 2*fanotify.QueueLength() {
-				w.files.DoubtAll()
-				return
-			}
-			if event.PID != os.Getpid() && !slices.Contains(absence.Workers, event.PID) {
-				w.files.Doubt(w.store.IDOf(event.File.Generation, event.File.Inode), event.PID)
-			}
-		}
-	}
 }

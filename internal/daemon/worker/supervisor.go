@@ -4,19 +4,17 @@ import (
 	"os"
 	"os/signal"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/control"
 	"shmgc/internal/control/report"
 	"shmgc/internal/daemon/link"
-	"shmgc/internal/linux/mounts"
 )
 
-// answerSupervisor sends on ended when the worker is to exit. It closes replaced,
+// answerSupervisor closes asked when the worker is to exit. It closes replaced,
 // and keeps the lock, once a stand-in waits for that.
-func (w *worker) answerSupervisor(ended, replaced chan<- struct{}) {
+func (w *worker) answerSupervisor(asked, replaced chan<- struct{}) {
 	signal.Ignore(unix.SIGHUP, unix.SIGPIPE)
 	terminate := make(chan os.Signal, 1)
 	if w.hello.Ephemeral {
@@ -24,20 +22,13 @@ func (w *worker) answerSupervisor(ended, replaced chan<- struct{}) {
 	} else {
 		signal.Notify(terminate, unix.SIGTERM, unix.SIGINT)
 	}
-	finish := sync.OnceFunc(func() {
-		if !w.hello.Watch {
-			w.awaitQuiet()
-		}
-		ended <- struct{}{}
-	})
+	finish := sync.OnceFunc(func() { close(asked) })
 	go func() {
 		for range terminate {
 			if w.socket.Send(link.KindQuit, nil) == nil {
 				continue
 			}
-			if !w.hello.Watch {
-				_ = mounts.Detach(w.hello.Dir, w.hello.Device) // gone already, or not ours to remove
-			}
+			w.engine.withdraw()
 			finish()
 		}
 	}()
@@ -50,7 +41,7 @@ func (w *worker) answerSupervisor(ended, replaced chan<- struct{}) {
 		case link.KindFile:
 			parting[int(m.Node())] = m.FD
 		case link.KindQuit:
-			if link.Quit(m.Body) == link.QuitAndLinger && !w.hello.Watch && !w.hello.Ephemeral {
+			if link.Quit(m.Body) == link.QuitAndLinger && !w.hello.Ephemeral {
 				err := w.linger(parting)
 				if err == nil {
 					close(replaced)
@@ -59,7 +50,7 @@ func (w *worker) answerSupervisor(ended, replaced chan<- struct{}) {
 				w.log.Error("programs that still have the mount will get ENOTCONN", "error", err)
 			}
 			quitting = true
-			go finish()
+			finish()
 		case link.KindTotals:
 			var totals control.Totals
 			w.state.Do(func() { totals = report.Totals(w.history) })
@@ -67,7 +58,9 @@ func (w *worker) answerSupervisor(ended, replaced chan<- struct{}) {
 		}
 	}
 	if w.hello.Ephemeral {
-		ended <- struct{}{}
+		w.state.Lock()
+		w.engine.handOver() // to nobody: it ends with its supervisor
+		close(replaced)
 		return
 	}
 	if quitting {
@@ -82,20 +75,4 @@ func (w *worker) answerSupervisor(ended, replaced chan<- struct{}) {
 	defer w.state.Unlock()
 	w.history.Warn("the supervisor is gone and cannot be replaced (" + err.Error() + "), so nothing will replace this worker; " +
 		"end the daemon and start it again when you can")
-}
-
-// awaitQuiet gives write-back and the calls under way a moment to finish.
-func (w *worker) awaitQuiet() {
-	served := func() time.Duration {
-		w.state.Lock()
-		defer w.state.Unlock()
-		return w.conn.Stats().Total
-	}
-	deadline := time.Now().Add(3 * time.Second)
-	if !w.passthrough {
-		deadline = time.Now().Add(30 * time.Second)
-	}
-	for last := time.Duration(-1); last != served() && time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
-		last = served()
-	}
 }

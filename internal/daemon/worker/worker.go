@@ -17,9 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/base/version"
+	"shmgc/internal/control"
 	"shmgc/internal/daemon/link"
-	"shmgc/internal/files/store"
-	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/state/journal"
 	"shmgc/mountopts"
 )
@@ -31,14 +30,11 @@ type worker struct {
 	supervisor     int // its pid
 	socket         link.Socket
 	log            *slog.Logger
-	conn           *fusedev.Conn
-	store          *store.Store
+	engine         engine
 	passthrough    bool
 	exitStatusFrom string
-	hasFeed        bool
 	census         sync.Mutex // one at a time, whoever asks
 	inherited      map[int]int
-	watcherKept    map[uint64]int // what a watcher has had the supervisor keep
 	standIn        link.Socket
 	scanning       sync.Once
 
@@ -59,20 +55,9 @@ func Main(args []string) error {
 		_ = w.socket.Send(link.KindError, []byte(err.Error())) // the exit code says it too
 		return err
 	}
-	ended, replaced := make(chan struct{}, 2), make(chan struct{})
-	go w.answerSupervisor(ended, replaced)
-	if w.hello.Watch {
-		w.awaitEndOfWatch(ended, replaced)
-		return nil
-	}
-	select {
-	case err := <-w.conn.Done():
-		return err
-	case <-ended:
-		return nil
-	case <-replaced:
-		return nil
-	}
+	asked, replaced := make(chan struct{}), make(chan struct{})
+	go w.answerSupervisor(asked, replaced)
+	return w.engine.awaitEnd(asked, replaced)
 }
 
 func (w *worker) start() error {
@@ -86,19 +71,15 @@ func (w *worker) start() error {
 	if err != nil {
 		return err
 	}
-	config, err := mountopts.ParseSaved(w.hello.Options)
+	w.engine = newEngine(w)
+	config, err := w.hello.Config()
 	if err != nil {
 		return err
 	}
 	hasMetrics := config.Metrics != "" && !w.hello.Lingering
 	w.inherited = w.inheritedFiles(hasMetrics)
 	debug.SetGCPercent(-1) // nearly all that is allocated now stays
-	if w.hello.Watch {
-		err = w.startWatcher(config, kept)
-	} else {
-		err = w.startMount(config, kept)
-	}
-	if err != nil {
+	if err := w.engine.start(config, kept); err != nil {
 		return err
 	}
 	debug.SetGCPercent(50)
@@ -141,12 +122,12 @@ func (w *worker) isFirst() bool { return w.hello.Restarts == 0 }
 // restore takes over the predecessor's state, and calls resumeEngine with the lock.
 // State that cannot be read whole is not used at all, since the part that is missing
 // may be a holder: then everything that exists is kept, as if it had been there first.
-func (w *worker) restore(config mountopts.Config, addEngine engine, resumeEngine func(format int, stateLost bool)) error {
+func (w *worker) restore(config mountopts.Config, addEngine lastPart, resumeEngine func(format int, stateLost bool)) error {
 	j, err := journal.Open([2]int{link.FDJournalA, link.FDJournalB})
 	if err != nil {
 		return err
 	}
-	w.parts, err = assemble(config, j, w.log, !w.watchesAll(), addEngine)
+	w.parts, err = assemble(config, j, w.log, w.hello.Dir != control.Everywhere, addEngine)
 	if err != nil {
 		return err
 	}
@@ -163,7 +144,7 @@ func (w *worker) restore(config mountopts.Config, addEngine engine, resumeEngine
 	}
 
 	w.discard()
-	w.parts, err = assemble(config, j, w.log, !w.watchesAll(), addEngine)
+	w.parts, err = assemble(config, j, w.log, w.hello.Dir != control.Everywhere, addEngine)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,131 @@
+package worker
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/base/version"
+	"shmgc/internal/control"
+	"shmgc/internal/control/report"
+	"shmgc/internal/holders"
+	"shmgc/internal/linux/proc"
+)
+
+const (
+	maxCommands = 256
+	// A command has this long to send its request, and ten times as long to take the reply.
+	commandTime = 3 * time.Second
+)
+
+// credentialListener gives each connection the caller as its remote address.
+type credentialListener struct{ net.Listener }
+
+type callerConn struct {
+	net.Conn
+	caller callerAddress
+}
+
+type callerAddress struct {
+	net.Addr
+	proc.Thread
+}
+
+func (c callerConn) RemoteAddr() net.Addr { return c.caller }
+
+func (l credentialListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	var peer *unix.Ucred
+	raw, err := conn.(*net.UnixConn).SyscallConn()
+	if err == nil {
+		_ = raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	}
+	if peer == nil || err != nil {
+		conn.Close()
+		return nil, errors.New("the caller is not known")
+	}
+	return callerConn{conn, callerAddress{conn.RemoteAddr(), proc.Thread{ID: int(peer.Pid), UID: peer.Uid}}}, nil
+}
+
+func (w *watchWorker) answerCommands(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			time.Sleep(10 * time.Millisecond) // out of descriptors
+			continue
+		}
+		go func() {
+			defer conn.Close()
+			var request control.Request
+			_ = conn.SetDeadline(time.Now().Add(commandTime))
+			if json.NewDecoder(io.LimitReader(conn, control.MaxReply)).Decode(&request) != nil {
+				return
+			}
+			value, err := w.answer(request, conn.RemoteAddr().(callerAddress).Thread)
+			errno, ok := errors.AsType[unix.Errno](err)
+			if err != nil && !ok {
+				errno = unix.EIO
+			}
+			_ = conn.SetDeadline(time.Now().Add(10 * commandTime))
+			_ = json.NewEncoder(conn).Encode(control.Reply{Errno: errno, Value: value}) // the command will say so
+		}()
+	}
+}
+
+// command is a holders.Request from a process that waits on the socket.
+type command struct {
+	holders.Request
+	caller proc.Thread
+}
+
+func (c command) Thread() proc.Thread { return c.caller }
+
+// answer is control for a watcher. It is called without the lock.
+func (w *watchWorker) answer(r control.Request, caller proc.Thread) ([]byte, error) {
+	if r.Attr == control.AttrStatus {
+		w.census.Lock()
+		defer w.census.Unlock()
+	}
+	w.state.Lock()
+	defer w.state.Unlock()
+	viewer := report.Viewer(caller.UID)
+	where, watched := w.watcher.Watches(r.Filesystem, caller.ID)
+	if !watched && (r.Filesystem != 0 || !w.watchesAll()) {
+		return nil, unix.EOPNOTSUPP
+	}
+	switch {
+	case r.Set && r.Attr == control.AttrPin && (r.Value == "0" || r.Value == "1"):
+		return nil, w.watcher.Pin(r.Filesystem, r.Inode, r.Value == "1", nil, viewer)
+	case r.Set && r.Attr == control.AttrPinWhile:
+		while, err := w.namedProcess(holders.Inline(caller), r.Value)
+		if err != nil {
+			return nil, err
+		}
+		return nil, w.watcher.Pin(r.Filesystem, r.Inode, true, while, viewer)
+	case r.Set && r.Attr == control.AttrStop && w.mayAdminister(caller) && !w.hello.Ephemeral:
+		return nil, unix.Kill(os.Getpid(), unix.SIGTERM)
+	case r.Set && r.Attr == control.AttrYield && w.mayAdminister(caller) && w.watchesAll():
+		w.watcher.Yield(r.Filesystem)
+		return nil, nil
+	case r.Set && (r.Attr == control.AttrStop || r.Attr == control.AttrYield):
+		return nil, unix.EPERM
+	case r.Set:
+		return nil, w.set(holders.Inline(caller), r.Attr, r.Value)
+	case r.Attr == control.AttrListPage:
+		return w.watcher.ListPage(r, viewer)
+	case r.Attr == control.AttrStatus:
+		status := w.watcherStatus(r.Filesystem, viewer)
+		return json.Marshal(status)
+	case r.Attr == control.AttrVersion:
+		return []byte(version.Version), nil
+	}
+	return w.page(command{holders.Background(w.state), caller}, r.Attr, where)
+}
