@@ -196,6 +196,7 @@ func (c *Conn) readRequests() {
 // handle answers a request. It is entered with the lock held.
 func (c *Conn) handle(r *Request, with handlers) {
 	c.entering = r
+	r.crashIfPoison()
 	start := now()
 	size := c.dispatch(r, with)
 	c.stats.count(r.Header().Opcode, now()-start)
