@@ -3,7 +3,6 @@ package faults_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"strings"
 	"testing"
 	"time"
 
@@ -12,32 +11,6 @@ import (
 	"shmgc/internal/control"
 	. "shmgc/tests/harness"
 )
-
-func TestCrashLoopEndsInAPlainTmpfs(t *testing.T) {
-	t.Parallel()
-	for store, options := range map[string]string{"covered": Quick, "private": "size=8m"} {
-		t.Run(store, func(t *testing.T) {
-			EachPath(t, func(e *Env) {
-				e.Mount(options)
-				a := e.Actor()
-				a.Make("data", 4096)
-				e.Await("the supervisor gives up", func() bool {
-					status, err := control.GetStatus(Shm)
-					if strings.Contains(e.Log(), "giving up") {
-						return true
-					} else if err == nil {
-						_ = unix.Kill(status.WorkerPID, unix.SIGABRT)
-					}
-					return false
-				})
-				e.Await("the daemon has ended", func() bool { return len(Daemons()) == 0 })
-				e.Equal("type", e.FSType(Shm), "tmpfs")
-				e.Equal("contents", a.Do("peek", a.Attach("data")), a.PID)
-				a.Make("more", 4096)
-			})
-		})
-	}
-}
 
 func TestDeadMountIsReplaced(t *testing.T) {
 	EachPath(t, func(e *Env) {

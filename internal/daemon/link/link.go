@@ -91,7 +91,17 @@ type Hello struct {
 	Lingering  bool     // the directory is handed back, so nothing is to be collected
 	Absence    *Absence // set from then on, until a worker that does not linger has been ready
 	NewOptions bool     // Options replace those in the journal
+	Drop       Drop     // what this worker is to leave out, since many before it have failed
 }
+
+// Drop is what a worker does not take over from its predecessor.
+type Drop string
+
+// Either way it keeps every file that exists.
+const (
+	DropWork  Drop = "work"  // the requests or notifications that were in hand
+	DropState Drop = "state" // those, and the journal
+)
 
 // Config returns Options, parsed.
 func (h Hello) Config() (mountopts.Config, error) { return mountopts.ParseFor(h.Watch, h.Options) }

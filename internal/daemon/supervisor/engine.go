@@ -10,8 +10,10 @@ type engine interface {
 	stop(w *worker)
 	// unmount is Supervisor.Unmount. Any goroutine may call it.
 	unmount() error
-	// giveUp is called when no worker can serve.
-	giveUp(cause error) error
+	// makeWay lets programs do without the daemon, while no worker can serve.
+	makeWay(cause string)
+	// comeBack undoes makeWay, if need be, and reports whether that takes a new worker.
+	comeBack() bool
 	// ending is the last word in the log.
 	ending() string
 }

@@ -8,8 +8,6 @@ import (
 
 	"shmgc/internal/control"
 	"shmgc/internal/daemon/link"
-	"shmgc/internal/files/store"
-	"shmgc/internal/linux/mounts"
 )
 
 const (
@@ -17,14 +15,22 @@ const (
 	// A worker is hung once it has missed this many pings. Counting pings, not
 	// seconds, means that a suspended machine or a frozen cgroup is no hang.
 	maxMissedPings = 3
-	// A worker has failed if it ended by itself or hung within healthyAfter, or
-	// was killed before it served. After maxFailures in a row the supervisor gives up.
-	maxFailures  = 10
-	healthyAfter = 30 * time.Second
 )
 
-// Run keeps a worker serving until the mount ends. It returns an error only if
-// it had to give up, and leaves a plain tmpfs at the directory then.
+// A worker has failed if it ended by itself or hung within healthyAfter, or was
+// killed before it served. The supervisor never gives up, but after so many
+// failures in a row it asks less.
+const (
+	healthyAfter = 30 * time.Second
+
+	dropWorkAfter  = 10 // from then on: link.DropWork
+	dropStateEvery = 15 // link.DropState
+	makeWayAfter   = 20
+
+	pausePerFailure, longestPause = 20 * time.Millisecond, 2 * time.Second
+)
+
+// Run keeps a worker serving until the mount ends, or it is stopped.
 func (s *Supervisor) Run() error {
 	defer s.close()
 	defer close(s.totals)
@@ -33,8 +39,8 @@ func (s *Supervisor) Run() error {
 		if w.ready.Version != "" {
 			s.attend(w)
 		}
-		if !s.await(w) {
-			return s.engine.giveUp(errors.New("a killed worker does not exit"))
+		if err := s.outwait(w); err != nil {
+			return err
 		}
 		if s.successor != nil {
 			return s.yield()
@@ -48,16 +54,72 @@ func (s *Supervisor) Run() error {
 		if !w.failed() {
 			failures = 0
 		}
-		if failures >= maxFailures {
-			return s.engine.giveUp(fmt.Errorf("%d workers in a row failed, the last: %s", failures, w.end()))
+		if w.upgradeTo < 0 {
+			s.log.Warn("replacing the worker", "pid", w.pid, "cause", w.end())
+			s.backOff(w, failures)
 		}
-		if w.upgradeTo >= 0 {
+		switch {
+		case s.stopping || s.successor != nil: // the next round ends it
+		case w.upgradeTo >= 0:
 			s.upgrade(w.upgradeTo)
-			continue
+		default:
+			s.hello.Drop = dropAfter(failures)
+			_ = s.start() // the next round deals with a worker that did not get ready
 		}
-		s.log.Warn("replacing the worker", "pid", w.pid, "cause", w.end())
-		time.Sleep(time.Duration(max(failures-1, 0)) * 20 * time.Millisecond)
-		_ = s.start() // the next round deals with a worker that did not get ready
+	}
+}
+
+func dropAfter(failures int) link.Drop {
+	switch {
+	case failures < dropWorkAfter:
+		return ""
+	case failures%dropStateEvery == 0:
+		return link.DropState
+	}
+	return link.DropWork
+}
+
+// outwait is await for as long as it takes, unless the supervisor is stopped.
+func (s *Supervisor) outwait(w *worker) error {
+	const cause = "a killed worker does not exit"
+	for !s.await(w) {
+		s.engine.makeWay(cause)
+		s.idle(w, longestPause)
+		if s.stopping {
+			return errors.New(cause)
+		}
+	}
+	return nil
+}
+
+// backOff waits before the successor of w, and longer with each failure.
+func (s *Supervisor) backOff(w *worker, failures int) {
+	pause := min(time.Duration(max(failures-1, 0))*pausePerFailure, longestPause)
+	if failures < makeWayAfter {
+		time.Sleep(pause) // orders wait, since the stop of a mount takes a worker
+		return
+	}
+	if failures == makeWayAfter {
+		s.engine.makeWay(fmt.Sprintf("%d workers in a row failed, the last: %s", failures, w.end()))
+	}
+	s.idle(w, pause)
+}
+
+// idle is attend for a time without a worker, after w and after makeWay.
+func (s *Supervisor) idle(w *worker, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-s.windowEnds:
+		s.closeSpareMount()
+	case newcomer := <-s.newcomers:
+		s.meet(newcomer)
+	case o := <-s.orders:
+		switch o {
+		case orderStop:
+			s.stopping = true
+		case orderUpgrade:
+			s.prepareUpgrade(w)
+		}
 	}
 }
 
@@ -85,6 +147,10 @@ func (s *Supervisor) attend(w *worker) {
 				w.kill()
 				return
 			}
+			if missed == 1 && !s.stopping && time.Since(w.started) > healthyAfter && s.engine.comeBack() {
+				w.kill()
+				return
+			}
 			_ = w.socket.Send(link.KindPing, nil) // a dead worker shows in messages
 		case <-s.windowEnds:
 			s.closeSpareMount()
@@ -107,41 +173,4 @@ func (s *Supervisor) attend(w *worker) {
 			}
 		}
 	}
-}
-
-// rescue gives one more worker the chance to write back what only the cached
-// path's pages hold. They are lost with the connection.
-func (s mounter) rescue() {
-	if s.Passthrough || !s.worker.reaped || s.hello.Lingering {
-		return
-	}
-	s.log.Warn("writing back mapped pages before giving up")
-	if s.start() != nil {
-		return
-	}
-	w := s.worker
-	go func() {
-		s.flush()
-		w.quit(link.QuitForGood, nil)
-	}()
-	s.attend(w)
-	s.await(w)
-}
-
-func (s mounter) giveUp(cause error) error {
-	s.rescue()
-	if s.hello.Lingering {
-		s.log.Error("giving up; programs that still have the stopped mount get ENOTCONN", "cause", cause)
-		return fmt.Errorf("gave up on %s: %w", s.hello.Dir, cause)
-	}
-	err := mounts.Detach(s.hello.Dir, s.hello.Device)
-	if err == nil && !s.hello.Covered {
-		err = store.Mount{Tree: s.files[link.FDTree]}.Attach(s.hello.Dir)
-	}
-	outcome := "it is a plain tmpfs now, with its files, and nothing is collected"
-	if err != nil {
-		outcome = "it could not be made a plain tmpfs: " + err.Error()
-	}
-	s.log.Error("giving up; "+outcome, "dir", s.hello.Dir, "cause", cause)
-	return fmt.Errorf("gave up on %s: %w; %s", s.hello.Dir, cause, outcome)
 }

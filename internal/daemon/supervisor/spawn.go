@@ -102,6 +102,7 @@ func (s *Supervisor) nextHello(pid int) link.Hello {
 		}
 	}
 	s.hello.Restarts++
+	s.hello.Drop = ""
 	if !s.hello.Lingering {
 		s.closeFile(link.FDOpens) // this worker takes its events, so no later one could rely on it
 	}
@@ -233,7 +234,7 @@ func (w *worker) quit(how link.Quit, files map[int]int) {
 	_ = w.socket.Send(link.KindQuit, []byte(how))
 }
 
-// failed reports whether w's end counts toward giving up. Being killed while it
+// failed reports whether w's end counts as a failure. Being killed while it
 // serves does not: that is somebody's decision, and the successor will serve too.
 func (w *worker) failed() bool {
 	killed := w.status.Signaled() && w.status.Signal() == unix.SIGKILL && !w.hung

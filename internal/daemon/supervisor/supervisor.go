@@ -58,8 +58,9 @@ type Supervisor struct {
 	orders     chan order
 	totals     chan control.Totals // the answer to orderTotals
 	stopping   bool
+	comesBack  bool // the mount has made way
 
-	// Only a stand-in has the rest.
+	// Only a stand-in, or a mount that has made way, has the rest.
 
 	spareMount int // link.FDMount, or -1
 	windowEnds <-chan time.Time

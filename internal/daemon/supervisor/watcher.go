@@ -72,10 +72,12 @@ func (s watcher) unmount() error {
 	return nil
 }
 
-func (s watcher) giveUp(cause error) error {
-	s.log.Error("giving up; nothing is collected any more", "cause", cause)
-	return fmt.Errorf("gave up watching: %w", cause)
+// makeWay only says so, since no program waits for a watcher.
+func (s watcher) makeWay(cause string) {
+	s.log.Error("nothing is collected until a worker serves again", "cause", cause)
 }
+
+func (s watcher) comeBack() bool { return false }
 
 func (s watcher) ending() string { return "stopped" }
 

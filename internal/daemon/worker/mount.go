@@ -73,6 +73,11 @@ func (w *mountWorker) start(config mountopts.Config, kept map[uint64]int) (err e
 		if w.hello.NewOptions {
 			w.change(config)
 		}
+		if w.hello.Drop != "" {
+			w.conn.DropSuspects()
+			w.files.DoubtAll()
+			w.history.Warn(manyFailed + "; the files that were there are kept, and new ones are collected again")
+		}
 		w.applyOptions()
 	})
 	w.files.Serve()

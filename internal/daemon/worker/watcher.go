@@ -40,15 +40,23 @@ func (w *watchWorker) start(config mountopts.Config, kept map[uint64]int) error 
 	}
 	stateLost := false
 	err := w.restore(config, addEngine, func(_ int, lost bool) { stateLost = lost })
-	w.hasFeed = feed != nil
-	if err == nil && w.hasFeed {
-		err = w.keep(feedID, feed.FD)
-	}
-	if err == nil {
-		err = w.watcher.Start(kept, stateLost)
-	}
 	if err != nil {
 		return err
+	}
+	w.hasFeed = feed != nil
+	if w.hasFeed {
+		if err := w.keep(feedID, feed.FD); err != nil {
+			return err
+		}
+	}
+	if w.hello.Drop != "" {
+		w.state.Do(func() { w.watcher.DropWork(manyFailed) })
+	}
+	if err := w.watcher.Start(kept, stateLost); err != nil {
+		return err
+	}
+	if w.hello.Drop != "" {
+		w.state.Do(w.watcher.RegainSight)
 	}
 	listener, err := listenOn(link.FDControl)
 	if err == nil {

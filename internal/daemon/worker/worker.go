@@ -17,10 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/base/version"
-	"shmgc/internal/control"
 	"shmgc/internal/daemon/link"
-	"shmgc/internal/state/journal"
-	"shmgc/mountopts"
 )
 
 var errNoSupervisor = errors.New("a worker can be started only by shmgc mount")
@@ -115,39 +112,4 @@ func (w *worker) receiveHello() (kept map[uint64]int, err error) {
 		kept[m.Node()] = m.FD
 	}
 	return kept, nil
-}
-
-func (w *worker) isFirst() bool { return w.hello.Restarts == 0 }
-
-// restore takes over the predecessor's state, and calls resumeEngine with the lock.
-// State that cannot be read whole is not used at all, since the part that is missing
-// may be a holder: then everything that exists is kept, as if it had been there first.
-func (w *worker) restore(config mountopts.Config, addEngine lastPart, resumeEngine func(format int, stateLost bool)) error {
-	j, err := journal.Open([2]int{link.FDJournalA, link.FDJournalB})
-	if err != nil {
-		return err
-	}
-	w.parts, err = assemble(config, j, w.log, w.hello.Dir != control.Everywhere, addEngine)
-	if err != nil {
-		return err
-	}
-	if w.isFirst() {
-		return w.begin(nil, func() { resumeEngine(0, false) })
-	}
-	saved, unreadable := j.Saved()
-	if unreadable == nil {
-		unreadable = w.state.Restore(saved, false)
-	}
-	if unreadable == nil {
-		format := journal.VersionOf(saved)
-		return w.resume(format, func() { resumeEngine(format, false) })
-	}
-
-	w.discard()
-	w.parts, err = assemble(config, j, w.log, w.hello.Dir != control.Everywhere, addEngine)
-	if err != nil {
-		return err
-	}
-	_ = w.state.Restore(saved, true) // whatever comes before the damage helps
-	return w.begin(unreadable, func() { resumeEngine(0, true) })
 }

@@ -1,0 +1,20 @@
+package watch
+
+import "golang.org/x/sys/unix"
+
+// DropWork keeps every file for good, and then forgets the events that the
+// predecessor had in hand. It is called before Start.
+func (e *Engine) DropWork(why string) {
+	for _, s := range e.sites() {
+		s.loseSight(why)
+	}
+	e.config.State.Commit()
+	_ = unix.Ftruncate(e.config.Buffer, 0) // or else they are taken in again
+}
+
+// RegainSight follows DropWork after Start, so that the very next file is tracked.
+func (e *Engine) RegainSight() {
+	for _, s := range e.sites() {
+		_ = s.prepare() // or else the next event does
+	}
+}
