@@ -41,6 +41,10 @@ It exits 1 if the upgrade is refused, or an option can change only in a restart.
 			if !cmd.Flags().Changed("options") {
 				return control.Upgrade(dir)
 			}
+			dir = optionsOwner(dir, args)
+			if err := status.CheckOwnOptions(dir); err != nil {
+				return err
+			}
 			parse := mountopts.Parse
 			if status.Engine == control.EngineWatch {
 				parse = mountopts.ParseWatch

@@ -57,7 +57,7 @@ Options for -o, separated by commas:
 			case stop:
 				return control.StopWatcher(dir)
 			case config.Remount:
-				return control.Reconfigure(dir, options...)
+				return control.Reconfigure(optionsOwner(dir, args), options...)
 			}
 			if err := startDaemon(dir, config, foreground); err != nil {
 				return fmt.Errorf("watch %s: %w", name, err)
@@ -71,4 +71,15 @@ Options for -o, separated by commas:
 	flags.BoolVar(&all, "all", false, "every /dev/shm of every container and sandbox")
 	flags.BoolVar(&stop, "stop", false, "end the watcher")
 	return cmd
+}
+
+// optionsOwner returns dir, or Everywhere if none was named and shmgc watch --all has the default.
+func optionsOwner(dir string, args []string) string {
+	if len(args) > 0 {
+		return dir
+	}
+	if status, err := control.GetStatus(dir); err == nil && status.All {
+		return control.Everywhere
+	}
+	return dir
 }

@@ -153,10 +153,22 @@ func PinSegment(dir string, id int, on bool) error {
 	return explain(fmt.Sprintf("sysv:%d", id), err)
 }
 
+// CheckOwnOptions fails if dir, which has this status, shares its options with other directories.
+func (s Status) CheckOwnOptions(dir string) error {
+	if s.All && dir != Everywhere {
+		return explain(dir, errors.New("it is one of many that shmgc watch --all has, and they share their options; "+
+			"give --all in place of the directory to change them for the whole node"))
+	}
+	return nil
+}
+
 // Reconfigure applies option texts to the live mount that dir is on.
 func Reconfigure(dir string, texts ...string) error {
 	status, err := GetStatus(dir)
 	if err != nil {
+		return err
+	}
+	if err := status.CheckOwnOptions(dir); err != nil {
 		return err
 	}
 	// The daemon checks again, but can answer only with an errno.
