@@ -43,6 +43,7 @@ type Config struct {
 	LeaveCgroup    bool          // workers run in the cgroups of pid 1, and a stand-in also in its mount namespace
 	Guard          bool          // a stranger cannot unlink a file that has a living holder
 	Remount        bool
+	Replace        bool     // shmgc watch --replace; no option sets it
 	Watch          bool     // these are the options of shmgc watch, which refuses those of a mount
 	Only, Except   []string // globs on the cgroups of containers, for shmgc watch --all
 }
