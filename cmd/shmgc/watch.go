@@ -3,8 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
@@ -15,7 +19,7 @@ func init() { commands = append(commands, watchCommand) }
 
 func watchCommand() *cobra.Command {
 	var options []string
-	var foreground, all, stop bool
+	var foreground, all, stop, replace, standby bool
 	cmd := &cobra.Command{
 		Use:   "watch [DIR | --all]",
 		Short: "Collect on a tmpfs that stays a tmpfs, or in every container",
@@ -27,6 +31,10 @@ not reclaimed for a program that restarts within the grace. It takes root.
 With --all, watch every tmpfs that some process has as its /dev/shm, now or
 later. A container opts out with SHMGC_WATCH=off in its environment.
 
+With --replace, take over from the running watcher, with all that it knows, and
+miss no event. The options given become all of its options. If none is running,
+just start.
+
 Options for -o, separated by commas:
 
     collect=crashed    or dead: also remove what clean exits leave
@@ -37,7 +45,7 @@ Options for -o, separated by commas:
     grace= holders= keep= keep_plain scratch= expire= dry_run metrics= log=
     nodefaultkeep nodefaultscratch
                        as for shmgc mount`,
-		Example: "  shmgc watch -o dry_run\n  shmgc watch --all -o only='kubepods*'\n  shmgc watch --stop --all",
+		Example: "  shmgc watch -o dry_run\n  shmgc watch --all -o only='kubepods*'\n  shmgc watch --all --replace\n  shmgc watch --stop --all",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			dir, name := dirArg(args), text.Escape(dirArg(args))
@@ -48,10 +56,14 @@ Options for -o, separated by commas:
 			switch {
 			case all && len(args) > 0:
 				return usage(errors.New("--all takes no directory; give one or the other"))
-			case stop && (len(options) > 0 || foreground):
+			case stop && (len(options) > 0 || foreground || replace):
 				return usage(errors.New("--stop takes no options"))
+			case standby && !foreground:
+				return usage(errors.New("--standby keeps this process running, and needs --foreground"))
 			case err != nil:
 				return usage(err)
+			case replace && config.Remount:
+				return usage(errors.New("--replace sets all options and remount changes some; give one or the other"))
 			case !all && len(config.Only)+len(config.Except) > 0:
 				return usage(errors.New("only= and except= choose among containers, and need --all"))
 			case stop:
@@ -59,8 +71,16 @@ Options for -o, separated by commas:
 			case config.Remount:
 				return control.Reconfigure(optionsOwner(dir, args), options...)
 			}
+			config.Replace = replace
+			signals := make(chan os.Signal, 1)
+			if standby {
+				signal.Notify(signals, unix.SIGTERM, unix.SIGINT)
+			}
 			if err := startDaemon(dir, config, foreground); err != nil {
 				return fmt.Errorf("watch %s: %w", name, err)
+			}
+			if standby {
+				standBy(dir, signals)
 			}
 			return nil
 		},
@@ -70,7 +90,25 @@ Options for -o, separated by commas:
 	flags.BoolVarP(&foreground, "foreground", "f", false, "stay in front and log to stderr")
 	flags.BoolVar(&all, "all", false, "every /dev/shm of every container and sandbox")
 	flags.BoolVar(&stop, "stop", false, "end the watcher")
+	flags.BoolVar(&replace, "replace", false, "take over from the running watcher, if there is one")
+	flags.BoolVar(&standby, "standby", false, "with -f: once replaced, exit only when the successor has ended")
 	return cmd
+}
+
+// standBy returns once dir has no watcher, or at a signal. It is for a process
+// that would be started again if it exited, and then take over from its successor.
+func standBy(dir string, signals <-chan os.Signal) {
+	unwatched := make(chan struct{})
+	go func() {
+		for control.Ping(dir) == nil {
+			time.Sleep(time.Second)
+		}
+		close(unwatched)
+	}()
+	select {
+	case <-signals:
+	case <-unwatched:
+	}
 }
 
 // optionsOwner returns dir, or Everywhere if none was named and shmgc watch --all has the default.

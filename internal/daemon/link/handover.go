@@ -21,6 +21,8 @@ import (
 //	KindQuit               ->      kills its worker
 //	                       <-      a Handover without Files
 //	starts a worker                exits
+//
+// shmgc watch --replace takes over in the same way, from any supervisor of a watcher.
 
 // StandInStage is the first argument of a stand-in. It gets a Handover on
 // FDSocket, answers KindReady, and starts its worker once that socket is closed.
@@ -97,6 +99,16 @@ func DialStandIn(dir string) (Socket, error) {
 	if err != nil {
 		return Socket{}, err
 	}
+	return Dial(path)
+}
+
+// WatcherSocket returns where the supervisor listens that watches one filesystem, or for 0 all.
+func WatcherSocket(filesystem uint64) string {
+	return fmt.Sprintf("%s/replace-%016x.sock", SocketDir, filesystem)
+}
+
+// Dial connects to a supervisor of this user's.
+func Dial(path string) (Socket, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return Socket{}, err

@@ -43,6 +43,10 @@ const (
 	FDMount = 100
 )
 
+// KeptFeed is what the supervisor of a watcher keeps the process feed under. The
+// fanotify groups have the numbers from 1 on.
+const KeptFeed = 1 << 32
+
 // Kind is the first byte of a message.
 type Kind byte
 
@@ -60,7 +64,7 @@ const (
 	KindMadeWay       Kind = 'W' // to the supervisor: why a sandbox is a plain tmpfs from now on
 
 	KindFile     Kind = 'F' // a descriptor and its number: in a Handover, or to the worker before QuitAndLinger
-	KindTakeOver Kind = 'O' // to a stand-in
+	KindTakeOver Kind = 'O' // to a stand-in, or a watcher's supervisor
 	KindLetGo    Kind = 'L' // to a stand-in: close FDMount
 )
 
@@ -92,6 +96,10 @@ type Hello struct {
 	Absence    *Absence // set from then on, until a worker that does not linger has been ready
 	NewOptions bool     // Options replace those in the journal
 	Drop       Drop     // what this worker is to leave out, since many before it have failed
+	Reselect   bool     // only= or except= are among the NewOptions
+
+	// Namespaces are the supervisor's, by kind, in a Handover that a newcomer is offered.
+	Namespaces map[string]string
 }
 
 // Drop is what a worker does not take over from its predecessor.

@@ -57,7 +57,7 @@ func (s *Supervisor) listenForMetrics() error {
 var errListening = errors.New("another daemon listens there")
 
 // bind has the socket fd listen at a path in link.SocketDir.
-func (s *Supervisor) bind(fd int, path string, mode os.FileMode) error {
+func bind(fd int, path string, mode os.FileMode) error {
 	if os.Mkdir(link.SocketDir, 0o755) == nil {
 		_ = os.Chmod(link.SocketDir, 0o755) // whatever the umask
 	}
@@ -76,15 +76,15 @@ func (s *Supervisor) bind(fd int, path string, mode os.FileMode) error {
 	if err := unix.Bind(fd, address); err != nil {
 		return fmt.Errorf("listen on %s: %w", path, err)
 	}
-	s.socketPath = path
 	return errors.Join(os.Chmod(path, mode), unix.Listen(fd, 1024))
 }
 
-func (s *Supervisor) removeSocket() {
-	if s.socketPath != "" {
-		_ = os.Remove(s.socketPath) // or else the next daemon does
-		s.socketPath = ""
+// removeSockets removes the commands' last, since that tells that the daemon is gone.
+func (s *Supervisor) removeSockets() {
+	for _, path := range []string{s.socketPath, s.controlPath} {
+		_ = os.Remove(path) // it is empty, or else the next daemon does
 	}
+	s.socketPath, s.controlPath = "", ""
 }
 
 func (s *Supervisor) closeFile(number int) {
@@ -101,7 +101,7 @@ func (s *Supervisor) close() {
 		s.worker.kill()
 		s.await(s.worker)
 	}
-	s.removeSocket()
+	s.removeSockets()
 	for number := range s.files {
 		s.closeFile(number)
 	}

@@ -112,7 +112,10 @@ func Detach(dir string, config mountopts.Config) (warnings []string, err error) 
 }
 
 func commandOf(config mountopts.Config) string {
-	if config.Watch {
+	switch {
+	case config.Replace:
+		return "replace"
+	case config.Watch:
 		return "watch"
 	}
 	return "mount"
@@ -126,7 +129,8 @@ func Background(args []string) error {
 	_ = os.WriteFile("/proc/self/comm", []byte("shmgc"), 0) // instead of "exe"
 	unix.CloseOnExec(3)
 	report := os.NewFile(3, "report")
-	config, err := mountopts.ParseFor(args[2] == "watch", args[1])
+	config, err := mountopts.ParseFor(args[2] != "mount", args[1])
+	config.Replace = args[2] == "replace"
 	var log *os.File
 	if err == nil {
 		log, err = OpenLog(config, nil)

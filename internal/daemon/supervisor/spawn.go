@@ -71,7 +71,7 @@ func (s *Supervisor) start() error {
 	for m := range w.messages {
 		s.receive(w, m)
 		if w.ready.Version != "" {
-			s.hello.NewOptions = false
+			s.hello.NewOptions, s.hello.Reselect = false, false
 			if !s.hello.Lingering {
 				s.hello.Absence = nil
 			}
@@ -183,6 +183,7 @@ func (s *Supervisor) receive(w *worker, m link.Message) {
 		}
 		if m.FD >= 0 {
 			s.kept[m.Node()] = m.FD
+			s.depot.put(keptName(m.Node()), m.FD)
 		}
 	}
 }
@@ -284,7 +285,7 @@ func (s *Supervisor) prepareUpgrade(w *worker) bool {
 	return true
 }
 
-// upgrade starts a worker from program, or failing that from the one before.
+// upgrade starts a worker from program. If that fails, Run starts the next from the program before.
 func (s *Supervisor) upgrade(program int) {
 	previous := s.files[link.FDProgram]
 	s.files[link.FDProgram] = program

@@ -93,71 +93,13 @@ func (s *Supervisor) settleIn() {
 }
 
 func (s mounter) settleIn() {
-	if err := s.listenForNewcomers(); err != nil {
+	path, err := link.StandInSocket(s.hello.Dir)
+	if err == nil {
+		err = s.listenForNewcomers(path)
+	}
+	if err != nil {
 		s.log.Warn("a new mount cannot take over from this one", "error", err)
 	}
-}
-
-func (s *Supervisor) listenForNewcomers() error {
-	path, err := link.StandInSocket(s.hello.Dir)
-	if err != nil {
-		return err
-	}
-	listener, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	if err := s.bind(listener, path, 0o600); err != nil {
-		unix.Close(listener)
-		return err
-	}
-	go func() {
-		for {
-			fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
-			if err != nil {
-				time.Sleep(10 * time.Millisecond) // out of descriptors
-			} else if newcomer, err := link.OpenOwn(fd); err == nil {
-				s.newcomers <- newcomer
-			}
-		}
-	}()
-	return nil
-}
-
-// meet answers somebody who has connected, and reports whether they take over.
-func (s *Supervisor) meet(newcomer link.Socket) (yields bool) {
-	newcomer.SetTimeout(takeoverTimeout)
-	m, _ := newcomer.Receive()
-	if m.Kind == link.KindLetGo {
-		s.closeSpareMount()
-		time.AfterFunc(time.Second, newcomer.Close)
-		return false
-	}
-	offer := link.Handover{Hello: s.hello, Files: map[int]int{}}
-	for number, fd := range s.files {
-		if fd >= 0 {
-			offer.Files[number] = fd
-		}
-	}
-	if s.spareMount >= 0 {
-		offer.Files[link.FDMount] = s.spareMount
-	}
-	if m.Kind == link.KindTakeOver && newcomer.SendHandover(offer) == nil {
-		m, _ = newcomer.Receive()
-		if m.Kind == link.KindQuit {
-			s.successor = &newcomer
-			return true
-		}
-	}
-	newcomer.Close()
-	return false
-}
-
-// yield ends a takeover, once the worker is dead.
-func (s *Supervisor) yield() error {
-	s.removeSocket()
-	s.log.Info("a new mount has taken over", "dir", s.hello.Dir)
-	return s.successor.SendHandover(link.Handover{Hello: s.hello, Kept: s.kept})
 }
 
 // closeSpareMount lets the connection end with its last user.

@@ -45,27 +45,29 @@ type Supervisor struct {
 	// MadeWay says why the worker of a sandbox has unmounted, if it has.
 	MadeWay atomic.Pointer[string]
 
-	engine     engine
-	log        *slog.Logger
-	logFile    *os.File
-	hello      link.Hello
-	config     mountopts.Config
-	files      [link.FDOpens + 1]int // a worker's descriptors by their number there, or -1
-	kept       map[uint64]int
-	program    string // the path that an upgrade starts from
-	socketPath string // of a watcher or a stand-in
-	worker     *worker
-	orders     chan order
-	totals     chan control.Totals // the answer to orderTotals
-	stopping   bool
-	comesBack  bool // the mount has made way
+	engine      engine
+	log         *slog.Logger
+	logFile     *os.File
+	hello       link.Hello
+	config      mountopts.Config
+	files       [link.FDOpens + 1]int // a worker's descriptors by their number there, or -1
+	kept        map[uint64]int
+	program     string // the path that an upgrade starts from
+	socketPath  string // where newcomers connect
+	controlPath string // of link.FDControl
+	depot       depot
+	newcomers   chan link.Socket
+	successor   *link.Socket // the newcomer that takes over
+	worker      *worker
+	orders      chan order
+	totals      chan control.Totals // the answer to orderTotals
+	stopping    bool
+	comesBack   bool // the mount has made way
 
 	// Only a stand-in, or a mount that has made way, has the rest.
 
 	spareMount int // link.FDMount, or -1
 	windowEnds <-chan time.Time
-	newcomers  chan link.Socket
-	successor  *link.Socket // the newcomer that takes over
 }
 
 type order int

@@ -19,50 +19,97 @@ import (
 func (s watcher) begin(o Options) error {
 	s.config = o.Config
 	s.hello = link.Hello{Watch: true, Options: s.config.String(), Mounted: time.Now(), Ephemeral: o.Sandbox}
-	var filesystem uint64
+	var device uint64
 	if o.Dir != control.Everywhere {
 		place, err := watchable(o.Dir)
 		if err != nil {
 			return err
 		}
-		var st unix.Statfs_t
-		if err := unix.Statfs(place.Path, &st); err != nil {
-			return err
-		}
-		s.hello.Dir, filesystem = place.Path, mounts.FilesystemID(&st)
-		if !o.Sandbox { // whose keeper has reserved it
-			link.Dismiss(place.Path)
-			if err := checkUnserved(place.Device, filesystem); err != nil {
-				return err
-			}
-		}
+		s.hello.Dir, device = place.Path, place.Device
+	}
+	filesystem, err := filesystemOf(s.hello.Dir)
+	if err != nil {
+		return err
 	}
 	if err := fanotify.Probe(); err != nil {
 		return err
+	}
+	var old *predecessor
+	if o.Config.Replace {
+		s.depot = openDepot()
+		if old, err = s.findPredecessor(filesystem); err != nil {
+			return err
+		}
+	}
+	if old != nil {
+		err = s.replace(old, filesystem)
+	} else {
+		err = s.beginAnew(device, filesystem)
+	}
+	if err != nil {
+		return err
+	}
+	s.deposit()
+	s.log.Info("started", "dir", s.hello.Dir, "options", s.hello.Options, "took_over", old != nil)
+	return nil
+}
+
+// filesystemOf returns the id of the tmpfs at dir, or 0 for control.Everywhere.
+func filesystemOf(dir string) (uint64, error) {
+	if dir == control.Everywhere {
+		return 0, nil
+	}
+	var st unix.Statfs_t
+	err := unix.Statfs(dir, &st)
+	return mounts.FilesystemID(&st), err
+}
+
+func (s watcher) beginAnew(device, filesystem uint64) error {
+	if s.hello.Dir != control.Everywhere && !s.hello.Ephemeral { // whose keeper has reserved it
+		link.Dismiss(s.hello.Dir)
+		if err := checkUnserved(device, filesystem); err != nil {
+			return err
+		}
 	}
 	announcer, err := unix.MemfdCreate("shmgc-presence", unix.MFD_CLOEXEC)
 	if err != nil {
 		return fmt.Errorf("make a memory file: %w", err)
 	}
 	s.files[link.FDStore] = announcer
+	if err := s.listen(filesystem); err != nil {
+		return err
+	}
 	if err := s.openFiles(); err != nil {
 		return err
 	}
-	if err := s.listen(control.SocketOf(filesystem)); err != nil {
-		return err
+	s.allowReplacing(filesystem)
+	return s.start()
+}
+
+// allowReplacing listens for shmgc watch --replace.
+func (s watcher) allowReplacing(filesystem uint64) {
+	if s.hello.Ephemeral {
+		return
 	}
-	if err := s.start(); err != nil {
-		return err
+	if err := s.listenForNewcomers(link.WatcherSocket(filesystem)); err != nil {
+		s.log.Warn("cannot listen for shmgc watch --replace", "error", err)
 	}
-	s.log.Info("started", "dir", s.hello.Dir, "options", s.hello.Options)
-	return nil
 }
 
 func (s watcher) settleIn() {
-	address, _ := unix.Getsockname(s.files[link.FDControl])
-	if named, ok := address.(*unix.SockaddrUnix); ok {
-		s.socketPath = named.Name
+	s.controlPath = pathOf(s.files[link.FDControl])
+	if filesystem, err := filesystemOf(s.hello.Dir); err == nil { // or else the worker is about to end
+		s.allowReplacing(filesystem)
 	}
+}
+
+// pathOf returns where a socket listens, or nothing.
+func pathOf(socket int) string {
+	address, _ := unix.Getsockname(socket)
+	if named, ok := address.(*unix.SockaddrUnix); ok {
+		return named.Name
+	}
+	return ""
 }
 
 func (s watcher) stop(w *worker) { w.quit(link.QuitForGood, nil) }
@@ -107,7 +154,7 @@ func checkUnserved(device, filesystem uint64) error {
 	}
 	err = daemons.WithEarlyReleases().CheckUnserved(device, filesystem)
 	if errors.Is(err, presence.ErrWatched) {
-		return fmt.Errorf("%w already; end that with shmgc watch --stop", err)
+		return fmt.Errorf("%w already; end that with shmgc watch --stop, or take it over with --replace (for watch --all, add --all)", err)
 	} else if err != nil {
 		return fmt.Errorf("%w; unmount that first, or if it is stopped end the programs that still have it", err)
 	}
@@ -115,15 +162,19 @@ func checkUnserved(device, filesystem uint64) error {
 }
 
 // listen makes the socket on which the commands ask, unless a watcher has it.
-func (s watcher) listen(path string) error {
+func (s watcher) listen(filesystem uint64) error {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
 	s.files[link.FDControl] = fd
-	err = s.bind(fd, path, 0o666)
+	path := control.SocketOf(filesystem)
+	err = bind(fd, path, 0o666)
 	if errors.Is(err, errListening) {
-		return errors.New("a watcher is running already; end it with shmgc watch --stop")
+		return errors.New("a watcher is running already; take it over with --replace, or end it with shmgc watch --stop")
+	}
+	if err == nil {
+		s.controlPath = path
 	}
 	return err
 }

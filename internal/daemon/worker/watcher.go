@@ -39,13 +39,18 @@ func (w *watchWorker) start(config mountopts.Config, kept map[uint64]int) error 
 		w.exitStatusFrom, feed = p.holders.ListenToFeed(inheritedFeed(kept), p.watcher.Hear)
 	}
 	stateLost := false
-	err := w.restore(config, addEngine, func(_ int, lost bool) { stateLost = lost })
+	err := w.restore(config, addEngine, func(_ int, lost bool) {
+		stateLost = lost
+		if w.hello.NewOptions {
+			w.change(config)
+		}
+	})
 	if err != nil {
 		return err
 	}
 	w.hasFeed = feed != nil
 	if w.hasFeed {
-		if err := w.keep(feedID, feed.FD); err != nil {
+		if err := w.keep(link.KeptFeed, feed.FD); err != nil {
 			return err
 		}
 	}
@@ -57,6 +62,9 @@ func (w *watchWorker) start(config mountopts.Config, kept map[uint64]int) error 
 	}
 	if w.hello.Drop != "" {
 		w.state.Do(w.watcher.RegainSight)
+	}
+	if w.hello.Reselect {
+		w.state.Do(w.watcher.Reselect)
 	}
 	listener, err := listenOn(link.FDControl)
 	if err == nil {
@@ -71,13 +79,9 @@ func (w *watchWorker) keep(id uint64, fd int) error {
 	return w.socket.SendKeep(id, fd)
 }
 
-// feedID is what the supervisor keeps the process feed under, so that no news is
-// lost between two workers. The fanotify groups have the numbers from 1 on.
-const feedID = 1 << 32
-
 // inheritedFeed returns a copy of the predecessor's subscription, or nil.
 func inheritedFeed(kept map[uint64]int) *proc.Connector {
-	fd, ok := kept[feedID]
+	fd, ok := kept[link.KeptFeed]
 	if !ok {
 		return nil
 	}
