@@ -6,6 +6,10 @@ metadata: { name: shmgc-watch, namespace: kube-system }
 spec:
   selector:
     matchLabels: { app: shmgc-watch }
+  # In an update the new pod takes over from the old one, so both must run for a moment.
+  updateStrategy:
+    rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }
+  minReadySeconds: 10
   template:
     metadata:
       labels: { app: shmgc-watch }
@@ -20,9 +24,9 @@ spec:
       containers:
         - name: shmgc
           image: shmgc:0.1.0
-          args: [watch, --foreground, --all, "--options=only=kubepods*,metrics=0.0.0.0:9478"]
-          # On each of the node's addresses, since the network is the node's.
-          ports: [{ name: metrics, containerPort: 9478 }]
+          # The metrics are on each of the node's addresses. Do not declare their port:
+          # in the node's network, that would keep the new pod from starting beside the old.
+          args: [watch, --foreground, --all, --replace, --standby, "--options=only=kubepods*,metrics=0.0.0.0:9478"]
           securityContext: { privileged: true }
           resources:
             requests: { cpu: 50m, memory: 64Mi }

@@ -22,7 +22,9 @@ func TestKubernetes(t *testing.T) {
 		step{"start", startCluster},
 		step{"without the watcher a pod keeps failing", podKeepsFailing},
 		step{"with the watcher it recovers", podRecovers},
+		step{"the watcher's pod is replaced", watcherPodIsReplaced},
 		step{"mount", podsShareTheMount},
+		step{"an init container's file stays", stagedFileStays},
 		step{"the daemon's pod is replaced", daemonPodIsReplaced},
 		step{"the supervisor is killed", supervisorInPodIsKilled},
 		step{"both processes are killed", wholeDaemonIsKilled},
@@ -62,14 +64,20 @@ func startCluster(e *Env) {
 	awaitReady(e, "nodes")
 }
 
+// awaitProcess waits for a process whose command line matches a pattern.
+func awaitProcess(e *Env, pattern string) (pid int) {
+	e.Helper()
+	e.Await("the pod has started", func() bool {
+		pid, _ = strconv.Atoi(strings.TrimSpace(e.Try(Command(0, "pgrep", "--oldest", "--full", pattern)).Out))
+		return pid > 0
+	})
+	return pid
+}
+
 // startFiller returns the pod's first process once it has filled /dev/shm.
 func startFiller(e *Env, watched bool) tenant {
 	create(e, "kubernetes/filler.yaml")
-	var gate int
-	e.Await("the pod has started", func() bool {
-		gate, _ = strconv.Atoi(strings.TrimSpace(e.Try(Command(0, "pgrep", "--oldest", "--full", "^sh -c until .* gate$")).Out))
-		return gate > 0
-	})
+	gate := awaitProcess(e, "^sh -c until .* gate$")
 	if watched {
 		awaitWatched(e, gate)
 	}
@@ -95,10 +103,10 @@ func podKeepsFailing(e *Env) {
 // checkDaemonSet runs the pod's liveness probe, and returns its metrics.
 func checkDaemonSet(e *Env, name string, pid int) string {
 	e.Helper()
-	container := "get -n kube-system daemonset " + name + " -o jsonpath={.spec.template.spec.containers[0]"
-	probe := strings.Fields(kubectl(e, container+".livenessProbe.exec.command[*]}"))
+	template := "get -n kube-system daemonset " + name + " -o jsonpath={.spec.template"
+	probe := strings.Fields(kubectl(e, template+".spec.containers[0].livenessProbe.exec.command[*]}"))
 	e.Contains(e.Run(append([]string{"nsenter", "--all", "--root", "--target", fmt.Sprint(pid)}, probe...)...), "supervisor")
-	port := kubectl(e, container+".ports[0].containerPort}")
+	port := kubectl(e, template+`.metadata.annotations.prometheus\.io/port}`)
 	return e.Run("nsenter", "--net", "--target", fmt.Sprint(pid), "busybox", "wget", "-qO-", "http://127.0.0.1:"+port+"/metrics")
 }
 
@@ -138,6 +146,20 @@ func podsShareTheMount(e *Env) {
 	unharmed(e, sidecar)
 	e.Equal("warnings", status(e, nodeDir).Warnings, []string{})
 	e.Contains(checkDaemonSet(e, "shmgc", status(e, nodeDir).SupervisorPID), "shmgc_holders")
+}
+
+func stagedFileStays(e *Env) {
+	create(e, "kubernetes/staged.yaml")
+	app := awaitTenant(e, "staged-")
+	// A segment whose holder dies later than cp has had its grace later, too.
+	segments, _ := filepath.Glob(nodeDir + "/staged/staged-*[0-9]")
+	e.Equal("segments", len(segments), 1)
+	e.Await("the next start gets another name", func() bool { return app.round() > 6 })
+	kill(e, app.pid)
+	awaitCollected(e, segments[0])
+	e.Equal("the state of the staged file", entry(nodeDir, "staged/model").State, control.StateKept)
+	e.Run("cmp", "/test/tenant", awaitTenant(e, "staged-").shm()+"/model")
+	kubectl(e, "delete pod staged")
 }
 
 // crashPod kills the pod's app, which needs the name of its segment again.

@@ -44,6 +44,7 @@ func TestSystemd(t *testing.T) {
 				{"reload", h.reload},
 				{"refused reload", h.refusedReload},
 				{"restart", h.restart},
+				{"watcher restarts", watcherRestarts},
 				{"killed supervisor", h.killedSupervisor},
 				{"stop", h.stop},
 				{"upgrade", func(e *Env) { h.upgrade(e, "dpkg --force-confold -i next.deb") }},
