@@ -45,6 +45,10 @@ func (s *Supervisor) listenForNewcomers(path string) error {
 
 // meet answers somebody who has connected, and reports whether they take over.
 func (s *Supervisor) meet(newcomer link.Socket) (yields bool) {
+	if s.stopping || s.successor != nil {
+		newcomer.Close()
+		return false
+	}
 	newcomer.SetTimeout(takeoverTimeout)
 	m, _ := newcomer.Receive()
 	if m.Kind == link.KindLetGo {

@@ -36,7 +36,7 @@ func (s *Supervisor) Run() error {
 	defer close(s.totals)
 	for failures := 0; ; {
 		w := s.worker
-		if w.ready.Version != "" {
+		if w.ready.Version != "" && !w.reaped {
 			s.attend(w)
 		}
 		if err := s.outwait(w); err != nil {
@@ -155,9 +155,7 @@ func (s *Supervisor) attend(w *worker) {
 		case <-s.windowEnds:
 			s.closeSpareMount()
 		case newcomer := <-s.newcomers:
-			if s.stopping {
-				newcomer.Close()
-			} else if s.meet(newcomer) {
+			if s.meet(newcomer) {
 				w.kill()
 				return
 			}

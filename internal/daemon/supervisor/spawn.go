@@ -285,7 +285,7 @@ func (s *Supervisor) prepareUpgrade(w *worker) bool {
 	return true
 }
 
-// upgrade starts a worker from program. If that fails, Run starts the next from the program before.
+// upgrade starts a worker from program, or failing that from the one before.
 func (s *Supervisor) upgrade(program int) {
 	previous := s.files[link.FDProgram]
 	s.files[link.FDProgram] = program
