@@ -42,7 +42,7 @@ func missesNothing(e *Env, pid int, actor string, replace *exec.Cmd) {
 	after := status(e, shm)
 	e.Equal("the supervisor is new", after.SupervisorPID != before.SupervisorPID, true)
 	e.Equal("start, feed, warnings", []any{after.Mounted.Equal(before.Mounted), after.ProcessFeed, after.Warnings}, []any{true, before.ProcessFeed, []string{}})
-	e.Equal("held files", after.Files.Held.Count, 2*rounds)
+	e.Await("each file is seen to be a segment", func() bool { return status(e, shm).Files.Held.Count == int64(2*rounds) })
 	e.Logf("%d files were made meanwhile", 2*rounds)
 
 	count := func(prefix string) (n int) {
