@@ -4,14 +4,10 @@ import (
 	"errors"
 	"iter"
 	"maps"
-	"path"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
-	"shmgc/internal/control"
-	"shmgc/internal/control/report"
 	"shmgc/internal/files/lease"
 	"shmgc/internal/files/store"
 )
@@ -153,43 +149,4 @@ func (t *Table) Untrack() {
 	for _, n := range t.nodes {
 		t.config.Collector.Drop(&n.Object)
 	}
-}
-
-// ListAll returns the viewer's own files below a directory, named relative to it.
-// It is called without the lock, and takes it for a few names at a time.
-func (t *Table) ListAll(dirID uint64, viewer report.Viewer) (all []control.Entry) {
-	type directory struct {
-		id   uint64
-		path string
-	}
-	for todo := []directory{{dirID, ""}}; len(todo) > 0; todo = todo[1:] {
-		dir, fd := (*Node)(nil), -1
-		t.config.State.Do(func() {
-			dir = t.nodes[todo[0].id]
-			if dir != nil && dir.IsDir() {
-				fd, _ = t.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY) // or else it is gone
-			}
-		})
-		if fd < 0 {
-			continue
-		}
-		for chunk := range slices.Chunk(slices.Collect((&store.Stream{FD: fd}).All()), 64) {
-			t.config.State.Lock()
-			for _, d := range chunk {
-				name := Name{dir, d.Name}
-				entry, ok := t.describe(name, fd, viewer)
-				full := path.Join(todo[0].path, d.Name)
-				if below := t.names[name]; below != nil && below.IsDir() {
-					todo = append(todo, directory{below.ID, full})
-				}
-				if ok && viewer.Owns(entry.UID) {
-					entry.Name = control.NameOf(full)
-					all = append(all, entry)
-				}
-			}
-			t.config.State.Unlock()
-		}
-		unix.Close(fd)
-	}
-	return all
 }

@@ -45,18 +45,6 @@ func (e *Engine) visit(sites []*site, fn func(*site)) {
 	}
 }
 
-// List returns the viewer's files below a directory of one filesystem, or on all for 0.
-func (e *Engine) List(filesystem uint64, dir control.Inode, viewer report.Viewer) []control.Entry {
-	all := []control.Entry{}
-	e.visit(e.selected(filesystem), func(s *site) {
-		for _, entry := range s.table.ListAll(s.idOfInode(dir), viewer) {
-			entry.Where = s.name
-			all = append(all, entry)
-		}
-	})
-	return all
-}
-
 func (s *site) idOfInode(i control.Inode) uint64 {
 	return s.store.IDOf(i.Generation, max(i.Number, 1))
 }
