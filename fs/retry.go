@@ -80,7 +80,7 @@ func (f *filesystem) want(n *files.Node, h *fuse.InHeader, toOpen bool) {
 	}
 	added := &want{h.Pid, toOpen}
 	n.Wanted = true
-	f.Collector.Changed(&n.Object) // which ends a round of its set
+	n.Disturb()
 	f.retries.wants[n] = append(f.retries.wants[n], added)
 	time.AfterFunc(wantedTime, func() {
 		f.State.Do(func() { f.unwant(n, func(w *want) bool { return w == added }) })

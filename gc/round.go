@@ -69,6 +69,13 @@ func (m *Machine[T, H]) Confirm(r *Round[T, H], o *Object[T, H], f Facts, now Ti
 	return true
 }
 
+// Disturb ends any Round for the set of o, because somebody is about to use o.
+func (o *Object[T, H]) Disturb() {
+	if o.set != nil {
+		o.set.changes++
+	}
+}
+
 // Undisturbed reports whether nothing has happened since the start that could keep the files.
 func (m *Machine[T, H]) Undisturbed(r *Round[T, H]) bool {
 	if r.set == nil {

@@ -68,7 +68,6 @@ func TestSetStaysForAnyReasonOfAnyFile(t *testing.T) {
 		e.Kept(all...)
 		e.KillWorker()
 		e.Kept(all...)
-		e.Await("the journal is an orphan", func() bool { return e.Entry("db-journal").Set.KeptBy != nil })
 		e.Equal("keeper", e.Entry("db-journal").Set.KeptBy.Name, "db")
 
 		e.Run(Shmgc, "unpin", Path("pinned"))
