@@ -195,6 +195,26 @@ type Tmpfs struct {
 	OptedOut bool    `json:"opted_out"`
 }
 
+// Unwatched is a /dev/shm that shmgc watch --all has seen, and where it collects nothing.
+type Unwatched struct {
+	Where  string `json:"where"`
+	Reason string `json:"reason"` // one of UnwatchedReasons
+	Detail string `json:"detail"` // the same for people
+}
+
+// Why a tmpfs is Unwatched.
+const (
+	ReasonOptedOut     = "opted_out"
+	ReasonEnvironment  = "environment"   // which cannot be read, and may opt out
+	ReasonOtherPurpose = "other_purpose" // it is more than a /dev/shm
+	ReasonNotSelected  = "not_selected"  // by only= and except=
+	ReasonServed       = "served"        // by another daemon
+	ReasonFailed       = "failed"        // it cannot be reached, or the kernel refuses
+)
+
+// UnwatchedReasons are all of those.
+var UnwatchedReasons = []string{ReasonOptedOut, ReasonEnvironment, ReasonOtherPurpose, ReasonNotSelected, ReasonServed, ReasonFailed}
+
 // Totals count events since the mount. Bytes are allocated bytes.
 type Totals struct {
 	CollectedFiles       Usage `json:"collected_files"`    // reclaims included
@@ -255,6 +275,8 @@ type Status struct {
 	All         bool    `json:"all,omitempty"`          // it is shmgc watch --all
 	ProcessFeed bool    `json:"process_feed,omitempty"` // it hears of every fork, exec and exit
 	Watched     []Tmpfs `json:"watched,omitempty"`
+	// Unwatched also has those of Watched that are OptedOut.
+	Unwatched []Unwatched `json:"unwatched,omitempty"`
 }
 
 // UnknownEndCost says what it means that a daemon learns exit statuses from "none".

@@ -1,13 +1,16 @@
 package watch
 
 import (
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
+	"shmgc/internal/control"
 	"shmgc/internal/control/presence"
 	"shmgc/internal/files/store"
 	"shmgc/internal/linux/fanotify"
-	"shmgc/internal/state"
 )
 
 // No tmpfs is served twice. A daemon announces itself first and looks for others
@@ -23,9 +26,46 @@ type candidate struct {
 	filesystem, device uint64
 	name               string
 	views              []*view // that have it
-	newcomers          []int   // processes of those, whose environment is yet to be read
 
 	err error // why it is not watched
+}
+
+// refusal is why a tmpfs could not be had, and when.
+type refusal struct {
+	err error
+	at  time.Duration
+}
+
+// propose makes a candidate of the tmpfs of a view.
+func (e *Engine) propose(v *view, name string) {
+	d := &e.discovery
+	m, filesystem, err := e.open(v.mount.Device)
+	if refused := d.refused[filesystem]; err == nil && refused.err != nil {
+		m.Close()
+		err = refused.err
+	}
+	if err != nil {
+		v.unwatched = unwatchedFor(name, err)
+		return
+	}
+	d.found[v.mount.Device] = &candidate{mount: m, filesystem: filesystem, device: v.mount.Device, name: name, views: []*view{v}}
+}
+
+func unwatchedFor(name string, err error) control.Unwatched {
+	if errors.Is(err, presence.ErrMounted) || errors.Is(err, presence.ErrWatched) {
+		return unwatched(name, control.ReasonServed, err.Error())
+	}
+	return unwatched(name, control.ReasonFailed, err.Error())
+}
+
+// beginFound begins the candidates of a round.
+func (e *Engine) beginFound() {
+	d := &e.discovery
+	maps.DeleteFunc(d.refused, func(_ uint64, r refusal) bool { return d.round-r.at > retryAfter })
+	if len(d.found) > 0 {
+		e.begin(slices.Collect(maps.Values(d.found)))
+		clear(d.found)
+	}
 }
 
 // begin starts to watch each of the candidates, or sets its err.
@@ -43,7 +83,10 @@ func (e *Engine) begin(candidates []*candidate) {
 		if c.err != nil {
 			c.mount.Close()
 			e.config.Announcer.Unwatch(c.filesystem)
-			e.discovery.refused[c.filesystem] = state.Now()
+			e.discovery.refused[c.filesystem] = refusal{c.err, e.discovery.round}
+			for _, v := range c.views {
+				v.unwatched = unwatchedFor(c.name, c.err)
+			}
 		}
 	}
 }
@@ -78,10 +121,7 @@ func (e *Engine) beginSite(c *candidate) error {
 	s.reached(c.mount)
 	s.startOver()
 	for _, v := range c.views {
-		v.site = s
-	}
-	for _, pid := range c.newcomers {
-		e.readEnvironment(s, pid)
+		v.join(s)
 	}
 	e.config.Log.Info("watching", "tmpfs", s.label())
 	return nil

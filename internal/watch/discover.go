@@ -3,12 +3,12 @@ package watch
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"os"
 	"slices"
 	"time"
 
+	"shmgc/internal/control"
 	"shmgc/internal/linux/fanotify"
 	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
@@ -20,6 +20,8 @@ import (
 // of processes is read whenever the last pid has changed, and at once when the feed
 // tells of an exec. A process may set its namespaces up after it was first seen,
 // so it is looked at again while it is young, and then only seldom.
+//
+// A round first looks at processes, which puts each in a view, and then judges those views.
 
 const (
 	pollEvery  = 400 * time.Millisecond
@@ -29,32 +31,51 @@ const (
 )
 
 type discovery struct {
-	processes map[int]*member
-	views     map[string]*view // by mount namespace
-	lastPID   string
-	lastSweep time.Duration
-	hasYoung  bool
-	hurried   bool                     // a round is due soon
-	execed    map[int]bool             // since the last round
-	doubted   map[*site]bool           // could not be reached
-	found     map[uint64]*candidate    // in this round, by device
-	refused   map[uint64]time.Duration // when, by filesystem
+	processes  map[int]*member
+	namespaces map[uint64]*namespace // by inode
+	exclusions map[*site]control.Unwatched
+	refused    map[uint64]refusal // by filesystem
+	lastPID    string
+	lastSweep  time.Duration
+	hasYoung   bool
+
+	// For the next round.
+	hurried bool           // it is due soon
+	execed  map[int]bool   // processes to look at
+	doubted map[*site]bool // could not be reached
+
+	// Of this round.
+	round   time.Duration // when it began
+	touched map[*view]bool
+	reread  map[*namespace]bool
+	found   map[uint64]*candidate // by device
 }
 
 // member is a process that was seen.
 type member struct {
-	since time.Duration
-	view  *view // nil if it has none, or could not be asked
+	since    time.Duration
+	view     *view // nil if it has none, or could not be asked
+	hadElder bool  // in its view, who spoke for the container
+	met      bool  // it has used a site
 }
 
 func newDiscovery() discovery {
 	return discovery{
-		processes: map[int]*member{}, views: map[string]*view{}, execed: map[int]bool{}, doubted: map[*site]bool{},
-		found: map[uint64]*candidate{}, refused: map[uint64]time.Duration{},
+		processes: map[int]*member{}, namespaces: map[uint64]*namespace{}, exclusions: map[*site]control.Unwatched{},
+		refused: map[uint64]refusal{}, execed: map[int]bool{}, doubted: map[*site]bool{},
+		touched: map[*view]bool{}, reread: map[*namespace]bool{}, found: map[uint64]*candidate{},
 	}
 }
 
 func (e *Engine) startDiscovery() error {
+	if err := e.checkNeeds(); err != nil {
+		return err
+	}
+	for _, s := range e.bySource {
+		if err := e.config.Announcer.Watch(s.filesystem); err != nil {
+			return err
+		}
+	}
 	if e.config.Dir == "" {
 		e.discover(true)
 		go e.repeat(pollEvery, func() { e.discover(false) })
@@ -62,11 +83,6 @@ func (e *Engine) startDiscovery() error {
 	}
 	if len(e.bySource) == 0 {
 		if err := e.beginDir(); err != nil {
-			return err
-		}
-	}
-	for _, s := range e.bySource {
-		if err := e.config.Announcer.Watch(s.filesystem); err != nil {
 			return err
 		}
 	}
@@ -86,7 +102,7 @@ func (e *Engine) beginDir() error {
 	if err != nil {
 		return err
 	}
-	m, filesystem, err := open(0, place.Path, place.Device)
+	m, filesystem, err := adopt(mounts.Copy(place.Path, place.Device))
 	if err != nil {
 		return fanotify.Explain(fmt.Errorf("take hold of the tmpfs: %w", err))
 	}
@@ -95,54 +111,17 @@ func (e *Engine) beginDir() error {
 	return c.err
 }
 
-// beginFound ends a round of looking at processes.
-func (e *Engine) beginFound() {
-	d := &e.discovery
-	maps.DeleteFunc(d.refused, func(_ uint64, at time.Duration) bool { return state.Now()-at > retryAfter })
-	if len(d.found) > 0 {
-		e.begin(slices.Collect(maps.Values(d.found)))
-		clear(d.found)
-	}
-}
-
 // checkDir ends the watch of one tmpfs once that is unmounted. The mount table
 // tells without touching it, except of a new tmpfs that has the same device.
 func (e *Engine) checkDir() {
 	for _, s := range e.sites() {
-		table, err := mounts.TmpfsTable(0)
-		mounted := slices.ContainsFunc(table, func(m mounts.Tmpfs) bool { return m.Device == s.device && m.Dir == e.config.Dir })
+		table, err := mounts.OwnTable()
+		mounted := slices.ContainsFunc(table.Tmpfs, func(m mounts.Tmpfs) bool { return m.Device == s.device && m.Dir == e.config.Dir })
 		if err == nil && !mounted || e.discovery.doubted[s] && errors.Is(s.use(), errUnreachable) {
 			s.end()
 			close(e.ended)
 		}
 		delete(e.discovery.doubted, s)
-	}
-}
-
-// waysTo yields processes through which a site may be reached, and where they have it.
-func (e *Engine) waysTo(s *site) iter.Seq2[int, string] {
-	return func(yield func(int, string) bool) {
-		if e.config.Dir != "" {
-			yield(0, e.config.Dir)
-			return
-		}
-		for pid, m := range e.discovery.processes {
-			if m.view != nil && m.view.site == s && !yield(pid, shm) {
-				return
-			}
-		}
-		// It may have passed to a process that is newer than the last round, or have none for now.
-		pids, _ := proc.PIDs()
-		for _, pid := range pids {
-			if e.discovery.processes[pid] == nil && !yield(pid, shm) {
-				return
-			}
-		}
-		for _, m := range hostMounts(s.device) {
-			if !yield(m.pid, m.dir) {
-				return
-			}
-		}
 	}
 }
 
@@ -177,24 +156,23 @@ func (e *Engine) hurry() {
 func (e *Engine) lookAtExeced() {
 	d := &e.discovery
 	d.hurried = false
-	round := state.Now()
+	d.round = state.Now()
 	for pid := range d.execed {
 		delete(d.execed, pid)
-		d.processes[pid] = &member{since: round, view: e.viewOf(pid, round)}
-		d.hasYoung = true
+		e.lookAsNew(pid)
 	}
-	e.beginFound()
+	e.judgeTouched()
 	if len(d.doubted) > 0 {
 		e.discover(false)
 	}
 }
 
 // discover looks at the processes that are new or young, or at all, and ends the
-// sites that nobody has any more.
+// sites that are mounted no more.
 func (e *Engine) discover(all bool) {
 	d := &e.discovery
-	round := state.Now()
-	all = all || round-d.lastSweep > sweepEvery
+	d.round = state.Now()
+	all = all || d.round-d.lastSweep > sweepEvery
 	lastPID := proc.LastPID()
 	if !all && lastPID == d.lastPID && !d.hasYoung && len(d.doubted) == 0 {
 		return
@@ -203,62 +181,151 @@ func (e *Engine) discover(all bool) {
 	if err != nil {
 		return
 	}
-	isFirst := d.lastSweep == 0
+	since := d.round
+	if d.lastSweep == 0 { // the first round
+		since -= youth
+	}
 	d.lastPID, d.hasYoung = lastPID, false
 	if all {
-		d.lastSweep = round
+		d.lastSweep = d.round
 	}
-	before := d.processes
+	ended := d.processes
 	d.processes = make(map[int]*member, len(pids))
 	for _, pid := range pids {
-		m := before[pid]
-		if m == nil && !isFirst {
-			m = &member{since: round}
-		} else if m == nil {
-			m = &member{since: round - youth}
+		m := ended[pid]
+		if m == nil {
+			m = &member{since: since}
 		}
-		young := round-m.since < youth
-		d.hasYoung = d.hasYoung || young
+		delete(ended, pid)
 		d.processes[pid] = m
-		if pid != os.Getpid() && (young || all || m.view != nil && d.doubted[m.view.site]) {
-			m.view = e.viewOf(pid, round)
+		if d.round-m.since < youth || all || m.view != nil && d.doubted[m.view.site] {
+			e.lookAtProcess(pid, m)
 		}
 	}
-	e.beginFound()
-	e.endUnseen()
+	for pid, m := range ended {
+		m.moveTo(nil, pid)
+	}
+	for s := range d.doubted {
+		d.refreshMountsOf(s.device)
+	}
+	d.pruneNamespaces()
+	e.judgeTouched()
+	e.endUnmounted()
+	if e.config.ScanSysV {
+		e.config.Segments.ScanOnly(e.ipcNamespaces())
+	}
 }
 
-// endUnseen forgets the views and the sites that no process has.
-func (e *Engine) endUnseen() {
+// lookAsNew looks at a process, which is young from now on.
+func (e *Engine) lookAsNew(pid int) *member {
 	d := &e.discovery
-	views, sites := map[*view]bool{}, map[*site]bool{}
-	for _, m := range d.processes {
-		if m.view != nil {
-			views[m.view], sites[m.view.site] = true, true
-		}
+	if d.processes[pid] == nil {
+		d.processes[pid] = &member{}
 	}
-	maps.DeleteFunc(d.views, func(_ string, v *view) bool { return !views[v] })
+	m := d.processes[pid]
+	m.since = d.round
+	e.lookAtProcess(pid, m)
+	return m
+}
+
+// lookAtProcess puts a process in its view. One that does not answer stays where it was.
+func (e *Engine) lookAtProcess(pid int, m *member) {
+	d := &e.discovery
+	if pid == os.Getpid() {
+		return
+	}
+	e.config.State.Step()
+	isYoung := d.round-m.since < youth
+	d.hasYoung = d.hasYoung || isYoung
+	place, err := proc.PlaceOf(pid)
+	if errors.Is(err, proc.ErrStuck) {
+		return
+	} else if err != nil {
+		m.moveTo(nil, pid)
+		return
+	}
+	v := d.enter(place.Namespace, pid).viewFrom(place.Root)
+	if isYoung || v != m.view {
+		v.active, v.newcomers = d.round, append(v.newcomers, pid)
+	}
+	m.moveTo(v, pid)
+	d.touched[v] = true
+}
+
+func (m *member) moveTo(v *view, pid int) {
+	if v == m.view {
+		return
+	}
+	if m.view != nil {
+		delete(m.view.members, pid)
+	}
+	if v != nil {
+		v.members[pid] = m
+	}
+	m.view, m.hadElder = v, false
+}
+
+// judgeTouched ends a round of looking at processes.
+func (e *Engine) judgeTouched() {
+	d := &e.discovery
+	for v := range d.touched {
+		e.config.State.Step()
+		e.judge(v)
+	}
+	e.beginFound()
+	for v := range d.touched {
+		e.readEnvironments(v)
+	}
+	clear(d.touched)
+	e.checkPurposes()
+}
+
+// endUnmounted ends the sites that no namespace has. A pod's tmpfs stays mounted
+// on the host between two runs of its container.
+func (e *Engine) endUnmounted() {
+	d := &e.discovery
+	mounted := d.mountedAsShm()
+	if slices.ContainsFunc(e.sites(), func(s *site) bool { return !mounted[s.device] }) {
+		d.refresh(d.host())
+		d.pruneNamespaces()
+		mounted = d.mountedAsShm()
+	}
 	for _, s := range e.sites() {
-		// A pod's tmpfs stays mounted on the host between two runs of its container.
-		if !sites[s] && (d.doubted[s] || len(hostMounts(s.device)) == 0) {
+		if mounted[s.device] && d.doubted[s] {
+			s.reach.failure = s.find()
+		}
+		if !mounted[s.device] || errors.Is(s.reach.failure, errReplaced) {
 			s.end()
 		}
 	}
 	clear(d.doubted)
-	if e.config.ScanSysV {
-		e.config.Segments.ScanOnly(e.ipcNamespaces())
+	maps.DeleteFunc(d.exclusions, func(s *site, _ control.Unwatched) bool { return s.isEnded() })
+}
+
+// views returns the views that have a process.
+func (d *discovery) views() (all []*view) {
+	for _, n := range d.namespaces {
+		for _, v := range n.views {
+			if len(v.members) > 0 {
+				all = append(all, v)
+			}
+		}
 	}
+	return all
 }
 
 // ipcNamespaces returns, by IPC namespace, a process that is in it and has a
 // site. One process of a site that has opted out leaves its namespace out.
 func (e *Engine) ipcNamespaces() map[uint64]sysv.Container {
 	found, excluded := map[uint64]sysv.Container{}, map[uint64]bool{}
-	for _, v := range e.discovery.views {
+	for _, v := range e.discovery.views() {
+		if v.members[v.eldest] == nil {
+			v.findEldest()
+		}
 		if v.site != nil && v.site.optedOut {
 			excluded[v.ipc] = true
 		} else if v.site != nil && v.ipc != 0 {
-			found[v.ipc] = sysv.Container{PID: v.witness, Name: v.site.name, Active: max(v.active, found[v.ipc].Active)}
+			found[v.ipc] = sysv.Container{PID: v.eldest, Name: v.site.name, Active: max(v.active, found[v.ipc].Active)}
 		}
 	}
 	maps.DeleteFunc(found, func(inode uint64, _ sysv.Container) bool { return excluded[inode] })

@@ -2,12 +2,15 @@ package watch
 
 import (
 	"errors"
+	"fmt"
+	"iter"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/files/store"
 	"shmgc/internal/linux/mounts"
+	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
 )
 
@@ -25,18 +28,19 @@ const (
 type reach struct {
 	mount    store.Mount
 	lastUsed time.Duration
-	users    int  // that need it while the lock is released
-	missed   bool // an event could not be followed up
+	users    int   // that need it while the lock is released
+	missed   bool  // an event could not be followed up
+	failure  error // why it could not be reached, though it is mounted
 }
 
 const shm = "/dev/shm"
 
-// open returns a copy of the mount of the tmpfs at dir, as a process sees it, or
-// this one if pid is 0. It fails unless that tmpfs has this device.
-func open(pid int, dir string, device uint64) (m store.Mount, filesystem uint64, err error) {
-	tree, err := mounts.Copy(pid, dir, device)
-	if err != nil {
-		return m, 0, err
+var errReplaced = fmt.Errorf("%w: another has its device", errUnreachable)
+
+// adopt takes over the result of a copy, and returns the id of its filesystem too.
+func adopt(tree int, copyErr error) (m store.Mount, filesystem uint64, err error) {
+	if copyErr != nil {
+		return m, 0, copyErr
 	}
 	m, err = store.Adopt(tree)
 	if err != nil {
@@ -47,30 +51,79 @@ func open(pid int, dir string, device uint64) (m store.Mount, filesystem uint64,
 	return m, mounts.FilesystemID(&st), nil
 }
 
+// open returns a copy of any mount of the tmpfs that has this device now.
+func (e *Engine) open(device uint64) (m store.Mount, filesystem uint64, err error) {
+	cause := mounts.ErrElsewhere
+	for tree, err := range e.copies(device) {
+		m, filesystem, err = adopt(tree, err)
+		if err == nil || errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENOMEM) {
+			return m, filesystem, err
+		}
+		if !proc.Vanished(err) && !errors.Is(err, mounts.ErrElsewhere) {
+			cause = err
+		}
+	}
+	return m, 0, fmt.Errorf("%w: %w", errUnreachable, cause)
+}
+
+// copies tries each way to the tmpfs on device in turn.
+func (e *Engine) copies(device uint64) iter.Seq2[int, error] {
+	return func(yield func(int, error) bool) {
+		if e.config.Dir != "" {
+			yield(mounts.Copy(e.config.Dir, device))
+			return
+		}
+		for n, m := range e.discovery.mountsOf(device) {
+			if m.IsRoot && !m.Covered && !yield(n.Copy(m.Dir, device)) {
+				return
+			}
+		}
+		// Since the last round it may have passed to another process, or another namespace.
+		pids, _ := proc.PIDs()
+		for _, pid := range pids {
+			m, dir := e.discovery.processes[pid], shm
+			if m != nil && (m.view == nil || m.view.mount.Device != device) {
+				continue
+			} else if m != nil {
+				dir = m.view.dir
+			}
+			place, err := proc.PlaceOf(pid)
+			if err == nil && !yield(mounts.Namespace{Inode: place.Namespace, PID: pid}.Copy(dir, device)) {
+				return
+			}
+		}
+	}
+}
+
 // use makes sure that the site is reached.
 func (s *site) use() error {
+	err := s.find()
+	if errors.Is(err, errUnreachable) {
+		s.engine.doubt(s)
+	}
+	return err
+}
+
+// find is use for a caller who draws the conclusions.
+func (s *site) find() error {
 	s.reach.lastUsed = state.Now()
 	if s.store.Root >= 0 {
 		return nil
 	}
-	for pid, dir := range s.engine.waysTo(s) {
-		m, filesystem, err := open(pid, dir, s.device)
-		if err == nil && filesystem == s.filesystem {
-			s.reached(m)
-			return nil
-		}
-		if err == nil {
-			m.Close()
-		} else if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENOMEM) {
-			return err
-		}
+	m, filesystem, err := s.engine.open(s.device)
+	if err != nil {
+		return err
 	}
-	s.engine.doubt(s)
-	return errUnreachable
+	if filesystem != s.filesystem {
+		m.Close()
+		return errReplaced
+	}
+	s.reached(m)
+	return nil
 }
 
 func (s *site) reached(m store.Mount) {
-	s.reach.mount, s.reach.lastUsed = m, state.Now()
+	s.reach.mount, s.reach.lastUsed, s.reach.failure = m, state.Now(), nil
 	s.store.Reach(m.Root)
 	s.table.Root.FD = int32(m.Root)
 	time.AfterFunc(lookEvery, s.look)

@@ -1,7 +1,10 @@
 package watch
 
 import (
+	"cmp"
+	"maps"
 	"math"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -16,12 +19,13 @@ import (
 // first looks at the process that asks, which may be newer than the last round.
 func (e *Engine) Watches(filesystem uint64, pid int) (name string, ok bool) {
 	if e.byFilesystem[filesystem] == nil && e.config.Dir == "" && pid != 0 {
-		now := state.Now()
+		e.discovery.round = state.Now()
 		delete(e.discovery.refused, filesystem)
-		e.discovery.processes[pid] = &member{since: now}
-		e.discovery.processes[pid].view = e.viewOf(pid, now)
-		e.discovery.hasYoung = true
-		e.beginFound()
+		if v := e.lookAsNew(pid).view; v != nil && filesystem != 0 {
+			v.judged = 0
+			e.discover(false) // so that it is not taken for the only one there
+		}
+		e.judgeTouched()
 	}
 	if s := e.byFilesystem[filesystem]; s != nil {
 		return s.name, true
@@ -71,6 +75,32 @@ func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer repo
 			status.Watched = append(status.Watched, one)
 		}
 	})
+	if viewer.Admin() || filesystem != 0 {
+		status.Unwatched = e.listUnwatched(filesystem)
+	}
+}
+
+// listUnwatched says why nothing is collected on one filesystem, or for 0 on each such /dev/shm.
+func (e *Engine) listUnwatched(filesystem uint64) []control.Unwatched {
+	byDevice := map[uint64]control.Unwatched{}
+	for _, v := range e.discovery.views() {
+		if v.unwatched.Reason != "" && filesystem == 0 {
+			byDevice[v.mount.Device] = v.unwatched
+		}
+	}
+	for _, s := range e.bySource {
+		why := s.exclusion()
+		switch {
+		case filesystem != 0 && s.filesystem != filesystem:
+		case s.optedOut:
+			byDevice[s.device] = unwatched(s.name, cmp.Or(why.Reason, control.ReasonOptedOut), cmp.Or(why.Detail, "an earlier worker has opted it out"))
+		case s.reach.failure != nil:
+			byDevice[s.device] = unwatchedFor(s.name, s.reach.failure)
+		default:
+			delete(byDevice, s.device)
+		}
+	}
+	return slices.SortedFunc(maps.Values(byDevice), func(a, b control.Unwatched) int { return cmp.Compare(a.Where, b.Where) })
 }
 
 // Pin pins or unpins a file or a directory.

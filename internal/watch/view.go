@@ -4,171 +4,213 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"shmgc/internal/base/text"
+	"shmgc/internal/control"
 	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/state"
 )
 
-// view is what the processes of one mount namespace have as their /dev/shm.
+// view is the processes of one mount namespace that have the same /dev/shm. Mostly that is a container.
 type view struct {
-	witness int // a process in it. Once that has left, the namespace's number may be another's
-	ipc     uint64
-	since   time.Duration // when it was first seen
-	read    time.Duration // when its mount table was
-	active  time.Duration // when a process of it was last new
-	mount   mounts.Tmpfs  // zero if /dev/shm is not the root of a tmpfs
-	site    *site         // nil if that is not watched
+	namespace *namespace
+	dir       string // of its /dev/shm, in the namespace
+	members   map[int]*member
+	eldest    int   // of the members
+	newcomers []int // of the members, whose environment is yet to be read
+	ipc       uint64
+	active    time.Duration // when a member was last new
+
+	// What the last judgement found.
+	judged    time.Duration // when the table was read that it went by
+	mount     mounts.Tmpfs  // zero if there is no tmpfs at dir
+	site      *site
+	unwatched control.Unwatched // why there is a mount, but no site
 }
 
-// optOut, in the environment of a container's process, has its tmpfs left alone.
-const optOut = "SHMGC_WATCH=off"
+// viewFrom returns the view of a process with this root. A chroot without a /dev/shm changes nothing.
+func (n *namespace) viewFrom(root string) *view {
+	dir := path.Join("/", root, shm)
+	if dir != shm && n.table.At(dir).Device == 0 {
+		dir = shm
+	}
+	if n.views[dir] == nil {
+		n.views[dir] = &view{namespace: n, dir: dir, members: map[int]*member{}}
+	}
+	return n.views[dir]
+}
 
-// viewOf returns the view of a process, and makes a candidate of its /dev/shm if that is new.
-func (e *Engine) viewOf(pid int, round time.Duration) *view {
+// findEldest compares the eldest member with those that are new, or with all once it has left.
+func (v *view) findEldest() {
+	rivals := []int{v.eldest}
+	if v.members[v.eldest] == nil || !proc.Alive(v.eldest) {
+		rivals = slices.Sorted(maps.Keys(v.members))
+	}
+	for _, pid := range v.newcomers {
+		if m := v.members[pid]; m != nil && !m.hadElder && pid != v.eldest {
+			rivals = append(rivals, pid)
+		}
+	}
+	if len(rivals) == 1 {
+		v.eldest = rivals[0]
+		return
+	}
+	earliest := uint64(math.MaxUint64)
+	for _, pid := range rivals {
+		if stat, _ := readStat(pid); stat.Start < earliest && proc.Alive(pid) { // one that does not answer counts as old
+			v.eldest, earliest = pid, stat.Start
+		}
+	}
+	for _, pid := range rivals {
+		v.members[pid].hadElder = v.members[pid].hadElder || pid != v.eldest
+	}
+}
+
+func readStat(pid int) (proc.Stat, error) {
+	return proc.AtOnce(pid, func() (proc.Stat, error) { return proc.ReadStat(pid) }, nil)
+}
+
+// judge gives a view its site, a candidate for one, or the reason why it has none.
+func (e *Engine) judge(v *view) {
 	d := &e.discovery
-	e.config.State.Step()
-	namespace := proc.Namespace(pid, "mnt")
-	if namespace == "" {
-		return nil
+	v.findEldest()
+	isReread := v.judged != v.namespace.read
+	if isReread {
+		v.judged, v.ipc = v.namespace.read, proc.NamespaceInode(v.eldest, "ipc")
 	}
-	v := d.views[namespace]
-	if v == nil || v.witness != pid && proc.Namespace(v.witness, "mnt") != namespace {
-		v = &view{witness: pid, since: round}
-		d.views[namespace] = v
+	mount := v.namespace.table.At(v.dir)
+	if mount == v.mount && (v.site == nil && !isReread || v.site != nil && !v.site.isEnded() && !d.doubted[v.site]) {
+		return
 	}
-	isNewcomer := d.processes[pid] == nil || round-d.processes[pid].since < youth || d.lastSweep == v.since
-	if isNewcomer {
-		v.active = round
+	v.mount, v.site, v.unwatched = mount, nil, control.Unwatched{}
+	if mount.Device == 0 {
+		return
 	}
-	settled := round-v.since > youth && round-v.read < pollEvery/2 || v.site != nil && !v.site.isEnded() && !isNewcomer && !d.doubted[v.site]
-	if v.read != round && !settled {
-		v.read = round
-		e.readView(v, pid)
+	if s := e.siteOn(mount.Device); s != nil && mount.IsRoot {
+		v.join(s)
+		return
 	}
-	if c := d.found[v.mount.Device]; c != nil {
-		c.views, c.newcomers = append(c.views, v), append(c.newcomers, pid)
-	} else if isNewcomer && v.site != nil {
-		e.readEnvironment(v.site, pid)
+	if c := d.found[mount.Device]; c != nil && mount.IsRoot {
+		c.views = append(c.views, v)
+		return
 	}
-	return v
+	elsewhere := d.otherPurpose(mount.Device)
+	name, cgroup := e.identify(v)
+	switch {
+	case !mount.IsRoot:
+		v.unwatched = unwatched(name, control.ReasonOtherPurpose, "it is only a part of a tmpfs")
+	case elsewhere != "":
+		v.unwatched = unwatched(name, control.ReasonOtherPurpose, alsoMountedAt+elsewhere)
+	case !e.config.Selects(cgroup):
+		v.unwatched = unwatched(name, control.ReasonNotSelected, "only= or except= leaves out its cgroup, /"+cgroup)
+	default:
+		e.propose(v, name)
+	}
+}
+
+const alsoMountedAt = "it is also mounted at "
+
+func unwatched(name, reason, detail string) control.Unwatched {
+	return control.Unwatched{Where: name, Reason: reason, Detail: text.Valid(detail[:min(len(detail), 400)])}
+}
+
+// join gives a view its site, to which all its members are new.
+func (v *view) join(s *site) {
+	v.site, v.newcomers = s, slices.Collect(maps.Keys(v.members))
+}
+
+// siteOn returns the site of a device that is mounted now, or nil. It ends one that had the device before.
+func (e *Engine) siteOn(device uint64) *site {
+	for _, s := range e.bySource {
+		if s.device == device && !errors.Is(s.find(), errReplaced) {
+			return s
+		} else if s.device == device {
+			s.end()
+		}
+	}
+	return nil
+}
+
+// checkPurposes opts out each site that has come to be mounted for another purpose.
+func (e *Engine) checkPurposes() {
+	d := &e.discovery
+	elsewhere := map[uint64]string{}
+	for n := range d.reread {
+		maps.Insert(elsewhere, n.otherPurposes())
+	}
+	clear(d.reread)
+	for _, s := range e.bySource {
+		if dir := elsewhere[s.device]; dir != "" && s.name != hostName && s.exclusion().Reason == "" && e.siteOn(s.device) == s {
+			s.exclude(control.ReasonOtherPurpose, alsoMountedAt+dir)
+		}
+	}
+}
+
+// meet looks at a process when it first uses a container's tmpfs. It may be gone by the next
+// round, and with it the news that it has opted out, or has the tmpfs for another purpose.
+func (e *Engine) meet(s *site, pid int) {
+	d := &e.discovery
+	if m := d.processes[pid]; e.config.Dir != "" || s.name == hostName || s.optedOut || pid == 0 || m != nil && m.met {
+		return
+	}
+	d.round = state.Now()
+	m := e.lookAsNew(pid)
+	m.met = true
+	if m.view == nil {
+		return
+	}
+	for device, dir := range m.view.namespace.otherPurposes() {
+		if device == s.device {
+			s.exclude(control.ReasonOtherPurpose, alsoMountedAt+dir)
+		}
+	}
+	if m.view.namespace.table.At(m.view.dir).Device == s.device {
+		s.readEnvironment(pid)
+	}
+	e.hurry()
 }
 
 // hostName is the name of the site that the first process has.
 const hostName = "host"
 
-func (e *Engine) readView(v *view, pid int) {
-	table, err := mounts.TmpfsTable(pid)
-	if err != nil {
-		return
-	}
-	v.ipc = proc.NamespaceInode(pid, "ipc")
-	i := slices.IndexFunc(table, func(m mounts.Tmpfs) bool { return m.Dir == shm && m.IsRoot && !m.Covered })
-	if i < 0 {
-		v.mount, v.site = mounts.Tmpfs{}, nil
-		return
-	}
-	if table[i] == v.mount && v.site != nil && !v.site.isEnded() && !e.discovery.doubted[v.site] {
-		return
-	}
-	v.mount, v.site = table[i], nil
-	if !isOnlyShm(v.mount.Device, table) || e.discovery.found[v.mount.Device] != nil {
-		return
-	}
-	m, filesystem, err := open(pid, shm, v.mount.Device)
-	if err != nil {
-		return // it has ended, or is looked at again
-	}
-	if known := e.byFilesystem[filesystem]; known != nil {
-		m.Close()
-		v.site = known
-		_ = e.config.Announcer.Watch(filesystem) // as it was before any handover
-		return
+// identify returns a name for a view, and its cgroup without the first slash.
+func (e *Engine) identify(v *view) (name, cgroup string) {
+	if e.discovery.isHosts(v.mount.Device) {
+		return hostName, cgroupOf(1)
 	}
 	// A container's first process is in its cgroup before it has its own /dev/shm.
-	member := pid
-	if isHosts(v.mount.Device) {
-		member = 1
+	name, cgroup = fmt.Sprint(unnamed, v.eldest), cgroupOf(v.eldest)
+	if cgroup != "" {
+		name += " in " + shorten(path.Base(cgroup))
 	}
-	groups, _ := proc.ReadCgroups(member)
-	cgroup := cmp.Or(strings.TrimPrefix(groups.Unified, "/"), strings.TrimPrefix(groups.Memory, "/"))
-	if _, refused := e.discovery.refused[filesystem]; refused || !e.config.Selects(cgroup) {
-		m.Close()
-		return
-	}
-	device := v.mount.Device
-	e.discovery.found[device] = &candidate{mount: m, filesystem: filesystem, device: device, name: nameOf(pid, cgroup, device)}
+	variables, _ := proc.Environment(v.eldest) // or else it has no better name
+	return cmp.Or(nameIn(variables), name), cgroup
 }
 
-// isHosts reports whether the first process has the tmpfs on device as its /dev/shm.
-func isHosts(device uint64) bool {
-	return slices.ContainsFunc(hostMounts(device), func(m hostMount) bool { return m.pid == 1 && m.dir == shm })
-}
-
-// nameOf names a site until a process of it tells its host name.
-func nameOf(pid int, cgroup string, device uint64) string {
-	if isHosts(device) {
-		return hostName
-	}
-	if cgroup == "" {
-		return fmt.Sprint("pid ", pid)
-	}
-	return fmt.Sprintf("pid %d in %s", pid, shorten(path.Base(cgroup)))
-}
+// unnamed starts the name of a site until a process of it tells its host name.
+const unnamed = "pid "
 
 func shorten(name string) string { return text.Valid(name[:min(len(name), 80)]) }
 
-// readEnvironment takes in what a container says of itself. Docker sets HOSTNAME
-// to its id, and Kubernetes to the name of its pod.
-func (e *Engine) readEnvironment(s *site, pid int) {
-	if s.optedOut || s.name == hostName {
-		return
-	}
-	e.config.State.Step()
-	variables, err := proc.Environment(pid)
-	if errors.Is(err, proc.ErrStuck) { // it may have opted out
-		s.optOut()
-	}
-	for _, variable := range variables {
-		name, isName := strings.CutPrefix(variable, "HOSTNAME=")
-		switch {
-		case variable == optOut:
-			s.optOut()
-		case isName && name != "" && name != hostName && strings.HasPrefix(s.name, "pid "):
-			s.name = shorten(name)
-			s.save()
+// cgroupOf returns the cgroup of a process as the first process sees it. From
+// the cgroup namespace of a daemon in a container, the start of the path is missing.
+func cgroupOf(pid int) string {
+	var groups proc.Cgroups
+	mounts.OnThrowawayThread(func() {
+		if first, err := proc.OpenNamespace(1, "cgroup"); err == nil {
+			_ = unix.Setns(first, unix.CLONE_NEWCGROUP) // or else the daemon's own has to do
+			unix.Close(first)
 		}
-	}
-}
-
-// isOnlyShm reports whether a tmpfs serves no other purpose, in a process's mount
-// table or on the host. Anybody with a user namespace can bind /run or /tmp as /dev/shm.
-func isOnlyShm(device uint64, table []mounts.Tmpfs) bool {
-	forSharedMemory := func(dir string) bool {
-		return path.Base(dir) == "shm" || strings.Contains(dir, "/kubernetes.io~empty-dir/")
-	}
-	return !slices.ContainsFunc(table, func(m mounts.Tmpfs) bool { return m.Device == device && m.IsRoot && !forSharedMemory(m.Dir) }) &&
-		!slices.ContainsFunc(hostMounts(device), func(m hostMount) bool { return !forSharedMemory(m.dir) })
-}
-
-type hostMount struct {
-	pid int
-	dir string
-}
-
-// hostMounts returns where the first process, or the daemon, has the root of a tmpfs.
-func hostMounts(device uint64) (found []hostMount) {
-	for _, pid := range []int{1, 0} {
-		table, _ := mounts.TmpfsTable(pid) // or else there is none
-		for _, m := range table {
-			if m.Device == device && m.IsRoot {
-				found = append(found, hostMount{pid, m.Dir})
-			}
-		}
-	}
-	return found
+		groups, _ = proc.ReadCgroups(pid) // or else it has ended
+	})
+	return cmp.Or(strings.TrimPrefix(groups.Unified, "/"), strings.TrimPrefix(groups.Memory, "/"))
 }

@@ -81,6 +81,11 @@ func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Tim
 		row(label, about)
 		label = ""
 	}
+	label = "unwatched"
+	for _, one := range s.Unwatched {
+		row(label, text.Escape(one.Where+": "+one.Detail))
+		label = ""
+	}
 	label = "leakers"
 	for _, l := range s.Leakers {
 		row(label, fmt.Sprintf("%7s  %s (%s), %s", text.Size(l.Bytes), text.Escape(l.Comm), userName(l.UID), text.Count(l.Count, "leak")))

@@ -80,6 +80,15 @@ func (read source) Collect(out chan<- prometheus.Metric) {
 	gauge("passthrough", "1 if the kernel does I/O on the store itself.", bit(s.Passthrough))
 	gauge("dry_run", "1 if nothing is being removed.", bit(s.DryRun))
 	gauge("build_info", "The worker's version.", 1, "version", s.Version)
+	if s.All {
+		unwatched := map[string]int64{}
+		for _, one := range s.Unwatched {
+			unwatched[one.Reason]++
+		}
+		for _, reason := range control.UnwatchedReasons {
+			gauge("unwatched_tmpfs", "Each /dev/shm that watch --all has seen, and where it collects nothing.", unwatched[reason], "reason", reason)
+		}
+	}
 	for name, n := range s.Requests {
 		counter("requests_total", "FUSE requests that this worker has handled.", int64(n), "request", name)
 	}

@@ -10,7 +10,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"iter"
 	"os"
 	"strconv"
@@ -30,29 +29,6 @@ func NewGroup() (Group, error) {
 		unix.FAN_NONBLOCK | unix.FAN_CLOEXEC
 	fd, err := unix.FanotifyInit(flags, unix.O_RDONLY)
 	return Group(fd), err
-}
-
-// Probe returns nil if this process can watch a tmpfs, and otherwise says why not.
-func Probe() error {
-	g, err := NewGroup()
-	if err != nil {
-		return Explain(fmt.Errorf("start fanotify: %w", err))
-	}
-	return unix.Close(int(g))
-}
-
-// Explain adds the way out to an error of fanotify's.
-func Explain(err error) error {
-	switch {
-	case errors.Is(err, unix.EPERM):
-		return fmt.Errorf("%w; watching takes root (CAP_SYS_ADMIN and CAP_DAC_READ_SEARCH) outside any user namespace, "+
-			"or use shmgc run for one command", err)
-	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENODEV):
-		return fmt.Errorf("%w; watching takes Linux 5.14 with CONFIG_FANOTIFY, or use shmgc mount", err)
-	case errors.Is(err, unix.EMFILE):
-		return fmt.Errorf("%w; raise the sysctl fs.fanotify.max_user_groups", err)
-	}
-	return err
 }
 
 // What an event may say.

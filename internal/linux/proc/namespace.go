@@ -1,0 +1,59 @@
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Place is where a process looks paths up.
+type Place struct {
+	Namespace uint64 // the inode of its mount namespace
+	Root      string // its root, as a path in that
+}
+
+// PlaceOf returns the place of a process, or ErrStuck after a moment.
+func PlaceOf(pid int) (Place, error) {
+	return AtOnce(pid, func() (p Place, err error) {
+		link, tid, err := Link(pid, "ns/mnt")
+		if err == nil {
+			_, err = fmt.Sscanf(link, "mnt:[%d]", &p.Namespace)
+		}
+		if err == nil {
+			p.Root, _ = os.Readlink(Path(tid, "root")) // or else its path is too long to matter
+		}
+		return p, err
+	}, nil)
+}
+
+// OpenNamespace opens a process's namespace of a kind, such as "mnt". It may wait; see ReadStat.
+func OpenNamespace(pid int, kind string) (int, error) {
+	_, tid, err := Link(pid, "ns/"+kind)
+	if err != nil {
+		return -1, err
+	}
+	return unix.Open(Path(tid, "ns/"+kind), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+}
+
+// InodeOf returns the number of an open namespace.
+func InodeOf(namespace int) uint64 {
+	var st unix.Stat_t
+	_ = unix.Fstat(namespace, &st) // cannot fail on an open namespace
+	return st.Ino
+}
+
+// Governs reports whether an open namespace belongs to the user namespace of a process.
+func Governs(pid, namespace int) bool {
+	owner, err := unix.IoctlRetInt(namespace, unix.NS_GET_USERNS)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(owner)
+	var st unix.Stat_t
+	if err := unix.Stat(Path(pid, "ns/user"), &st); errors.Is(err, unix.ENOENT) && pid == os.Getpid() {
+		return true // a kernel without user namespaces
+	}
+	return st.Ino == InodeOf(owner)
+}
