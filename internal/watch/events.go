@@ -40,6 +40,7 @@ func (b batch) handle(group int, event fanotify.Event) {
 		return
 	}
 	s.store.Heard(max(event.File.Inode, event.Dir.Inode))
+	b.engine.meet(s, event.PID)
 	if event.Mask&fanotify.Named != 0 && !own {
 		b.usedDirectory(s, event)
 	}
