@@ -5,7 +5,8 @@
 // everybody. A mount puts them on the root directory of its store, where they are
 // in nobody's way, since a directory cannot be locked for writing. A watcher puts
 // them on a memory file. Either descriptor is shared with the supervisor, so the
-// locks last through a handover and end with the daemon.
+// locks last through a handover and end with the daemon. A lock counts only if its
+// holder may make that announcement: see trust.go.
 package presence
 
 import (
@@ -99,21 +100,37 @@ func (d Daemon) Tracks(namespace uint64) bool { return d[ofNamespace(namespace)]
 // Daemons are some daemons of this machine.
 type Daemons map[File]Daemon
 
+// lock is one announcement.
+type lock struct {
+	file   File
+	offset int64
+}
+
 // Find returns all daemons of this machine.
 func Find() (Daemons, error) {
-	found := Daemons{}
+	locks := map[lock]int{}
 	for range 2 { // a listing may skip a line while locks come and go
 		table, err := os.ReadFile("/proc/locks")
 		if err != nil {
 			return nil, fmt.Errorf("look for shmgc daemons: %w", err)
 		}
-		found.add(string(table))
+		for l, holders := range parseLocks(string(table)) {
+			locks[l] = max(locks[l], holders)
+		}
+	}
+	found := Daemons{}
+	for _, l := range believable(locks) {
+		if found[l.file] == nil {
+			found[l.file] = Daemon{}
+		}
+		found[l.file][l.offset] = true
 	}
 	return found, nil
 }
 
-// add reads lines like "1: OFDLCK ADVISORY READ -1 00:1a:1 START END".
-func (all Daemons) add(table string) {
+// parseLocks counts lines like "1: OFDLCK ADVISORY READ -1 00:1a:1 START END".
+func parseLocks(table string) map[lock]int {
+	locks := map[lock]int{}
 	for line := range strings.Lines(table) {
 		var number, pid, start, end int64
 		var major, minor uint32
@@ -122,15 +139,11 @@ func (all Daemons) add(table string) {
 			continue
 		}
 		_, err := fmt.Sscanf(line, "%d: OFDLCK ADVISORY READ %d %x:%x:%d %d %d", &number, &pid, &major, &minor, &inode, &start, &end)
-		if err != nil || start < serving || start != end {
-			continue
+		if err == nil && start >= serving && start == end {
+			locks[lock{File{unix.Mkdev(major, minor), inode}, start}]++
 		}
-		file := File{unix.Mkdev(major, minor), inode}
-		if all[file] == nil {
-			all[file] = Daemon{}
-		}
-		all[file][start] = true
 	}
+	return locks
 }
 
 // Except returns the daemons other than the one that has this Announcer.

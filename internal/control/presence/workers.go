@@ -17,7 +17,7 @@ import (
 type Worker struct {
 	PID       int
 	Dir       string // its mount, through /proc
-	Store     File   // zero if that may not be seen, and likewise for
+	Store     File   // zero if that may not be seen or believed, and likewise for
 	Namespace uint64 // its IPC namespace
 }
 
@@ -25,7 +25,7 @@ type Worker struct {
 func MountWorkers() (all []Worker) {
 	pids, _ := proc.PIDs() // without /proc, Find has failed already
 	for _, pid := range pids {
-		if comm, _ := os.ReadFile(proc.Path(pid, "comm")); string(comm) != "shmgc\n" {
+		if !isNamedLikeADaemon(pid) {
 			continue
 		}
 		w, _ := proc.Promptly(pid, func() (Worker, error) { return workerAt(pid), nil }, nil) // anybody can take that name
@@ -44,13 +44,23 @@ func workerAt(pid int) Worker {
 	if len(args) <= 3 || args[1] != link.Stage || strings.HasPrefix(target, "/memfd:") {
 		return Worker{}
 	}
-	return Worker{pid, proc.Path(pid, "root"+args[2]), fileAt(store), fileAt(proc.Path(pid, "ns/ipc")).Inode}
+	file, owner := fileAt(store)
+	namespace, _ := fileAt(proc.Path(pid, "ns/ipc"))
+	w := Worker{PID: pid, Dir: proc.Path(pid, "root"+args[2])}
+	a, _ := authorAt(pid) // or else it has ended
+	if a.may(lock{file, serving}, owner) {
+		w.Store = file
+	}
+	if a.may(lock{file, ofNamespace(namespace.Inode)}, owner) {
+		w.Namespace = namespace.Inode
+	}
+	return w
 }
 
-func fileAt(path string) File {
+func fileAt(path string) (file File, owner uint32) {
 	var st unix.Statx_t
-	_ = unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st) // zero stands for unknown
-	return File{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino}
+	_ = unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_INO|unix.STATX_UID, &st) // zero stands for unknown
+	return File{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino}, st.Uid
 }
 
 // WithEarlyReleases returns the daemons, and the mounts that only MountWorkers shows.
