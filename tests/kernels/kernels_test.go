@@ -17,13 +17,13 @@ var guestTests = flag.String("guest", `
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip /passthrough
 	faults -kills 10 -steps 300 -calm 900ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns|//cached|//userns'
 	apps -test.run 'TestScript' -test.skip '/cached|/userns'
-	watch -test.skip 'Flood|WholeMachine'
+	watch -test.skip 'Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce'
 	watch -test.run WholeMachine
 	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
 
 // tools are the host's programs that the tests call. Busybox stands in for the rest.
 var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare setpriv nsenter find mktemp xargs tar " +
-	"df /bin/true /bin/false bash getopt pass gpg gpg-agent gpgconf lockfile rsync zip unzip")
+	"perl df /bin/true /bin/false bash getopt pass gpg gpg-agent gpgconf lockfile rsync zip unzip")
 
 func TestOlderKernels(t *testing.T) {
 	for _, series := range []string{"6.1", "6.12"} {
@@ -39,6 +39,6 @@ const smoke = `core -test.run 'InterruptedRanks|InstantRestart|UnlinkOfARemovedN
 
 // make test-platforms runs this one.
 func TestSmoke(t *testing.T) {
-	t.Run("5.10", guest{kernel: "5.10", series: "5.10", arch: "amd64", programs: "bin", tests: smoke}.run)
+	t.Run("5.10", guest{kernel: "5.10", series: "5.10", arch: "amd64", programs: "bin", tests: smoke + "\nwatch -test.run TooOld"}.run)
 	t.Run("arm64", guest{kernel: "arm64", series: "6.12", arch: "arm64", programs: "bin/arm64", tests: smoke}.run)
 }

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/control/presence"
 	. "shmgc/tests/harness"
 )
 
@@ -29,5 +32,29 @@ func TestWholeMachineWithTheFeed(t *testing.T) {
 		c.leak("canary")
 		c.collected("canary")
 		e.Equal("what a clean exit left", c.has("state"), true)
+	})
+}
+
+// A mapping keeps a lock that no descriptor shows. Who sees every process need not believe that.
+func TestWholeMachineBelievesNoHiddenLock(t *testing.T) {
+	Watched(t, func(e *Env) {
+		fd, err := unix.Open(Path("locked"), Create|unix.O_CLOEXEC, 0o600)
+		e.Must(err)
+		e.Must(presence.Announcer(fd).Serve())
+		_, err = unix.Mmap(fd, 0, 4096, unix.PROT_READ, unix.MAP_SHARED)
+		e.Must(err)
+		e.Must(unix.Close(fd))
+		e.Contains(e.Run("cat", "/proc/locks"), "OFDLCK")
+		e.Watch(Shm)
+		e.Fails(Command(0, Shmgc, "mount"), 1, "shmgc watch serves this tmpfs")
+	})
+}
+
+// This one is for Linux 5.10, where fanotify starts, but takes no tmpfs.
+func TestKernelThatIsTooOld(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Fails(Command(0, Shmgc, "watch", "--all"), 1, "Linux 5.14")
+		e.Fails(Command(0, Shmgc, "watch"), 1, "Linux 5.14")
+		e.Contains(e.Run(Shmgc, "doctor"), "only shmgc mount works here", "too old for shmgc watch")
 	})
 }

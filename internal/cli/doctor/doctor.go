@@ -67,8 +67,10 @@ func kernel() Finding {
 	release := unix.ByteSliceToString(name.Release[:])
 	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor)
 	switch version := major*1000 + minor; {
-	case version < 5014:
+	case version < 5010:
 		return problem(Fail, "Linux "+release, "It lacks system calls that shmgc needs.", "Use Linux 6.1 or later.")
+	case version < 5014:
+		return problem(Warn, "Linux "+release, "It has no FUSE passthrough, and is too old for shmgc watch.", "Use Linux 6.1 or later.")
 	case version < 6001:
 		return problem(Warn, "Linux "+release, "It is older than any that shmgc is tested on.", "Use Linux 6.1 or later.")
 	case version < 6009:

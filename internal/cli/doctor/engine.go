@@ -1,7 +1,10 @@
 package doctor
 
 import (
+	"cmp"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"shmgc/internal/control"
 	"shmgc/internal/linux/fanotify"
@@ -12,7 +15,8 @@ import (
 // engine says whether shmgc mount or shmgc watch suits this host.
 func engine() Finding {
 	againstMount := ""
-	if old := libc.TooOld(""); old != "" {
+	old := libc.TooOld("")
+	if old != "" {
 		againstMount = "glibc " + old + " cannot use a mount"
 	} else if register() != nil {
 		againstMount = "a mount would have no passthrough"
@@ -24,9 +28,12 @@ func engine() Finding {
 	case againstMount == "":
 		return ok("shmgc mount suits this host", "It has every feature. shmgc watch --all also works, and covers containers as they are.")
 	case err != nil:
-		cause, _, _ := strings.Cut(err.Error(), ";")
-		return problem(Warn, "neither engine suits this user here", "That is because "+againstMount+", and shmgc watch cannot "+cause+".",
-			"Run shmgc watch as root, outside any user namespace, on Linux 5.14 or later. Or use shmgc run.")
+		found := "neither engine suits this user here"
+		if old == "" && device().Status == OK && proc.HasCapability(0, unix.CAP_SYS_ADMIN) {
+			found = "only shmgc mount works here"
+		}
+		cause, fix, _ := strings.Cut(err.Error(), "; ")
+		return problem(Warn, found, "Here "+againstMount+", and shmgc watch fails: "+cause+".", "For shmgc watch: "+cmp.Or(fix, "see its error")+".")
 	}
 	meaning := "That is because " + againstMount + "."
 	if connector, err := proc.OpenConnector(proc.AllNews); err == nil {
