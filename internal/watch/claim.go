@@ -121,7 +121,7 @@ func (e *Engine) beginSite(c *candidate) error {
 	s.reached(c.mount)
 	s.startOver()
 	for _, v := range c.views {
-		v.join(s)
+		v.join(s, true)
 	}
 	e.config.Log.Info("watching", "tmpfs", s.label())
 	return nil

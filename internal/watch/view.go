@@ -91,12 +91,13 @@ func (e *Engine) judge(v *view) {
 	if mount == v.mount && (v.site == nil && !isReread || v.site != nil && !v.site.isEnded() && !d.doubted[v.site]) {
 		return
 	}
+	before := v.site
 	v.mount, v.site, v.unwatched = mount, nil, control.Unwatched{}
 	if mount.Device == 0 {
 		return
 	}
 	if s := e.siteOn(mount.Device); s != nil && mount.IsRoot {
-		v.join(s)
+		v.join(s, s != before)
 		return
 	}
 	if c := d.found[mount.Device]; c != nil && mount.IsRoot {
@@ -123,9 +124,12 @@ func unwatched(name, reason, detail string) control.Unwatched {
 	return control.Unwatched{Where: name, Reason: reason, Detail: text.Valid(detail[:min(len(detail), 400)])}
 }
 
-// join gives a view its site, to which all its members are new.
-func (v *view) join(s *site) {
+// join gives a view its site, and has the environment of every member read.
+func (v *view) join(s *site, isNew bool) {
 	v.site, v.newcomers = s, slices.Collect(maps.Keys(v.members))
+	if eldest := v.members[v.eldest]; eldest != nil && isNew {
+		eldest.hadElder = false // such as the runtime's helper, which did not speak for this site
+	}
 }
 
 // siteOn returns the site of a device that is mounted now, or nil. It ends one that had the device before.
