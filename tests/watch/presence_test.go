@@ -2,7 +2,9 @@ package watch_test
 
 import (
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -24,29 +26,27 @@ func announceAs(e *Env, uid int, path string) {
 	e.Must(locks.Serve())
 	e.Must(locks.Watch(mounts.FilesystemID(&st)))
 	e.Must(locks.Track(proc.NamespaceInode(os.Getpid(), "ipc")))
-	cmd := Command(uid, ActorProgram)
+	cmd := Command(uid, "unshare", "--map-root-user", ActorProgram)
 	cmd.ExtraFiles = []*os.File{file}
 	e.Start(cmd)
 }
 
 func TestUsersLocksAreNoAnnouncement(t *testing.T) {
-	Isolated(t, testUsersLocks)
-}
-
-func testUsersLocks(e *Env) {
-	e.Output(Command(Alice, "touch", Path("own"), "elsewhere"))
-	for _, path := range []string{Shm, Path("own"), "elsewhere"} {
-		announceAs(e, Alice, path)
-	}
-	e.Equal("complaints of sweep", e.Try(Command(0, Shmgc, "sweep")).Err, "")
-	e.Watch(Shm, Quick)
-	segment := e.Actor()
-	id := segment.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
-	e.Await("the segment is seen", func() bool { return e.Status().Segments.Held.Count == 1 })
-	segment.Kill()
-	e.Collected(Segment(id))
-	e.Run(Shmgc, "watch", "--stop")
-	e.Run(Shmgc, "mount")
+	Isolated(t, func(e *Env) {
+		e.Output(Command(Alice, "touch", Path("own"), "elsewhere"))
+		for _, path := range []string{Shm, Path("own"), "elsewhere"} {
+			announceAs(e, Alice, path)
+		}
+		e.Equal("complaints of sweep", e.Try(Command(0, Shmgc, "sweep")).Err, "")
+		e.Watch(Shm, Quick)
+		segment := e.Actor()
+		id := segment.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
+		e.Await("the segment is seen", func() bool { return e.Status().Segments.Held.Count == 1 })
+		segment.Kill()
+		e.Collected(Segment(id))
+		e.Run(Shmgc, "watch", "--stop")
+		e.Run(Shmgc, "mount")
+	})
 }
 
 func TestUsersLookalikeIsNoWorker(t *testing.T) {
@@ -55,6 +55,21 @@ func TestUsersLookalikeIsNoWorker(t *testing.T) {
 		e.Start(Command(Alice, "./shmgc", "__worker", Shm))
 		e.Equal("complaints of sweep", e.Try(Command(0, Shmgc, "sweep")).Err, "")
 		e.Watch(Shm)
+	})
+}
+
+func TestUsersSandboxIsBelieved(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.OpenFuseToAll()
+		job := e.Start(Command(Alice, Shmgc, "run", "--cached", "--", ActorProgram))
+		job.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
+		e.Await("a mount is known to track its segments", func() bool {
+			daemons, err := presence.Find()
+			e.Must(err)
+			return slices.ContainsFunc(slices.Collect(maps.Values(daemons)), func(d presence.Daemon) bool {
+				return d.IsMount() && d.Tracks(proc.NamespaceInode(job.PID, "ipc"))
+			})
+		})
 	})
 }
 

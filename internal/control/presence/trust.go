@@ -1,10 +1,11 @@
 package presence
 
 import (
+	"iter"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,19 +16,25 @@ import (
 // Anybody can take a read lock, and /proc/locks does not say who has. So the
 // lock is looked for among the descriptors of all processes.
 
+const (
+	// maxDescriptors is how many of each process are looked at. A daemon's lock is on one of its first.
+	maxDescriptors = 64
+	// searchTime bounds a search, after which the rest of the processes count as out of sight.
+	searchTime = 2 * time.Second
+)
+
 // author is a process that announces something.
 type author struct {
 	uid       uint32
-	isTrusted bool   // it is the administrator's, or of the user who asks
-	namespace uint64 // its IPC namespace, if it is that one's administrator
+	isAdmin   bool   // in its own user namespace, as every daemon is, and no ordinary container's root
+	namespace uint64 // its IPC namespace, if that belongs to its user namespace
 }
 
 func authorAt(pid int) (a author, err error) {
 	a.uid, err = proc.RealUID(pid)
-	isAdmin := proc.HasCapability(pid, unix.CAP_SYS_ADMIN) // which an ordinary container's root is not
-	a.isTrusted = a.uid == 0 && isAdmin || a.uid != 0 && int(a.uid) == os.Getuid()
+	a.isAdmin = proc.HasCapability(pid, unix.CAP_SYS_ADMIN)
 	if namespace, err := proc.OpenNamespace(pid, "ipc"); err == nil {
-		if isAdmin && proc.Governs(pid, namespace) {
+		if proc.Governs(pid, namespace) {
 			a.namespace = proc.InodeOf(namespace)
 		}
 		unix.Close(namespace)
@@ -35,43 +42,47 @@ func authorAt(pid int) (a author, err error) {
 	return a, err
 }
 
-// may reports whether an author may hold a lock on a file of this owner. A plain
-// user's daemon speaks only for the user's own tmpfs, and own IPC namespace.
+// may reports whether an author may hold a lock on a file of this owner. Another
+// user's daemon speaks only for that user's own tmpfs, and own IPC namespace.
 func (a author) may(l lock, owner uint32) bool {
-	if l.offset == serving {
-		return a.isTrusted || a.uid == owner && l.file.Inode == mounts.RootOfTmpfs
+	switch {
+	case !a.isAdmin:
+		return false
+	case a.uid == 0 || int(a.uid) == os.Getuid():
+		return true
+	case l.offset == serving:
+		return a.uid == owner && l.file.Inode == mounts.RootOfTmpfs
 	}
-	return a.isTrusted || l.offset == ofNamespace(a.namespace)
+	return l.offset == ofNamespace(a.namespace)
 }
 
 // believable returns those of the locks that count. Each comes with how many hold it.
 //
 // Where processes are out of sight, as from a container, a lock counts unless it is known to be false.
 func believable(locks map[lock]int) (believed []lock) {
-	rightful := map[lock]bool{} // of those that were found
-	complete := seesEveryProcess()
-	asked := map[int]bool{}
-	for pass := 0; pass < 2 && len(locks) > 0; pass++ { // a daemon may give its descriptor to a new process meanwhile
-		pids, err := proc.PIDs()
-		complete = complete && err == nil
-		for _, pid := range daemonsFirst(slices.DeleteFunc(pids, func(pid int) bool { return asked[pid] })) {
-			asked[pid] = true
-			held, err := proc.Promptly(pid, func() (map[lock]bool, error) { return locksOf(pid) }, nil)
-			complete = complete && (err == nil || proc.Vanished(err))
-			for l, may := range held {
-				rightful[l] = rightful[l] || may
-				if may && locks[l] > 0 {
-					believed = append(believed, l)
-					delete(locks, l)
-				}
-			}
-			if len(locks) == 0 {
-				return believed
+	isFalse := map[lock]bool{}
+	seesAll := seesEveryProcess()
+	deadline := time.Now().Add(searchTime)
+	for pid := range suspects() {
+		if len(locks) == 0 || time.Now().After(deadline) {
+			seesAll = false
+			break
+		}
+		if seesAll && !proc.HasCapability(pid, unix.CAP_SYS_ADMIN) {
+			continue
+		}
+		held, err := proc.Promptly(pid, func() (map[lock]bool, error) { return locksOf(pid) }, nil)
+		seesAll = seesAll && (err == nil || !proc.Alive(pid))
+		for l, may := range held {
+			isFalse[l] = !may
+			if may && locks[l] > 0 {
+				believed = append(believed, l)
+				delete(locks, l)
 			}
 		}
 	}
 	for l, holders := range locks {
-		if _, isFalse := rightful[l]; !complete && (!isFalse || holders > 1) {
+		if !seesAll && (!isFalse[l] || holders > 1) {
 			believed = append(believed, l)
 		}
 	}
@@ -83,17 +94,27 @@ func seesEveryProcess() bool {
 	return os.Geteuid() == 0 && proc.NamespaceInode(os.Getpid(), "pid") == firstPIDNamespace
 }
 
-// daemonsFirst orders processes so that a search mostly ends early.
-func daemonsFirst(pids []int) []int {
-	var daemons, others []int
-	for _, pid := range pids {
-		if isNamedLikeADaemon(pid) {
-			daemons = append(daemons, pid)
-		} else {
-			others = append(others, pid)
+// suspects yields every process, in such an order that a search mostly ends early.
+func suspects() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		done := map[int]bool{os.Getpid(): true}
+		if !yield(os.Getpid()) {
+			return
+		}
+		// The last pass is for a process to which a daemon has given its descriptor meanwhile.
+		for _, onlyDaemons := range []bool{true, false, false} {
+			pids, _ := proc.PIDs() // without /proc, Find has failed already
+			for _, pid := range pids {
+				if done[pid] || onlyDaemons && !isNamedLikeADaemon(pid) {
+					continue
+				}
+				done[pid] = true
+				if !yield(pid) {
+					return
+				}
+			}
 		}
 	}
-	return append(daemons, others...)
 }
 
 func isNamedLikeADaemon(pid int) bool {
@@ -103,10 +124,15 @@ func isNamedLikeADaemon(pid int) bool {
 
 // locksOf returns the locks that a process holds, and for each whether it may.
 func locksOf(pid int) (map[lock]bool, error) {
-	descriptors, err := os.ReadDir(proc.Path(pid, "fdinfo"))
+	dir, err := os.Open(proc.Path(pid, "fdinfo"))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	descriptors, _ := dir.Readdirnames(maxDescriptors) // or else it has none
 	held := map[lock]bool{}
-	for _, entry := range descriptors {
-		info, err := os.ReadFile(proc.Path(pid, "fdinfo/"+entry.Name()))
+	for _, name := range descriptors {
+		info, err := os.ReadFile(proc.Path(pid, "fdinfo/"+name))
 		if err != nil && !proc.Vanished(err) {
 			return held, err
 		}
@@ -118,11 +144,11 @@ func locksOf(pid int) (map[lock]bool, error) {
 		if err != nil {
 			return held, err
 		}
-		_, owner := fileAt(proc.Path(pid, "fd/"+entry.Name()))
-		fd, _ := strconv.Atoi(entry.Name())
+		_, owner := fileAt(proc.Path(pid, "fd/"+name))
+		fd, _ := strconv.Atoi(name)
 		for l := range locks {
 			held[l] = held[l] || fd > unix.Stderr && a.may(l, owner) // sudo has the standard ones from its user
 		}
 	}
-	return held, err
+	return held, nil
 }
