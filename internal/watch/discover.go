@@ -238,6 +238,9 @@ func (e *Engine) lookAtProcess(pid int, m *member) {
 	isYoung := d.round-m.since < youth
 	d.hasYoung = d.hasYoung || isYoung
 	place, err := proc.PlaceOf(pid)
+	if errors.Is(err, os.ErrPermission) && proc.Alive(pid) {
+		e.config.History.Warn("the daemon may not look at some processes, and so misses their containers; see its AppArmor or SELinux profile")
+	}
 	if errors.Is(err, proc.ErrStuck) {
 		return
 	} else if err != nil {

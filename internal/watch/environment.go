@@ -12,7 +12,7 @@ import (
 // optOut, in the environment of a container's process, has its tmpfs left alone.
 const optOut = "SHMGC_WATCH=off"
 
-// A program that sets its title, as Redis, nginx and PostgreSQL do, overwrites the environment
+// A program that sets its title, as Redis and nginx do, overwrites the environment
 // that /proc shows. The container's own is that of its eldest process, so that one is asked instead.
 var errOverwritten = errors.New("its first process has overwritten it with a title; start that under an init, as docker run --init does")
 
@@ -46,7 +46,7 @@ func (s *site) readEnvironment(pid int) bool {
 	switch {
 	case slices.Contains(variables, optOut):
 		s.exclude(control.ReasonOptedOut, "it has "+optOut)
-	case err != nil && !proc.Vanished(err):
+	case err != nil && !proc.Vanished(err) && proc.Alive(pid):
 		s.excludeAsUnreadable(err)
 	}
 	return !isOverwritten(variables)

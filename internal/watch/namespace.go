@@ -26,6 +26,7 @@ type namespace struct {
 	since     time.Duration    // when it was first seen
 	read      time.Duration    // the round in which its table was
 	confirmed time.Duration    // the last round in which PID was still in it
+	failure   error            // why its table could not be read the last time
 	views     map[string]*view // by directory
 }
 
@@ -68,12 +69,15 @@ func (d *discovery) refresh(n *namespace) {
 		n.PID = pid
 		table, err = n.Table()
 	}
+	n.failure = nil
 	switch {
 	case err == nil:
 		n.table, n.read = table, d.round
 		d.reread[n] = true
 	case isAbsent(err):
 		n.table, n.read, n.confirmed = mounts.Table{}, 0, 0
+	default:
+		n.failure = err
 	}
 }
 

@@ -2,6 +2,7 @@ package watch
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -83,9 +84,14 @@ func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer repo
 // listUnwatched says why nothing is collected on one filesystem, or for 0 on each such /dev/shm.
 func (e *Engine) listUnwatched(filesystem uint64) []control.Unwatched {
 	byDevice := map[uint64]control.Unwatched{}
+	var all []control.Unwatched
 	for _, v := range e.discovery.views() {
-		if v.unwatched.Reason != "" && filesystem == 0 {
+		switch err := v.namespace.failure; {
+		case filesystem != 0:
+		case v.unwatched.Reason != "":
 			byDevice[v.mount.Device] = v.unwatched
+		case v.site == nil && err != nil:
+			all = append(all, unwatched(fmt.Sprint(unnamed, v.eldest), control.ReasonFailed, "its mounts cannot be read: "+err.Error()))
 		}
 	}
 	for _, s := range e.bySource {
@@ -100,7 +106,9 @@ func (e *Engine) listUnwatched(filesystem uint64) []control.Unwatched {
 			delete(byDevice, s.device)
 		}
 	}
-	return slices.SortedFunc(maps.Values(byDevice), func(a, b control.Unwatched) int { return cmp.Compare(a.Where, b.Where) })
+	all = slices.AppendSeq(all, maps.Values(byDevice))
+	slices.SortFunc(all, func(a, b control.Unwatched) int { return cmp.Compare(a.Where, b.Where) })
+	return all
 }
 
 // Pin pins or unpins a file or a directory.

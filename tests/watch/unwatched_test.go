@@ -125,10 +125,10 @@ func TestNoContainerEndsTheWatchOfTheHost(t *testing.T) {
 func TestStatusSaysWhatIsNotWatchedAndWhy(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Sh("mkdir data; mount -t tmpfs data data; mkdir data/sub")
+		startContainer(e, "private", ownShm+"; shmgc watch -o sysv=off")
 		watchAll(e, "metrics=9478")
 		bound := startContainer(e, "bound", "mount --bind data /dev/shm")
 		startContainer(e, "part", "mount -t tmpfs own data; mkdir data/sub; mount --bind data/sub /dev/shm")
-		startContainer(e, "private", ownShm+"; shmgc watch -o sysv=off")
 		startContainer(e, "off", ownShm, "SHMGC_WATCH=off")
 		e.Contains(awaitUnwatched(e, "bound", control.ReasonOtherPurpose), "also mounted at "+Scratch+"/data")
 		e.Contains(awaitUnwatched(e, "part", control.ReasonOtherPurpose), "only a part")
