@@ -88,7 +88,11 @@ func (e *Engine) judge(v *view) {
 		v.judged, v.ipc = v.namespace.read, proc.NamespaceInode(v.eldest, "ipc")
 	}
 	mount := v.namespace.table.At(v.dir)
-	if mount == v.mount && (v.site == nil && !isReread || v.site != nil && !v.site.isEnded() && !d.doubted[v.site]) {
+	stands := !isReread || v.unwatched.Reason == control.ReasonOtherPurpose // whoever had it for that may come back
+	if v.site != nil {
+		stands = !v.site.isEnded() && !d.doubted[v.site]
+	}
+	if mount == v.mount && stands {
 		return
 	}
 	before := v.site

@@ -109,6 +109,7 @@ func testVolumeAsCache(e *Env, source string, cacheIsFirst bool) {
 	e.Kept()
 	_, err := os.Stat(source + "/entry")
 	e.Must(err)
+	awaitRound(e)
 	e.Contains(awaitUnwatched(e, "app", control.ReasonOtherPurpose), Scratch+"/cache")
 }
 
