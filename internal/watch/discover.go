@@ -45,10 +45,11 @@ type discovery struct {
 	doubted map[*site]bool // could not be reached
 
 	// Of this round.
-	round   time.Duration // when it began
-	touched map[*view]bool
-	reread  map[*namespace]bool
-	found   map[uint64]*candidate // by device
+	round    time.Duration // when it began
+	isUnsure bool          // a process or a namespace has not answered, of which nothing is known yet
+	touched  map[*view]bool
+	reread   map[*namespace]bool
+	found    map[uint64]*candidate // by device
 }
 
 // member is a process that was seen.
@@ -185,7 +186,7 @@ func (e *Engine) discover(all bool) {
 	if d.lastSweep == 0 { // the first round
 		since -= youth
 	}
-	d.lastPID, d.hasYoung = lastPID, false
+	d.lastPID, d.hasYoung, d.isUnsure = lastPID, false, false
 	if all {
 		d.lastSweep = d.round
 	}
@@ -228,7 +229,7 @@ func (e *Engine) lookAsNew(pid int) *member {
 	return m
 }
 
-// lookAtProcess puts a process in its view. One that does not answer stays where it was.
+// lookAtProcess puts a process in its view. One that does not answer stays where it was, and young.
 func (e *Engine) lookAtProcess(pid int, m *member) {
 	d := &e.discovery
 	if pid == os.Getpid() {
@@ -242,12 +243,17 @@ func (e *Engine) lookAtProcess(pid int, m *member) {
 		e.config.History.Warn("the daemon may not look at some processes, and so misses their containers; see its AppArmor or SELinux profile")
 	}
 	if errors.Is(err, proc.ErrStuck) {
+		m.since, d.hasYoung = d.round, true
+		d.isUnsure = d.isUnsure || m.view == nil
 		return
 	} else if err != nil {
 		m.moveTo(nil, pid)
 		return
 	}
 	v := d.enter(place.Namespace, pid).viewFrom(place.Root)
+	if errors.Is(v.namespace.failure, proc.ErrStuck) {
+		m.since, d.hasYoung = d.round, true
+	}
 	if isYoung || v != m.view {
 		v.active, v.newcomers = d.round, append(v.newcomers, pid)
 	}
@@ -297,7 +303,7 @@ func (e *Engine) endUnmounted() {
 		if mounted[s.device] && d.doubted[s] {
 			s.reach.failure = s.find()
 		}
-		if !mounted[s.device] || errors.Is(s.reach.failure, errReplaced) {
+		if !mounted[s.device] && !d.isUnsure || errors.Is(s.reach.failure, errReplaced) {
 			s.end()
 		}
 	}

@@ -66,7 +66,7 @@ func isOverwritten(variables []string) bool {
 func speaksForContainer(pid int) bool {
 	stat, err := readStat(pid)
 	place, _ := proc.PlaceOf(pid)
-	if parents, err := proc.PlaceOf(stat.Parent); err == nil && parents == place {
+	if parents, err := proc.PlaceOf(stat.Parent); err == nil && parents.Namespace == place.Namespace && parents.Root == place.Root {
 		return false
 	}
 	isVisitor, _ := proc.Promptly(pid, func() (bool, error) {

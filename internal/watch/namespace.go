@@ -25,7 +25,7 @@ type namespace struct {
 	table     mounts.Table
 	since     time.Duration    // when it was first seen
 	read      time.Duration    // the round in which its table was
-	confirmed time.Duration    // the last round in which PID was still in it
+	confirmed time.Duration    // the last round in which it was known to be the same
 	failure   error            // why its table could not be read the last time
 	views     map[string]*view // by directory
 }
@@ -40,12 +40,10 @@ func (d *discovery) namespace(inode uint64) *namespace {
 // enter returns the namespace that a process is in, with a recent table.
 func (d *discovery) enter(inode uint64, pid int) *namespace {
 	n := d.namespace(inode)
-	if n.confirmed != d.round && n.PID != pid {
-		if place, _ := proc.PlaceOf(n.PID); place.Namespace != inode { // so it may be another
-			n.PID, n.since, n.read = pid, d.round, 0
-			for _, v := range n.views {
-				v.mount = mounts.Tmpfs{}
-			}
+	if n.confirmed != d.round && !n.confirm() { // so it may be another
+		n.PID, n.since, n.read = pid, d.round, 0
+		for _, v := range n.views {
+			v.mount = mounts.Tmpfs{}
 		}
 	}
 	n.confirmed = d.round
@@ -55,6 +53,24 @@ func (d *discovery) enter(inode uint64, pid int) *namespace {
 	return n
 }
 
+// confirm sets PID to a process that was in the namespace and still is, or returns false.
+func (n *namespace) confirm() bool {
+	isIn := func(pid int) bool {
+		place, _ := proc.PlaceOf(pid)
+		return place.Namespace == n.Inode
+	}
+	if isIn(n.PID) {
+		return true
+	}
+	for pid := range n.processes() {
+		if isIn(pid) {
+			n.PID = pid
+			return true
+		}
+	}
+	return false
+}
+
 // refresh reads the table of a namespace, once in a round.
 func (d *discovery) refresh(n *namespace) {
 	if n.read == d.round {
@@ -62,11 +78,7 @@ func (d *discovery) refresh(n *namespace) {
 	}
 	isAbsent := func(err error) bool { return proc.Vanished(err) || errors.Is(err, mounts.ErrElsewhere) }
 	table, err := n.Table()
-	for pid := range n.processes() {
-		if !isAbsent(err) {
-			break
-		}
-		n.PID = pid
+	if isAbsent(err) && n.confirm() {
 		table, err = n.Table()
 	}
 	n.failure = nil
@@ -78,6 +90,7 @@ func (d *discovery) refresh(n *namespace) {
 		n.table, n.read, n.confirmed = mounts.Table{}, 0, 0
 	default:
 		n.failure = err
+		d.isUnsure = d.isUnsure || n.read == 0 && errors.Is(err, proc.ErrStuck)
 	}
 }
 

@@ -76,7 +76,7 @@ func (v *view) findEldest() {
 }
 
 func readStat(pid int) (proc.Stat, error) {
-	return proc.AtOnce(pid, func() (proc.Stat, error) { return proc.ReadStat(pid) }, nil)
+	return proc.Promptly(pid, func() (proc.Stat, error) { return proc.ReadStat(pid) }, nil)
 }
 
 // judge gives a view its site, a candidate for one, or the reason why it has none.
@@ -85,7 +85,8 @@ func (e *Engine) judge(v *view) {
 	v.findEldest()
 	isReread := v.judged != v.namespace.read
 	if isReread {
-		v.judged, v.ipc = v.namespace.read, proc.NamespaceInode(v.eldest, "ipc")
+		place, _ := proc.PlaceOf(v.eldest) // or else it has none for now
+		v.judged, v.ipc = v.namespace.read, place.IPC
 	}
 	mount := v.namespace.table.At(v.dir)
 	stands := !isReread || v.unwatched.Reason == control.ReasonOtherPurpose // whoever had it for that may come back

@@ -37,7 +37,7 @@ func TestUsersLocksAreNoAnnouncement(t *testing.T) {
 		for _, path := range []string{Shm, Path("own"), "elsewhere"} {
 			announceAs(e, Alice, path)
 		}
-		e.Equal("complaints of sweep", e.Try(Command(0, Shmgc, "sweep")).Err, "")
+		e.Run(Shmgc, "sweep")
 		e.Watch(Shm, Quick)
 		segment := e.Actor()
 		id := segment.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
@@ -53,7 +53,7 @@ func TestUsersLookalikeIsNoWorker(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Sh("cp $(command -v sh) shmgc; echo 'exec 5</dev/shm; echo $$; read line' >__worker")
 		e.Start(Command(Alice, "./shmgc", "__worker", Shm))
-		e.Equal("complaints of sweep", e.Try(Command(0, Shmgc, "sweep")).Err, "")
+		e.Run(Shmgc, "sweep")
 		e.Watch(Shm)
 	})
 }

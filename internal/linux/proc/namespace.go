@@ -8,20 +8,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Place is where a process looks paths up.
+// Place is where a process looks names up.
 type Place struct {
 	Namespace uint64 // the inode of its mount namespace
+	IPC       uint64 // and of its IPC namespace
 	Root      string // its root, as a path in that
 }
 
 // PlaceOf returns the place of a process, or ErrStuck after a moment.
 func PlaceOf(pid int) (Place, error) {
-	return AtOnce(pid, func() (p Place, err error) {
+	return Promptly(pid, func() (p Place, err error) {
 		link, tid, err := Link(pid, "ns/mnt")
 		if err == nil {
 			_, err = fmt.Sscanf(link, "mnt:[%d]", &p.Namespace)
 		}
 		if err == nil {
+			link, _ = os.Readlink(Path(tid, "ns/ipc"))
+			_, _ = fmt.Sscanf(link, "ipc:[%d]", &p.IPC) // or else it has ended
 			p.Root, _ = os.Readlink(Path(tid, "root")) // or else its path is too long to matter
 		}
 		return p, err
