@@ -18,7 +18,7 @@ var guestTests = flag.String("guest", `
 	faults -kills 10 -steps 300 -calm 900ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns|//cached|//userns'
 	apps -test.run 'TestScript' -test.skip '/cached|/userns'
 	watch -test.skip 'Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce'
-	watch -test.run WholeMachine
+	watch -test.run WholeMachine -test.parallel 1
 	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
 
 // tools are the host's programs that the tests call. Busybox stands in for the rest.

@@ -24,7 +24,8 @@ func TestWholeMachineWithTheFeed(t *testing.T) {
 		watched(e) // so that their opens cannot have come before their execs
 		whileStopped(e, func() {
 			clean.Make("state", 4096)
-			crashing.Make("leak", 4096)
+			// A size without a page is all that shows a segment once its maker is gone.
+			crashing.Do("ftruncate", crashing.Do("open", Path("leak"), Exclusive|unix.O_NOFOLLOW, 0o600), 4096)
 			clean.Exit()
 			crashing.Kill()
 		})
