@@ -14,9 +14,12 @@ GOBUILD = $(GO) build
 GOTEST = $(GO) test -count=1 -p 1 -parallel 4 $(TESTFLAGS)
 FUZZTIME ?= 30s
 BENCH ?= .
+# The released commits, oldest first. tests/faults/released_test.go has them too.
+RELEASES = 9371348 d5d1f40
+LAST_RELEASE = bin/released/$(lastword $(RELEASES))
 
 # Go knows better than make what is out of date.
-.PHONY: all demo test test-all test-apps test-checked test-kernels test-platforms test-race test-released test-programs \
+.PHONY: all demo test test-all test-api test-apps test-checked test-kernels test-platforms test-race test-released test-programs \
 	downloads soak fuzz bench lint install uninstall package clean bin/shmgc bin/share bin/test/shmgc-next bin/test/shmgc-checked bin/checked bin/race bin/next
 
 all: bin/shmgc bin/libshmgc.so
@@ -39,13 +42,26 @@ clean:
 test: test-programs
 	$(GOTEST) ./...
 
-test-all: test test-checked test-race test-released test-apps test-kernels test-platforms
+test-all: test test-checked test-race test-api test-released test-apps test-kernels test-platforms
 
 test-checked: bin/checked
 	SHMGC_TEST_BIN=$(CURDIR)/bin/checked $(GOTEST) ./tests/core ./tests/faults ./tests/watch
 
-test-released: test-programs bin/released/shmgc
+test-released: test-programs $(RELEASES:%=bin/released/%/shmgc)
 	$(GOTEST) -tags released ./tests/faults -run Released
+
+# A type from internal/ may change, since no other module can name it.
+test-api: bin/tools/apidiff $(LAST_RELEASE)/_source/go.mod
+	@set -e; for package in fs gc mountopts; do \
+		old=$(CURDIR)/$(LAST_RELEASE)/$$package; \
+		(cd $(LAST_RELEASE)/_source; $(CURDIR)/$< -w $$old.api ./$$package); \
+		$< -incompatible $$old.api ./$$package > $$old.diff; \
+		if grep -v 'changed from .*shmgc/internal/.* to ' $$old.diff; then \
+			echo "package $$package breaks programs that were written for the last release"; exit 1; fi; \
+	done
+
+bin/tools/apidiff:
+	GOBIN=$(CURDIR)/$(@D) $(GO) install golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
 
 test-apps: test-programs package
 	tests/glibc/fetch bin/glibc
@@ -114,15 +130,17 @@ bin/checked: test-programs
 	cp -r bin/libshmgc.so bin/test $@
 	cp bin/test/shmgc-checked $@/shmgc
 
-# The last release, built from this repository's history.
-RELEASED = 9371348
-bin/released/shmgc:
-	rm -rf $(@D) && mkdir -p $(@D)/source
-	git archive -o $(@D)/source.tar $(RELEASED)
-	tar -x -f $(@D)/source.tar -C $(@D)/source
-	$(MAKE) -C $(@D)/source all
-	mv $(@D)/source/bin/* $(@D)
-	rm -r $(@D)/source $(@D)/source.tar
+# A release, from this repository's history. Go passes over a directory whose name starts with _.
+.PRECIOUS: bin/released/%/_source/go.mod
+bin/released/%/_source/go.mod:
+	rm -rf $(@D) && mkdir -p $(@D)
+	git archive -o $(@D).tar $*
+	tar -x -m -f $(@D).tar -C $(@D)
+	rm $(@D).tar
+
+bin/released/%/shmgc: bin/released/%/_source/go.mod
+	$(MAKE) -C $(<D) all
+	mv $(<D)/bin/* $(@D)
 
 bin/race: test-programs
 	@mkdir -p $@

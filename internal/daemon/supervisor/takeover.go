@@ -10,6 +10,7 @@ import (
 	"shmgc/internal/control"
 	"shmgc/internal/daemon/link"
 	"shmgc/internal/files/store"
+	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/mounts"
 	"shmgc/mountopts"
 )
@@ -121,12 +122,20 @@ func (s *Supervisor) reattach(place mounts.Place) error {
 	if err := checkNothingHidden(place, s.hello.Covered); err != nil {
 		return err
 	}
+	// The options do not tell: those of a release without ACLs lack noacl.
+	hasTop, err := fusedev.HasACLs(s.files[link.FDSlots])
+	if err != nil {
+		return err
+	}
 	// From Linux 5.15, a mount of a device that is connected shares its filesystem.
 	whole, err := NewFUSE(s.files[link.FDFuse], s.config.Flags, s.config.Labels)
 	switch {
-	case err == nil:
+	case err == nil && hasTop:
 		defer unix.Close(whole)
 		return s.attach(whole, place.Path)
+	case err == nil:
+		defer unix.Close(whole)
+		return moveMount(whole, place.Path)
 	case s.hasEnded():
 		return errNoStandIn
 	case s.spareMount >= 0:
