@@ -191,10 +191,3 @@ func (c Config) ChangeTo(next Config) (string, error) {
 	next.Only, next.Except = nil, nil // they are the same, and would be added once more
 	return text + next.String(), nil
 }
-
-func quote(value string) string {
-	if strings.Contains(value, ",") || strings.TrimSpace(value) != value {
-		return `"` + value + `"`
-	}
-	return value
-}

@@ -16,6 +16,11 @@ func Parse(texts ...string) (Config, error) {
 // Apply returns c changed by texts. A later word overrides an earlier one,
 // except that keep= and scratch= add to a list, which nokeep and noscratch empty.
 func (c Config) Apply(texts ...string) (Config, error) {
+	return c.apply(checkTyped, texts...)
+}
+
+// apply takes only words that pass check.
+func (c Config) apply(check func(word string) error, texts ...string) (Config, error) {
 	c.Keep, c.KeepKeys, c.Scratch = slices.Clone(c.Keep), slices.Clone(c.KeepKeys), slices.Clone(c.Scratch)
 	c.Tmpfs, c.Flags, c.Labels = slices.Clone(c.Tmpfs), slices.Clone(c.Flags), slices.Clone(c.Labels)
 	for _, text := range texts {
@@ -24,7 +29,10 @@ func (c Config) Apply(texts ...string) (Config, error) {
 			return Config{}, err
 		}
 		for _, word := range words {
-			err := c.set(word)
+			err := check(word)
+			if err == nil {
+				err = c.set(word)
+			}
 			if err == nil {
 				err = c.checkEngine(word)
 			}
@@ -58,10 +66,7 @@ func split(text string) ([]string, error) {
 }
 
 func (c *Config) set(word string) error {
-	name, value, hasValue := strings.Cut(word, "=")
-	name = strings.TrimSpace(name)
-	value = strings.ReplaceAll(strings.TrimSpace(value), `"`, "")
-
+	name, value := cutWord(word)
 	if set, ok := valued[name]; ok {
 		if value == "" {
 			return fmt.Errorf("needs a value, as in %s=%s", name, set.example)
@@ -75,8 +80,8 @@ func (c *Config) set(word string) error {
 	group := slices.IndexFunc(flagGroups, func(g []string) bool { return slices.Contains(g, name) })
 	switch {
 	case !ok && group < 0:
-		return unknown(name)
-	case hasValue:
+		return c.unknown(name)
+	case strings.Contains(word, "="):
 		return fmt.Errorf("takes no value; write %s alone or leave it out", name)
 	case ok:
 		set(c)
@@ -213,8 +218,8 @@ func label(name string) valuedOption {
 	}}
 }
 
-// unknown names the option that was probably meant, or else all of them.
-func unknown(name string) error {
+// unknown names the option that was probably meant, or else all that the engine has.
+func (c *Config) unknown(name string) error {
 	var names []string
 	for n := range valued {
 		names = append(names, n)
@@ -222,6 +227,7 @@ func unknown(name string) error {
 	for n := range switches {
 		names = append(names, n)
 	}
+	names = slices.DeleteFunc(names, func(n string) bool { return c.checkEngine(n) != nil })
 	slices.Sort(names)
 	bare := strings.NewReplacer("_", "", "-", "")
 	for _, n := range names {

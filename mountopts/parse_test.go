@@ -25,10 +25,15 @@ var accepted = map[string]func(*Config){
 	"metrics=9477":                 func(c *Config) { c.Metrics = "127.0.0.1:9477" },
 	"metrics=[::]:1":               func(c *Config) { c.Metrics = "[::]:1" },
 	"keep=sysv:0x2A,keep=sysv:-1":  func(c *Config) { c.KeepKeys = []uint32{42, 0xffffffff} },
-	`keep=/dev/shm/a*,keep=/b,keep="c,d",keep=e/`:       func(c *Config) { c.Keep = []string{"a*", "b", "c,d", "e"} },
-	`keep='a*',keep=/dev/shm/b/c,keep=d/**,keep=[!e]`:   func(c *Config) { c.Keep = []string{"a*", "b/c", "d/**", "[^e]"} },
-	"keep=a,nokeep,keep_plain,nokeep_plain":             func(c *Config) { c.Keep = nil },
-	"defaults,rw,nofail,x-systemd.requires=a,noexec,ro": func(c *Config) { c.Flags = []string{"noexec", "ro"} },
+	`keep=/dev/shm/a*,keep=/b,keep="c,d",keep=e/`:         func(c *Config) { c.Keep = []string{"a*", "b", "c,d", "e"} },
+	`keep='a*',keep=/dev/shm/b/c,keep=d/**,keep=[!e]`:     func(c *Config) { c.Keep = []string{"a*", "b/c", "d/**", "[^e]"} },
+	`keep="a b;#",keep='c d',keep=e\ f,keep="it's"`:       func(c *Config) { c.Keep = []string{"a b;#", "c d", `e\ f`, "it's"} },
+	`keep=/SYSV:1,keep="“a”",keep=数据*,keep = guard`:       func(c *Config) { c.Keep = []string{`\SYSV:1`, "“a”", "数据*", "guard"} },
+	"grace='5s',\n\tlog='/a b',\r\nexpire=1d12h\n":        func(c *Config) { c.Grace, c.Log, c.Expire = 5*time.Second, "/a b", 36*time.Hour },
+	`log=./stderr,scratch='tmp*',scratch="/dev/shm/a b/"`: func(c *Config) { c.Log, c.Scratch = "./stderr", []string{"tmp*", "a b"} },
+	"scratch=a,noscratch,expire=1h,expire=Never":          func(*Config) {},
+	"keep=a,nokeep,keep_plain,nokeep_plain":               func(c *Config) { c.Keep = nil },
+	"defaults,rw,nofail,x-systemd.requires=a,noexec,ro":   func(c *Config) { c.Flags = []string{"noexec", "ro"} },
 }
 
 func TestAccepted(t *testing.T) {

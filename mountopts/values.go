@@ -68,22 +68,18 @@ func (c *Config) setExpire(value string) (err error) {
 		return nil
 	}
 	c.Expire, err = ParseDuration(value)
-	if err == nil && c.Expire == 0 {
+	switch {
+	case err != nil:
+		return errors.New("is not a duration; write expire=never, or one like 90m (minutes), 12h or 7d")
+	case c.Expire == 0:
 		return errors.New("could mean never or at once; write expire=never, or a duration like 7d")
+	case strings.Trim(value, digits+". ") == "":
+		return fmt.Errorf("needs a unit, as in expire=%[1]sd or expire=%[1]ss", value)
 	}
-	return err
-}
-
-// unquoted drops single quotes, since no shell has read fstab.
-func unquoted(value string) string {
-	if len(value) > 2 && value[0] == '\'' && value[len(value)-1] == '\'' {
-		return value[1 : len(value)-1]
-	}
-	return value
+	return nil
 }
 
 func (c *Config) addKeep(value string) error {
-	value = unquoted(value)
 	if text, ok := strings.CutPrefix(value, "sysv:"); ok {
 		key, err := parseKey(text)
 		if err == nil && !slices.Contains(c.KeepKeys, key) {
@@ -99,7 +95,6 @@ func (c *Config) addKeep(value string) error {
 }
 
 func (c *Config) addScratch(value string) error {
-	value = unquoted(value)
 	if strings.HasPrefix(value, "sysv:") {
 		return errors.New("names a SysV segment, and scratch= is for files; preload the shim to have segments collected")
 	}
@@ -127,7 +122,7 @@ func parseGlob(option, value string) (string, error) {
 	if unexpanded.MatchString(glob) {
 		return "", fmt.Errorf("has ** or {a,b}, which are not expanded; repeat %s= for each depth or name", option)
 	}
-	if strings.HasPrefix(glob, "sysv:") || glob[0] == '\'' {
+	if startsAsKey(glob) || glob[0] == '\'' {
 		glob = `\` + glob
 	}
 	glob = strings.ReplaceAll(glob, "[!", "[^")

@@ -21,12 +21,12 @@ func ParseWatch(texts ...string) (Config, error) {
 	return c.Apply(texts...)
 }
 
-// ParseSaved reads what String returned, for either engine.
+// ParseSaved reads what String returned, for either engine and in any release.
 func ParseSaved(text string) (Config, error) {
-	words, _ := split(text) // or else Apply says why not
+	words, _ := split(text) // or else apply says why not
 	c := Default()
 	c.Watch = !slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(word, "passthrough=") })
-	return c.Apply(text)
+	return c.apply(func(string) error { return nil }, text)
 }
 
 // checkEngine refuses an option that exists, but only for the other engine.

@@ -27,7 +27,8 @@ func init() {
 	stages[supervisor.FlushStage] = func(args []string) error { return supervisor.Flush(dirArg(args)) }
 }
 
-const optionHelp = `Options for -o, separated by commas:
+const optionHelp = `Options for -o, separated by commas. Put a value that has a comma, a space or
+other punctuation in double quotes, as in -o 'keep="a b"':
 
     grace=2s           how long an orphan stays: a duration, seconds, or never
     holders=family     who else holds a file: opener, family or cgroup
@@ -91,6 +92,7 @@ func mount(dir string, options []string, foreground bool) error {
 	case err != nil:
 		return usage(err)
 	case config.Remount:
+		warn(config.Warnings())
 		return control.Reconfigure(dir, options...)
 	}
 	if err := startDaemon(dir, config, foreground); err != nil {
@@ -101,6 +103,7 @@ func mount(dir string, options []string, foreground bool) error {
 
 // startDaemon returns once the daemon serves, or in the foreground once it has ended.
 func startDaemon(dir string, config mountopts.Config, foreground bool) error {
+	warn(config.Warnings())
 	if foreground {
 		log, err := supervisor.OpenLog(config, os.Stderr)
 		if err != nil {
@@ -109,10 +112,14 @@ func startDaemon(dir string, config mountopts.Config, foreground bool) error {
 		return supervisor.Serve(dir, config, log, func([]string) {})
 	}
 	warnings, err := supervisor.Detach(dir, config)
+	warn(warnings)
+	return err
+}
+
+func warn(warnings []string) {
 	for _, warning := range warnings {
 		fmt.Fprintln(os.Stderr, "shmgc: warning:", warning)
 	}
-	return err
 }
 
 // mountHelper is the program under the name mount.fuse.shmgc, as mount(8) calls it.
@@ -133,9 +140,11 @@ func mountHelper(args []string) error {
 	case *namespace != "":
 		return usage(errors.New("-N is not supported; enter the namespace with nsenter instead"))
 	case *fake:
-		if _, err := mountopts.Parse(*options...); err != nil {
+		config, err := mountopts.Parse(*options...)
+		if err != nil {
 			return usage(err)
 		}
+		warn(config.Warnings())
 		return nil
 	}
 	if calledForAll() && isMounted(flags.Arg(1)) {

@@ -74,6 +74,9 @@ and with --job collect=crashed. The size is that of the node's /dev/shm.`,
 			} else if config.Remount {
 				return usage(errors.New(`option "remount": is for shmgc mount; run always makes a new mount`))
 			}
+			if !r.quiet {
+				warn(config.Warnings())
+			}
 			if config.Log != "" {
 				config.Log, _ = filepath.Abs(config.Log) // the keeper works in /
 			}
