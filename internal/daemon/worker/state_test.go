@@ -5,13 +5,16 @@ import (
 	"fmt"
 	"hash/crc32"
 	"log/slog"
+	"maps"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/fs"
+	"shmgc/gc"
 	"shmgc/internal/files/store"
 	"shmgc/internal/history"
 	"shmgc/internal/state/journal"
@@ -47,9 +50,11 @@ func rewritten(p *parts) []byte {
 	return slices.Clone(saved)
 }
 
-// format-1.state was saved by a real mount. Every later release must read it whole.
-func format1(t testing.TB) []byte {
-	log, err := os.ReadFile("testdata/format-1.state")
+// fixture returns a journal that a real mount has saved, as read from its supervisor's
+// memory file. Every later release must read it whole. Format 1 is from commit
+// 9371348, 2 from 3da0d01, and 3 from d5d1f40.
+func fixture(t testing.TB, format int) []byte {
+	log, err := os.ReadFile(fmt.Sprintf("testdata/format-%d.state", format))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -57,7 +62,7 @@ func format1(t testing.TB) []byte {
 }
 
 func TestFormat1IsReadWhole(t *testing.T) {
-	p, err := restored(t, format1(t))
+	p, err := restored(t, fixture(t, 1))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -72,6 +77,76 @@ func TestFormat1IsReadWhole(t *testing.T) {
 		if p.holders.Len() != 1 || totals.CollectedFiles != (history.Usage{Count: 1, Bytes: 4096}) || totals.Forgiven != 1 ||
 			len(p.config.Keep) != 1 || p.segments.Object(2) == nil || !forgiven {
 			t.Errorf("got %+v, forgiven %v", totals, forgiven)
+		}
+	}
+}
+
+// knownIn says what a journal knows of each name.
+func knownIn(t *testing.T, log []byte) map[string]string {
+	names, pids, facts := map[uint64]string{}, map[uint64]int{}, map[uint64][]string{}
+	note := func(key uint64, fact ...any) { facts[key] = append(facts[key], fmt.Sprint(fact...)) }
+	err := journal.Replay(log, false, func(record journal.Record) error {
+		switch r := record.(type) {
+		case *journal.Name:
+			names[r.Node] = r.Base
+		case *journal.Segment:
+			names[r.Serial] = "sysv"
+		case *journal.Holder:
+			pids[r.Key] = r.PID
+		case *journal.Hold:
+			note(r.Ref.Key, "held by ", pids[r.Holder])
+		case *journal.Pin:
+			note(r.Ref.Key, "pinned while ", pids[r.Holder])
+		case *journal.Bound:
+			note(r.Node, "bound")
+		case *journal.Object:
+			if gc.Flags(r.Flags)&gc.Pinned != 0 {
+				note(r.Ref.Key, "pinned")
+			}
+			if gc.Flags(r.Flags)&gc.Data != 0 {
+				note(r.Ref.Key, "plain")
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatalf("what was saved again is unreadable: %v", err)
+	}
+	known := map[string]string{}
+	for key, name := range names {
+		slices.Sort(facts[key])
+		known[name] = strings.Join(facts[key], ", ")
+	}
+	return known
+}
+
+func TestFormats2And3AreReadWhole(t *testing.T) {
+	for format, want := range map[int]map[string]string{
+		2: {"held": "held by 34", "pinned": "held by 34, pinned", "plain": "held by 34, plain", "sysv": "held by 34"},
+		3: {
+			"held": "held by 33", "pinned": "held by 33, pinned", "plain": "held by 33, plain", "sysv": "held by 33",
+			"released": "held by 33", "dir": "held by 33, pinned while 33", "socket": "bound, held by 33",
+		},
+	} {
+		log := fixture(t, format)
+		for range 2 { // what it saves afresh must be as good
+			p, err := restored(t, log)
+			if err != nil {
+				t.Fatalf("format %d: %v", format, err)
+			}
+			log = rewritten(p)
+			if got := knownIn(t, log); !maps.Equal(got, want) {
+				t.Errorf("format %d: got %q, want %q", format, got, want)
+			}
+			// Those releases took slips of typing for globs.
+			if !slices.Equal(p.config.Keep, []string{"index-* dry_run", `\'odd`}) {
+				t.Errorf("format %d: the options are %v", format, p.config)
+			}
+			totals := p.history.Totals()
+			_, forgiven := p.history.Recall(history.KeyOf(store.RootID, "unlinked"))
+			if totals.CollectedFiles != (history.Usage{Count: 1, Bytes: 4096}) || totals.Forgiven != 1 || !forgiven {
+				t.Errorf("format %d: got %+v, forgiven %v", format, totals, forgiven)
+			}
 		}
 	}
 }
@@ -96,7 +171,9 @@ func holdsIn(t *testing.T, log []byte) (all []string) {
 // on its way to the next worker. The checksums are put right, so that the damage
 // reaches the code behind them.
 func FuzzRestore(f *testing.F) {
-	f.Add(format1(f))
+	for format := 1; format <= 3; format++ {
+		f.Add(fixture(f, format))
+	}
 	f.Fuzz(func(t *testing.T, log []byte) {
 		log = append([]byte{}, log...)
 		for rest := log; len(rest) > 8 && int(binary.LittleEndian.Uint32(rest)) <= len(rest)-8; {
