@@ -9,7 +9,10 @@ SHIMFLAGS = -std=c11 $(WARNINGS) -fPIC -shared -fvisibility=hidden -nodefaultlib
 # The binary is static. Tests and linters use the same settings, and so the same cache.
 export CGO_ENABLED = 0
 export GOFLAGS := $(sort $(shell $(GO) env GOFLAGS) -trimpath)
-GOBUILD = $(GO) build
+VERSION := $(shell packaging/version)
+STAMP = -X shmgc/internal/base/version.Version=$(VERSION)
+# What Go would note of the repository differs between clones of one commit.
+GOBUILD = $(GO) build -buildvcs=false
 # Each test has namespaces of its own and mostly waits, so several run at once.
 GOTEST = $(GO) test -count=1 -p 1 -parallel 4 $(TESTFLAGS)
 FUZZTIME ?= 30s
@@ -20,12 +23,12 @@ LAST_RELEASE = bin/released/$(lastword $(RELEASES))
 
 # Go knows better than make what is out of date.
 .PHONY: all demo test test-all test-api test-apps test-checked test-kernels test-platforms test-race test-released test-programs \
-	downloads soak fuzz bench lint install uninstall package clean bin/shmgc bin/share bin/test/shmgc-next bin/test/shmgc-checked bin/checked bin/race bin/next
+	downloads soak fuzz bench lint install uninstall package image clean bin/shmgc bin/share bin/test/shmgc-next bin/test/shmgc-checked bin/checked bin/race bin/next
 
 all: bin/shmgc bin/libshmgc.so
 
 bin/shmgc:
-	$(GOBUILD) -ldflags '-s -w' -o $@ ./cmd/shmgc
+	$(GOBUILD) -ldflags '-s -w $(STAMP)' -o $@ ./cmd/shmgc
 
 bin/libshmgc.so: shim/shim.c
 	@mkdir -p $(@D)
@@ -67,7 +70,7 @@ test-apps: test-programs package
 	tests/glibc/fetch bin/glibc
 	tests/apps/fetch bin/conda
 	tests/apps/fetch-pytorch bin/pytorch
-	$(GOTEST) -tags apps -timeout 20m ./tests/apps
+	$(GOTEST) -tags apps -ldflags '$(STAMP)' -timeout 20m ./tests/apps
 
 test-kernels: test-programs
 	tests/kernels/fetch bin/kernels 6.1 6.12
@@ -75,7 +78,7 @@ test-kernels: test-programs
 
 # Two machines at a time: each keeps a core busy.
 test-platforms: downloads test-programs package bin/next bin/test/tenant bin/arm64/test/actor
-	$(GOTEST) -tags platforms -parallel 2 -timeout 40m ./tests/platforms -limit 20m
+	$(GOTEST) -tags platforms -ldflags '$(STAMP)' -parallel 2 -timeout 40m ./tests/platforms -limit 20m
 	$(GOTEST) -tags kernels ./tests/kernels -run Smoke
 
 # What test-platforms boots.
@@ -123,7 +126,7 @@ bin/next: package bin/test/shmgc-next
 
 # A daemon that checks its invariants after each operation, and has crash points.
 bin/test/shmgc-checked:
-	$(GOBUILD) -tags checked -ldflags '-s -w' -o $@ ./cmd/shmgc
+	$(GOBUILD) -tags checked -ldflags '-s -w $(STAMP)' -o $@ ./cmd/shmgc
 
 bin/checked: test-programs
 	@mkdir -p $@
@@ -145,7 +148,7 @@ bin/released/%/shmgc: bin/released/%/_source/go.mod
 bin/race: test-programs
 	@mkdir -p $@
 	cp -r bin/libshmgc.so bin/test $@
-	CGO_ENABLED=1 $(GOBUILD) -race -o $@/shmgc ./cmd/shmgc
+	CGO_ENABLED=1 $(GOBUILD) -race -ldflags '$(STAMP)' -o $@/shmgc ./cmd/shmgc
 
 bin/test/%: tests/programs/%.c
 	@mkdir -p $(@D)

@@ -4,52 +4,81 @@ NFPM ?= $(GO) run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 HOSTARCH = $(shell $(GO) env GOHOSTARCH)
 CC_amd64 ?= $(if $(filter amd64,$(HOSTARCH)),$(CC),x86_64-linux-gnu-gcc)
 CC_arm64 ?= $(if $(filter arm64,$(HOSTARCH)),$(CC),aarch64-linux-gnu-gcc)
-TO = $(DESTDIR)$(PREFIX)
+DOCKER ?= docker
+# A tag cannot have a plus sign.
+IMAGE ?= shmgc:$(subst +,-,$(VERSION))
 UNITS = shmgc.service shmgc@.service shmgc-watch.service
 # systemd looks for units under these prefixes only.
-UNITS_ARE_LIVE = $(filter /usr /usr/local,$(TO))
+UNITS_ARE_LIVE = $(if $(DESTDIR),,$(filter /usr /usr/local,$(PREFIX)))
+UNIT_PROGRAM = $(if $(word 2,$(PREFIX)),"$(PREFIX)/bin/shmgc",$(PREFIX)/bin/shmgc)
+# Every date in a build is that of the commit, so that two builds of it are the same.
+SOURCE_DATE_EPOCH ?= $(if $(wildcard .git),$(shell git log -1 --no-show-signature --format=%ct))
+DATED = TZ=UTC SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH)
 
-# The manual and the completions, made from the commands themselves.
+# The manual and the completions, made from the commands themselves, and the docs
+# with the recipes that they link to.
 bin/share: bin/shmgc
 	rm -rf $@
-	mkdir -p $@/man/man1 $@/bash-completion/completions $@/zsh/site-functions $@/fish/vendor_completions.d
-	$(GO) run -tags man ./cmd/shmgc __man $@/man/man1
+	mkdir -p $@/man/man1 $@/bash-completion/completions $@/zsh/site-functions $@/fish/vendor_completions.d \
+		$@/doc/shmgc/packaging $@/shmgc/slurm
+	$(DATED) $(GO) run -tags man ./cmd/shmgc __man $@/man/man1
 	bin/shmgc completion bash > $@/bash-completion/completions/shmgc
 	bin/shmgc completion zsh > $@/zsh/site-functions/_shmgc
 	bin/shmgc completion fish > $@/fish/vendor_completions.d/shmgc.fish
+	cp -r README.md docs packaging/prometheus/alerts.yml $@/doc/shmgc
+	cp -r packaging/*/ $@/doc/shmgc/packaging
+	rm -r $@/doc/shmgc/packaging/systemd
+	cp packaging/slurm/prolog packaging/slurm/epilog $@/shmgc/slurm
+	chmod -R u=rwX,go=rX $@
+
+# The shell gets these as variables, since they may hold any character.
+install uninstall: export TO = $(DESTDIR)$(PREFIX)
+install uninstall: export HELPER = $(DESTDIR)$(HELPERDIR)/mount.fuse.shmgc
 
 # install(1) replaces a file rather than writing into it, so running daemons
 # and programs with the shim mapped are not disturbed.
 install: all bin/share
-	install -D -m 755 bin/shmgc '$(TO)/bin/shmgc'
-	install -D -m 644 bin/libshmgc.so '$(TO)/lib/libshmgc.so'
+	install -D -m 755 bin/shmgc "$$TO/bin/shmgc"
+	install -D -m 644 bin/libshmgc.so "$$TO/lib/libshmgc.so"
 	for unit in $(UNITS); do \
-		sed 's|/usr/bin/shmgc|$(PREFIX)/bin/shmgc|' packaging/systemd/$$unit | \
-			install -D -m 644 /dev/stdin '$(TO)/lib/systemd/system/'$$unit || exit; \
+		sed 's|/usr/bin/shmgc|$(UNIT_PROGRAM)|' packaging/systemd/$$unit | \
+			install -D -m 644 /dev/stdin "$$TO/lib/systemd/system/$$unit" || exit; \
 	done
-	cd bin/share && find . -type f -exec install -D -m 644 {} '$(abspath $(TO))/share/{}' ';'
-	install -D -m 644 -t '$(TO)/share/doc/shmgc' README.md packaging/prometheus/alerts.yml
-	install -D -m 644 -t '$(TO)/share/doc/shmgc/docs' docs/*.md
-	install -D -m 755 -t '$(TO)/share/shmgc/slurm' packaging/slurm/prolog packaging/slurm/epilog
-	mkdir -p '$(DESTDIR)$(HELPERDIR)'
-	ln -sf '$(PREFIX)/bin/shmgc' '$(DESTDIR)$(HELPERDIR)/mount.fuse.shmgc'
+	find bin/share -type f -printf '%m %P\n' | while read -r mode file; do \
+		install -D -m $$mode "bin/share/$$file" "$$TO/share/$$file" || exit; \
+	done
+	sed -i 's|^PATH=|PATH="$(PREFIX)/bin":|' "$$TO"/share/shmgc/slurm/*log "$$TO"/share/doc/shmgc/packaging/slurm/*log
+	mkdir -p "$${HELPER%/*}"
+	ln -sf '$(PREFIX)/bin/shmgc' "$$HELPER"
 
 uninstall:
 	$(if $(UNITS_ARE_LIVE),packaging/systemd/preremove remove)
-	rm -f '$(DESTDIR)$(HELPERDIR)/mount.fuse.shmgc'
-	cd '$(TO)' && rm -rf bin/shmgc lib/libshmgc.so $(addprefix lib/systemd/system/,$(UNITS)) share/doc/shmgc \
+	rm -f "$$HELPER"
+	cd "$$TO" && rm -rf bin/shmgc lib/libshmgc.so $(addprefix lib/systemd/system/,$(UNITS)) share/doc/shmgc \
 		share/man/man1/shmgc.1 share/man/man1/shmgc-*.1 share/bash-completion/completions/shmgc \
 		share/zsh/site-functions/_shmgc share/fish/vendor_completions.d/shmgc.fish share/shmgc
 	$(if $(UNITS_ARE_LIVE),packaging/systemd/postremove)
 
 package: package-amd64 package-arm64
 
+# dist/ keeps only the latest packages, so that a glob names one.
 package-%: bin/share
+	$(if $(findstring +0.,$(VERSION).),$(error the version $(VERSION) would not count as an upgrade: \
+		run git fetch --unshallow, or give VERSION=))
 	@set -e; if ! command -v $(firstword $(CC_$*)) > /dev/null; then \
 		echo "no $* packages: $(CC_$*) is not installed"; exit 0; fi; \
 	set -x; mkdir -p dist bin/$*; \
-	GOARCH=$* $(GOBUILD) -ldflags '-s -w' -o bin/$*/shmgc ./cmd/shmgc; \
+	rm -f dist/shmgc_*_$*.deb dist/shmgc-*.$(if $(filter amd64,$*),x86_64,aarch64).rpm; \
+	GOARCH=$* $(GOBUILD) -ldflags '-s -w $(STAMP)' -o bin/$*/shmgc ./cmd/shmgc; \
 	$(CC_$*) $(CFLAGS) $(SHIMFLAGS) -o bin/$*/libshmgc.so shim/shim.c; \
 	for format in deb rpm; do \
-		ARCH=$* VERSION=$$(bin/shmgc version | cut -d ' ' -f 2) $(NFPM) package -f packaging/nfpm.yaml -p $$format -t dist; \
+		$(DATED) ARCH=$* VERSION=$(VERSION) $(NFPM) package -f packaging/nfpm.yaml -p $$format -t dist; \
+	done
+
+# The image, and copies of the manifests that name it.
+image: all
+	$(DOCKER) build -t $(IMAGE) --label org.opencontainers.image.version=$(VERSION) -f packaging/kubernetes/Containerfile .
+	mkdir -p dist/kubernetes
+	for file in packaging/kubernetes/*.yaml; do \
+		sed 's|image: shmgc:.*|image: $(IMAGE)|' $$file > dist/kubernetes/$${file##*/} || exit; \
 	done
