@@ -95,7 +95,7 @@ func TestInstallFromAClone(t *testing.T) {
 		e.Run(e.Need("git", "git"), "clone", "--quiet", "file://"+Root(), "clone")
 		e.Contains(e.Run("make", "-C", "clone", "demo"), "shmgc")
 		e.Sh("cd clone; GOBIN=$PWD/../gobin CGO_ENABLED=0 go install -trimpath ./cmd/shmgc; make install DESTDIR=$PWD/../staged PREFIX=/opt/x; make install")
-		e.Contains(e.Run("gobin/shmgc", "version"), version.Version)
+		e.Contains(e.Run("gobin/shmgc", "version"), e.Run("git", "-C", "clone", "rev-parse", "HEAD")[:7])
 		e.Contains(e.Run("cat", "staged/opt/x/lib/systemd/system/shmgc.service"), "ExecStart=/opt/x/bin/shmgc ")
 		checkInstalled(e, "/usr/local")
 		e.Run("make", "-C", "clone", "uninstall")
