@@ -53,6 +53,7 @@ It exits 1 if the upgrade is refused, or an option can change only in a restart.
 			if err != nil {
 				return usage(err)
 			}
+			warn(config.Warnings())
 			err = control.Upgrade(dir) // first, since the options may be new ones
 			return errors.Join(err, control.ReplaceOptions(dir, config))
 		},

@@ -59,6 +59,7 @@ again, as PostgreSQL does. Read the report before you delete.`,
 			if err != nil {
 				return usage(err)
 			}
+			warn(config.Warnings())
 			s.Policy = gc.Policy{Keep: config.Keep, KeepKeys: config.KeepKeys, DefaultKeep: !noDefaultKeep}
 			s.DaemonDir = os.Getenv("SHMGC_DIR")
 			stop := showProgress(&s)

@@ -69,6 +69,7 @@ Options for -o, separated by commas:
 			case stop:
 				return control.StopWatcher(dir)
 			case config.Remount:
+				warn(config.Warnings())
 				return control.Reconfigure(optionsOwner(dir, args), options...)
 			}
 			config.Replace = replace
