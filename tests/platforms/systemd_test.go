@@ -54,6 +54,7 @@ func TestSystemd(t *testing.T) {
 			if kind == box { // emulated, these take minutes and show nothing more
 				steps = append(steps,
 					step{"rpm", h.installRPM},
+					step{"misread defaults", h.misreadDefaults},
 					step{"rpm upgrade", func(e *Env) { h.upgrade(e, "rpm -U --nodeps next.rpm") }},
 					step{"rpm removal", func(e *Env) { h.remove(e, "rpm -e shmgc") }})
 			}
@@ -161,7 +162,7 @@ func (h host) refusedReload(e *Env) {
 
 	// A program that can ask for the upgrade, and cannot serve.
 	e.Sh(`cp /usr/bin/shmgc /usr/bin/shmgc.real
-		printf '#!/bin/sh\n[ "$1" = reload ] && exec /usr/bin/shmgc.real "$@"\n' | install /dev/stdin /usr/bin/shmgc`)
+		printf '#!/bin/sh\ncase $1 in reload | __check-defaults) exec /usr/bin/shmgc.real "$@"; esac; exit 1\n' | install /dev/stdin /usr/bin/shmgc`)
 	for unit := range strings.FieldsSeq(units) {
 		e.Fails(Command(0, "systemctl", "reload", unit), 1)
 	}
