@@ -26,6 +26,11 @@ func ParseSaved(text string) (Config, error) {
 	words, _ := split(text) // or else apply says why not
 	c := Default()
 	c.Watch = !slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(word, "passthrough=") })
+	return c.applySaved(text)
+}
+
+// applySaved is Apply for what String returned. An earlier release left out quotes that Apply asks for.
+func (c Config) applySaved(text string) (Config, error) {
 	return c.apply(func(string) error { return nil }, text)
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -96,6 +97,25 @@ func TestReleasedMountsPlainFilesPassOnAfterTheUpgrade(t *testing.T) {
 }
 
 // The kernel was told at the mount that there are no ACLs, so none may widen a mode.
+// The releases took for a glob what is now refused as a slip. It must not stand in the way of an upgrade.
+func TestReleasedMountKeepsItsOddOptions(t *testing.T) {
+	eachRelease(t, func(t *testing.T, r release) {
+		Isolated(t, func(e *Env) {
+			mountReleased(e, r, Quick+",keep=a b;*")()
+			e.Equal("the program", "shmgc "+e.Status().Version+"\n", e.Run(thisBuild, "version"))
+			e.Remount("keep=more")
+			e.Must(unix.Kill(e.Status().SupervisorPID, unix.SIGKILL))
+			e.Await("a stand-in serves", func() bool { return strings.Contains(e.Log(), "replacing the supervisor") })
+			e.KillWorker()
+			e.Contains(e.Status().Options, `keep="a b;*",keep=more`)
+			e.Contains(e.Run(r.shmgc(), "status"), "a b;*")
+			stop(e, Shm)
+			e.Mount(Quick)
+			e.Contains(e.Log(), "took_over=true")
+		})
+	})
+}
+
 func TestReleasedMountGoesOnWithoutACLs(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Sh("touch /dev/shm/file; chmod 644 /dev/shm/file; " + e.Need("setfacl", "acl") + " -m u:1002:- /dev/shm/file")
