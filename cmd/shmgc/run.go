@@ -35,9 +35,13 @@ func runCommand() *cobra.Command {
 	var options []string
 	cmd := &cobra.Command{
 		Use:   "run [-o OPTS] [--share NAME | --job] -- CMD [ARG...]",
-		Short: "Run a command with a private, collected /dev/shm and SysV namespace",
-		Long: `Run CMD with a private /dev/shm and SysV namespace. What its processes leak is
-collected while it runs, and all the rest when it ends. It needs no privileges.
+		Short: "Run a command with a private /dev/shm and SysV namespace, freed at its end",
+		Long: `Run CMD with a private /dev/shm and SysV namespace. All that is in them is freed
+when it ends, however it ends. That needs no privileges.
+
+For root, what CMD's processes leak is also collected while it runs. A plain user
+gets a plain tmpfs, and one line says so: nothing is collected before the end,
+unless --cached is given or the node runs shmgc watch --all.
 
 One user's runs with the same --share name on a node use one sandbox, which ends
 with the last of them. Started as a rank by srun or mpirun, the name defaults to
@@ -47,9 +51,8 @@ In a Slurm batch script or under salloc, --job starts a sandbox on each of the
 job's nodes that lasts until the job ends. CMD may then be left out. Every later
 run in that job joins it, so what one step stages is there for the next.
 
-Where shmgc cannot be mounted, or only without passthrough, CMD gets a plain
-tmpfs, and one line says so. For root, shmgc watch collects on it. For a plain
-user nothing is collected before the end, unless the node runs shmgc watch --all.
+Where shmgc cannot be mounted, or only without passthrough, root gets a plain
+tmpfs too, and shmgc watch collects on it.
 
 The exit status is CMD's own. Otherwise it is 125 if no sandbox could be had,
 126 if CMD is not executable, and 127 if it was not found.
