@@ -1,6 +1,6 @@
 # Installing and packaging. The top Makefile includes this.
 
-NFPM ?= $(GO) run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+NFPM ?= bin/tools/nfpm
 HOSTARCH = $(shell $(GO) env GOHOSTARCH)
 CC_amd64 ?= $(if $(filter amd64,$(HOSTARCH)),$(CC),x86_64-linux-gnu-gcc)
 CC_arm64 ?= $(if $(filter arm64,$(HOSTARCH)),$(CC),aarch64-linux-gnu-gcc)
@@ -62,7 +62,7 @@ uninstall:
 package: package-amd64 package-arm64
 
 # dist/ keeps only the latest packages, so that a glob names one.
-package-%: bin/share
+package-%: bin/share $(filter bin/tools/nfpm,$(NFPM))
 	$(if $(findstring +0.,$(VERSION).),$(error the version $(VERSION) would not count as an upgrade: \
 		run git fetch --unshallow, or give VERSION=))
 	@set -e; if ! command -v $(firstword $(CC_$*)) > /dev/null; then \
@@ -74,6 +74,9 @@ package-%: bin/share
 	for format in deb rpm; do \
 		$(DATED) ARCH=$* VERSION=$(VERSION) $(NFPM) package -f packaging/nfpm.yaml -p $$format -t dist; \
 	done
+
+bin/tools/nfpm:
+	GOBIN='$(CURDIR)/$(@D)' $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 # The image, and copies of the manifests that name it.
 image: all

@@ -38,6 +38,10 @@ func TestVersionsRiseWithEachCommit(t *testing.T) {
 
 func TestTwoBuildsOfACommitAreTheSame(t *testing.T) {
 	Isolated(t, func(e *Env) {
+		if _, err := os.Stat(Bin + "/tools/nfpm"); err != nil {
+			e.Lacks("nfpm (make package)")
+		}
+		e.Setenv("NFPM", Bin+"/tools/nfpm")
 		clone(e, "one")
 		e.Run("make", "-C", "one", "package-"+runtime.GOARCH)
 		e.Sh("umask 077; git clone -q --no-tags one another; cd another; touch stray; hostname another; TZ=XXX-14 make package-" + runtime.GOARCH)
