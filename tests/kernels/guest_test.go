@@ -81,6 +81,7 @@ func (g guest) initramfs(t *testing.T) string {
 		cp -r "$programs"/shmgc "$programs"/libshmgc.so "$programs"/test shmgc
 		cp "$top"/tests/kernels/init .
 		[ ! -f "$kernel"/fuse.ko ] || cp "$kernel"/fuse.ko .
+		[ ! -d "$kernel"/criu ] || cp -r "$kernel"/criu .
 		cp "$kernel"/busybox bin
 		for applet in $(%s --list); do [ -e "bin/$applet" ] || ln -s busybox "bin/$applet"; done
 		for tool in %s; do cp "$(command -v $tool)" usr/bin; done

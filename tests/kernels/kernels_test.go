@@ -16,14 +16,14 @@ var guestTests = flag.String("guest", `
 	core -seeds 1 -test.skip 'TreeDeeper|KilledConnections|EmptyOrphans|OneKeptLink|/cached|/userns|//cached|//userns'
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip /passthrough
 	faults -kills 10 -steps 300 -calm 900ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns|//cached|//userns'
-	apps -test.run 'TestScript' -test.skip '/cached|/userns'
-	watch -test.skip 'Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce'
+	apps -test.run 'TestScript|Checkpoint' -test.skip '/cached|/userns'
+	watch -test.skip 'Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce|RemovesNothingThat|WatcherSoak'
 	watch -test.run WholeMachine -test.parallel 1
 	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
 
 // tools are the host's programs that the tests call. Busybox stands in for the rest.
 var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare setpriv nsenter find mktemp xargs tar " +
-	"perl df /bin/true /bin/false bash getopt pass gpg gpg-agent gpgconf lockfile rsync zip unzip")
+	"perl df /bin/true /bin/false bash getopt pass gpg gpg-agent gpgconf lockfile rsync zip unzip criu")
 
 func TestOlderKernels(t *testing.T) {
 	for _, series := range []string{"6.1", "6.12"} {
