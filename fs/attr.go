@@ -140,7 +140,7 @@ func withoutSetID(st *unix.Stat_t, gid uint32) uint32 {
 	return st.Mode &^ unix.S_ISUID
 }
 
-// dropSetID applies withoutSetID. The daemon's own writes would leave the mode alone.
+// dropSetID applies withoutSetID, and sets ctime. The daemon's own writes would leave the mode alone.
 func dropSetID(fd int, gid uint32) error {
 	var st unix.Stat_t
 	if err := unix.Fstat(fd, &st); err != nil {
@@ -148,7 +148,7 @@ func dropSetID(fd int, gid uint32) error {
 	}
 	mode := withoutSetID(&st, gid)
 	if mode == st.Mode {
-		return nil
+		return unix.Fchownat(fd, "", -1, -1, unix.AT_EMPTY_PATH) // which only sets ctime
 	}
 	return unix.Chmod(proc.FDPath(fd), mode&0o7777)
 }
