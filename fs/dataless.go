@@ -112,7 +112,7 @@ func mayGo(n *files.Node) bool {
 // about a directory that may soon go, so that no chdir is missed, and about a FIFO
 // that may go at all, since the kernel opens that without a word.
 func cacheTimeOf(n *files.Node) time.Duration {
-	if n.IsDir() && n.Unheld() || n.IsFIFO() && n.Flags.MayGo() {
+	if n.IsDir() && n.Unheld() || n.IsFIFO() && n.Flags.MayGo() || isMuslSemaphore(n) {
 		return 0
 	}
 	return cacheTime

@@ -2,6 +2,7 @@ package fs
 
 import (
 	"path"
+	"strings"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -22,7 +23,10 @@ func (f *filesystem) reclaimName(r *fusedev.Request, n *files.Node, name files.N
 	if !n.Unheld() {
 		return stale
 	}
-	call, ok := f.callWithPaths(r, proc.Call.MayCreate)
+	isMusls := isMuslSemaphore(n)
+	call, ok := f.callWithPaths(r, func(c proc.Call) bool {
+		return c.MayCreate() || isMusls && c.Op == proc.OpAccess && uint32(c.Flags) == unix.F_OK
+	})
 	if !ok || call.Path == "" || path.Base(call.Path) != name.Base {
 		return true
 	}
@@ -30,10 +34,16 @@ func (f *filesystem) reclaimName(r *fusedev.Request, n *files.Node, name files.N
 	// open. If the group or the others may, it is meant to be shared.
 	uid := r.Thread().UID
 	hindered := uid != st.Uid && uid != 0 && st.Mode&0o022 == 0 && call.Flags&unix.O_ACCMODE != unix.O_RDONLY
-	if call.Op == proc.OpLink && f.isLinkTarget(name, call) || call.Op == proc.OpOpen && (call.Flags&unix.O_EXCL != 0 || hindered) {
+	if call.Op == proc.OpAccess || call.Op == proc.OpLink && f.isLinkTarget(name, call) || call.Op == proc.OpOpen && (call.Flags&unix.O_EXCL != 0 || hindered) {
 		f.reclaim(r, n)
 	}
 	return true
+}
+
+// isMuslSemaphore reports whether n is a semaphore without glibc's prefix. With O_EXCL,
+// musl's sem_open first asks access whether the name exists, and fails if it does.
+func isMuslSemaphore(n *files.Node) bool {
+	return n.Flags&gc.Semaphore != 0 && len(n.Names) > 0 && !strings.HasPrefix(n.Names[0].Base, "sem.")
 }
 
 // isLinkTarget reports whether name is sure to be the new name of a link. The

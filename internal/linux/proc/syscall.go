@@ -23,6 +23,7 @@ const (
 	OpStatfs            // ask about the filesystem of its path
 	OpStatDescriptor    // ask about an open file
 	OpBind              // bind a socket
+	OpAccess            // ask whether its path exists, or with Call.Flags for a right to it
 	OpMkdir             // make a directory
 	OpEnter             // change the working or root directory, or bind or mount on a directory
 	opStatAt            // that with AT_EMPTY_PATH, and else OpOther
@@ -63,6 +64,8 @@ var (
 	sigBind     = signature{op: OpBind}
 	sigMkdir    = signature{op: OpMkdir, path: 1}
 	sigMkdirat  = signature{op: OpMkdir, path: 2}
+	sigAccess   = signature{op: OpAccess, path: 1, flags: 2}
+	sigAccessat = signature{op: OpAccess, path: 2, flags: 3}
 	sigEnter    = signature{op: OpEnter}
 	sigFstat    = signature{op: OpStatDescriptor}
 	sigFstatat  = signature{op: opStatAt, flags: 4}
