@@ -22,7 +22,7 @@ RELEASES = 9371348 d5d1f40
 LAST_RELEASE = bin/released/$(lastword $(RELEASES))
 
 # Go knows better than make what is out of date.
-.PHONY: all demo test test-all test-api test-apps test-checked test-kernels test-platforms test-race test-released test-programs \
+.PHONY: all demo test test-all test-full test-api test-apps test-checked test-kernels test-platforms test-race test-released test-programs \
 	downloads soak fuzz bench lint install uninstall package image clean bin/shmgc bin/share bin/test/shmgc-next bin/test/shmgc-checked bin/checked bin/race bin/next
 
 all: bin/shmgc bin/libshmgc.so
@@ -42,10 +42,16 @@ clean:
 
 # Tests: see docs/testing.md.
 
+# The quick run leaves to test-full the FUSE paths that are not this kernel's default, and the long tests.
+OTHER_PATHS = /^cached$$|/^userns$$|//^cached$$|//^userns$$
+LONG_TESTS = TreeDeeper|BeyondPathMax|KilledConnections|EmptyOrphans|OneKeptLink|ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|Flood|Chaos|Kills|SameResults
 test: test-programs
+	$(GOTEST) -skip '$(LONG_TESTS)|$(OTHER_PATHS)' ./...
+
+test-full: test-programs
 	$(GOTEST) ./...
 
-test-all: test test-checked test-race test-api test-released test-apps test-kernels test-platforms
+test-all: test-full test-checked test-race test-api test-released test-apps test-kernels test-platforms
 
 test-checked: bin/checked
 	SHMGC_TEST_BIN=$(CURDIR)/bin/checked $(GOTEST) ./tests/core ./tests/faults ./tests/watch
