@@ -44,7 +44,7 @@ clean:
 
 # The quick run leaves to test-full the FUSE paths that are not this kernel's default, and the long tests.
 OTHER_PATHS = /^cached$$|/^userns$$|//^cached$$|//^userns$$
-LONG_TESTS = TreeDeeper|BeyondPathMax|KilledConnections|EmptyOrphans|OneKeptLink|ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|Flood|Chaos|Kills|SameResults
+LONG_TESTS = TreeDeeper|BeyondPathMax|KilledConnections|EmptyOrphans|OneKeptLink|ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|Flood|Chaos|KilledWorkers|SameResults
 test: test-programs
 	$(GOTEST) -skip '$(LONG_TESTS)|$(OTHER_PATHS)' ./...
 
@@ -98,7 +98,7 @@ test-race: bin/race
 
 soak: SEED ?= $(shell date +%s)
 soak: test-programs
-	$(GOTEST) -timeout 0 ./tests/faults -run 'Chaos|Kills' -seed $(SEED) -steps 20000 -kills 2000 -limit 1h
+	$(GOTEST) -timeout 0 ./tests/faults -run 'Chaos|KilledWorkers' -seed $(SEED) -steps 20000 -kills 2000 -limit 1h
 	$(GOTEST) -timeout 0 ./tests/core -run SameResults -seed $(SEED) -seeds 300 -limit 1h
 	$(GOTEST) -timeout 0 ./tests/watch -run RemovesNothingThatAMountKeeps -seed $(SEED) -seeds 20 -limit 1h
 	$(GOTEST) -timeout 0 -v ./tests/watch -run WatcherSoak -seed $(SEED) -soak 30m -limit 1h
