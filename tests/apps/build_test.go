@@ -100,3 +100,16 @@ func TestInstallWhereverAsked(t *testing.T) {
 		e.Empty()
 	})
 }
+
+func TestImageAndManifestsNameTheVersion(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		throwaway(e)
+		clone(e, "clone")
+		podman := e.Need("podman", "podman") + " --root " + Scratch + "/images --storage-driver vfs --cgroup-manager cgroupfs --events-backend none"
+		e.Run("make", "-C", "clone", "image", "DOCKER="+podman)
+		version := e.Sh("cd clone; packaging/version")
+		image := "shmgc:" + strings.TrimSpace(strings.ReplaceAll(version, "+", "-"))
+		e.Equal("the program in it", e.Sh("$("+podman+" image mount "+image+")/shmgc version"), "shmgc "+version)
+		e.Equal("the manifests' images", e.Sh("grep -ho 'shmgc:[0-9].*' clone/dist/kubernetes/* | uniq"), image+"\n")
+	})
+}

@@ -42,5 +42,6 @@ func (h host) misreadDefaults(e *Env) {
 
 	setOptions(e, "collect=crashed", "", "")
 	e.Sh("systemctl restart " + units)
-	h.remembers(e)
+	h.crash(e, "PrivateDevices")
+	h.unharmed(e)
 }
