@@ -76,7 +76,8 @@ func TestReleasedMountIsUpgradedWhole(t *testing.T) {
 	})
 }
 
-func TestReleasedMountsPlainFilesPassOnAfterTheUpgrade(t *testing.T) {
+// No release knew which plain files belong together, so none of them can go.
+func TestReleasedMountsPlainFilesStayAfterTheUpgrade(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		upgrade := mountReleased(e, first, "grace=1h")
 		s := e.Script(`touch /dev/shm/orphaned
@@ -90,9 +91,8 @@ func TestReleasedMountsPlainFilesPassOnAfterTheUpgrade(t *testing.T) {
 		s.Resume()
 		a.Exit()
 		e.Collected("segment")
-		e.Kept("held", "orphaned")
 		s.Finish()
-		e.Collected("held")
+		e.Kept("held", "orphaned")
 	})
 }
 
