@@ -47,7 +47,7 @@ func meanwhile(fn func() error) (stop func() error) {
 	}
 }
 
-func scrape(address string) error {
+func dial(address string) error {
 	conn, err := net.Dial("tcp", address)
 	if err == nil {
 		conn.Close()
@@ -115,7 +115,7 @@ func TestReplaceChangesAnyOption(t *testing.T) {
 		e.Run(Shmgc, "pin", Path("pinned"))
 		earlier := Segment(a.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600))
 
-		stopScraping := meanwhile(func() error { return scrape("127.0.0.1:9477") })
+		stopScraping := meanwhile(func() error { return dial("127.0.0.1:9477") })
 		e.Output(replacing(Shm, "metrics=9477", "holders=opener", "keep=by-*"))
 		e.Must(stopScraping())
 		e.KillWorker()
@@ -136,7 +136,7 @@ func TestReplaceChangesAnyOption(t *testing.T) {
 			e.Contains(string(page), `shmgc_collections_total{kind="sysv"} 1`)
 		}
 		e.Output(replacing(Shm))
-		e.Await("both ports are free", func() bool { return scrape("127.0.0.1:9477") != nil && scrape("127.0.0.1:9478") != nil })
+		e.Await("both ports are free", func() bool { return dial("127.0.0.1:9477") != nil && dial("127.0.0.1:9478") != nil })
 		e.Run(Shmgc, "watch", "--stop")
 		e.Equal("sockets", e.Sh("ls "+control.SocketDir), "")
 	})
