@@ -24,13 +24,14 @@ func ParseWatch(texts ...string) (Config, error) {
 // ParseSaved reads what String returned, for either engine and in any release.
 func ParseSaved(text string) (Config, error) {
 	words, _ := split(text) // or else apply says why not
-	c := Default()
-	c.Watch = !slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(word, "passthrough=") })
-	return c.applySaved(text)
+	return ParseFor(!slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(word, "passthrough=") }), text)
 }
 
-// applySaved is Apply for what String returned. An earlier release left out quotes that Apply asks for.
-func (c Config) applySaved(text string) (Config, error) {
+// ParseFor is ParseSaved for a known engine. Unlike Apply it takes every value
+// literally, since an earlier release left out quotes that Apply asks for.
+func ParseFor(watch bool, text string) (Config, error) {
+	c := Default()
+	c.Watch = watch
 	return c.apply(func(string) error { return nil }, text)
 }
 
