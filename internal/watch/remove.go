@@ -138,10 +138,9 @@ func (r *removal) takeLeases(room int) error {
 func (r *removal) isNeeded() bool {
 	isUnopened := r.Unopened()
 	r.site.catchUp()
-	isWanted := !isUnopened || r.opened || r.site.optedOut || slices.ContainsFunc(r.nodes, func(n *files.Node) bool {
+	return !isUnopened || r.opened || r.site.optedOut || slices.ContainsFunc(r.nodes, func(n *files.Node) bool {
 		return (n.Flags|r.site.table.InUse(n).Facts.Flags)&(gc.Unidentified|gc.AnyPin) != 0
 	})
-	return isWanted && !r.Superseded()
 }
 
 func (r *removal) unstage() {
@@ -158,7 +157,7 @@ func (r *removal) finish() {
 		time.Sleep(time.Millisecond)
 	}
 	var err error
-	if r.isNeeded() {
+	if r.isNeeded() && !r.Superseded() {
 		err = r.Cancel(collector.ErrWanted)
 	} else {
 		err = files.Refusal(r.Finish())

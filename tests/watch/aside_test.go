@@ -175,3 +175,19 @@ func TestScratchThatIsSetAsideStillGoes(t *testing.T) {
 		e.Await("nothing is left", func() bool { return len(e.Names()) == 0 })
 	})
 }
+
+func TestRestartThatFindsAPartOfItsSetGetsTheRest(t *testing.T) {
+	Watched(t, func(e *Env) {
+		trap := setTrap(e)
+		watchWithFeed(e, true, Quick, "collect=dead")
+		newest := trap.catch(beforeSetAside, func() {
+			playToPause(e, "open data wc write open index wc write open lock wc write pause").kill()
+		})
+		next := trap.catch(beforeSetAside, func() { trap.release(newest) })
+		restarted := play(e, "open lock wcn open data r pause")
+		e.AwaitText(func() string { return e.Run("cat", "/proc/locks") }, "BREAKING")
+		trap.release(next)
+		restarted.paused()
+		allStay(e, "data", "index", "lock")
+	})
+}
