@@ -87,7 +87,9 @@ func (w *worker) start() error {
 	if hasMetrics {
 		go w.serveMetrics()
 	}
-	return w.socket.SendJSON(link.KindReady, link.Ready{Version: version.Version, Passthrough: w.passthrough})
+	// If the supervisor has died meanwhile, answerSupervisor finds that out and replaces it.
+	_ = w.socket.SendJSON(link.KindReady, link.Ready{Version: version.Version, Passthrough: w.passthrough})
+	return nil
 }
 
 // scanIfAsked starts the scans of sysv=all, if that is in force.
