@@ -24,7 +24,7 @@ const retryAfter = 5 * time.Second
 type candidate struct {
 	mount              store.Mount
 	filesystem, device uint64
-	name               string
+	name, cgroup       string
 	views              []*view // that have it
 
 	err error // why it is not watched
@@ -37,7 +37,7 @@ type refusal struct {
 }
 
 // propose makes a candidate of the tmpfs of a view.
-func (e *Engine) propose(v *view, name string) {
+func (e *Engine) propose(v *view, name, cgroup string) {
 	d := &e.discovery
 	m, filesystem, err := e.open(v.mount.Device)
 	if refused := d.refused[filesystem]; err == nil && refused.err != nil {
@@ -48,7 +48,7 @@ func (e *Engine) propose(v *view, name string) {
 		v.unwatched = unwatchedFor(name, err)
 		return
 	}
-	d.found[v.mount.Device] = &candidate{mount: m, filesystem: filesystem, device: v.mount.Device, name: name, views: []*view{v}}
+	d.found[v.mount.Device] = &candidate{mount: m, filesystem: filesystem, device: v.mount.Device, name: name, cgroup: cgroup, views: []*view{v}}
 }
 
 func unwatchedFor(name string, err error) control.Unwatched {
@@ -117,7 +117,7 @@ func (e *Engine) beginSite(c *candidate) error {
 		return fanotify.Explain(fmt.Errorf("have fanotify watch it: %w", err))
 	}
 	s := e.addSite(e.lastSource+1, c.filesystem, c.device, group)
-	s.name = c.name
+	s.name, s.cgroup = c.name, c.cgroup
 	s.reached(c.mount)
 	s.startOver()
 	for _, v := range c.views {

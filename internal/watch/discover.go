@@ -13,6 +13,7 @@ import (
 	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
+	"shmgc/internal/state/journal"
 	"shmgc/internal/sysv"
 )
 
@@ -34,7 +35,8 @@ type discovery struct {
 	processes  map[int]*member
 	namespaces map[uint64]*namespace // by inode
 	exclusions map[*site]control.Unwatched
-	refused    map[uint64]refusal // by filesystem
+	speakers   map[int]journal.Speaker // by pid
+	refused    map[uint64]refusal      // by filesystem
 	lastPID    string
 	lastSweep  time.Duration
 	hasYoung   bool
@@ -63,7 +65,7 @@ type member struct {
 func newDiscovery() discovery {
 	return discovery{
 		processes: map[int]*member{}, namespaces: map[uint64]*namespace{}, exclusions: map[*site]control.Unwatched{},
-		refused: map[uint64]refusal{}, execed: map[int]bool{}, doubted: map[*site]bool{},
+		speakers: map[int]journal.Speaker{}, refused: map[uint64]refusal{}, execed: map[int]bool{}, doubted: map[*site]bool{},
 		touched: map[*view]bool{}, reread: map[*namespace]bool{}, found: map[uint64]*candidate{},
 	}
 }
@@ -78,6 +80,9 @@ func (e *Engine) startDiscovery() error {
 		}
 	}
 	if e.config.Dir == "" {
+		for _, s := range e.sites() {
+			s.endIfUnselected()
+		}
 		e.discover(true)
 		go e.repeat(pollEvery, func() { e.discover(false) })
 		return nil
@@ -206,6 +211,7 @@ func (e *Engine) discover(all bool) {
 	for pid, m := range ended {
 		m.moveTo(nil, pid)
 	}
+	maps.DeleteFunc(d.speakers, func(pid int, _ journal.Speaker) bool { return d.processes[pid] == nil })
 	for s := range d.doubted {
 		d.refreshMountsOf(s.device)
 	}

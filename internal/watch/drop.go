@@ -1,6 +1,10 @@
 package watch
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/state/journal"
+)
 
 // DropWork keeps every file for good, and then forgets the events that the
 // predecessor had in hand. It is called before Start.
@@ -17,4 +21,14 @@ func (e *Engine) RegainSight() {
 	for _, s := range e.sites() {
 		_ = s.prepare() // or else the next event does
 	}
+}
+
+// KeepOptOut takes a site that has opted out from a journal that is not used. It is called before Start.
+func (e *Engine) KeepOptOut(r journal.Site) {
+	if e.byFilesystem[r.Filesystem] != nil {
+		return
+	}
+	s := e.addSite(e.lastSource+1, r.Filesystem, r.Device, int(r.Group))
+	s.name, s.cgroup = r.Name, r.Cgroup
+	s.optOut()
 }

@@ -155,6 +155,9 @@ func (e *Engine) saveWorkers() { e.config.State.Journal.Append(&journal.Workers{
 // Save implements state.Part.
 func (e *Engine) Save() {
 	e.saveWorkers()
+	for _, speaker := range e.discovery.speakers {
+		e.config.State.Journal.Append(&speaker)
+	}
 	for _, s := range e.bySource {
 		s.save()
 		s.table.Save()
@@ -166,6 +169,8 @@ func (e *Engine) Restore(record journal.Record) error {
 	switch r := record.(type) {
 	case *journal.Workers:
 		e.workers = r.PIDs
+	case *journal.Speaker:
+		e.discovery.speakers[r.PID] = *r
 	case *journal.Site:
 		return e.restoreSite(r)
 	case journal.OfStore:
@@ -189,7 +194,7 @@ func (e *Engine) restoreSite(r *journal.Site) error {
 	if s == nil {
 		s = e.addSite(source, r.Filesystem, r.Device, int(r.Group))
 	}
-	s.name, s.lastUnseen, s.optedOut = r.Name, r.LastUnseen, r.OptedOut
+	s.name, s.cgroup, s.lastUnseen, s.optedOut = r.Name, r.Cgroup, r.LastUnseen, r.OptedOut
 	if r.Gone {
 		s.drop()
 	}

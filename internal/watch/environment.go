@@ -7,6 +7,7 @@ import (
 
 	"shmgc/internal/control"
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/state/journal"
 )
 
 // optOut, in the environment of a container's process, has its tmpfs left alone.
@@ -25,14 +26,36 @@ func (e *Engine) readEnvironments(v *view) {
 	}
 	askEldest := false
 	for _, pid := range newcomers {
-		if v.members[pid] != nil && !s.readEnvironment(pid) {
+		if v.members[pid] != nil && (pid == v.eldest || !s.readEnvironment(pid)) {
 			askEldest = true
 		}
 	}
-	eldest := v.members[v.eldest]
-	if askEldest && eldest != nil && !eldest.hadElder && !s.readEnvironment(v.eldest) && speaksForContainer(v.eldest) {
+	if eldest := v.members[v.eldest]; askEldest && eldest != nil && !s.hear(v.eldest) && !eldest.hadElder && speaksForContainer(v.eldest) {
 		s.excludeAsUnreadable(errOverwritten)
 	}
+}
+
+// hear is readEnvironment for the eldest process of a view. It also returns true if
+// the environment was read before the program overwrote it, by whichever worker.
+func (s *site) hear(pid int) bool {
+	speakers, before := s.engine.discovery.speakers, speakerOf(pid)
+	isHeard := before.Program != "" && speakers[pid] == before
+	isIntact := s.readEnvironment(pid)
+	if isIntact && !isHeard && speakerOf(pid) == before {
+		speakers[pid] = before
+		s.engine.config.State.Journal.Append(&before)
+	}
+	return isIntact || isHeard
+}
+
+// speakerOf names a process and its program, since an exec brings another environment.
+func speakerOf(pid int) journal.Speaker {
+	speaker, _ := proc.Promptly(pid, func() (journal.Speaker, error) { // or else it has no Program
+		stat, _ := proc.ReadStat(pid)
+		program, _, err := proc.Link(pid, "exe")
+		return journal.Speaker{PID: pid, Start: stat.Start, Program: program}, err
+	}, nil)
+	return speaker
 }
 
 // readEnvironment takes in the environment of one process, and returns false if that is overwritten.

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"path"
+	"regexp"
 	"strings"
 	"time"
 
@@ -150,8 +151,11 @@ func (d *discovery) refreshMountsOf(device uint64) {
 
 // forSharedMemory reports whether a mount at dir is a /dev/shm, is in one, or is where a runtime keeps one.
 func forSharedMemory(dir string) bool {
-	return path.Base(dir) == "shm" || strings.Contains(dir, shm+"/") || strings.Contains(dir, "/kubernetes.io~empty-dir/")
+	return strings.Contains(dir+"/", shm+"/") || strings.Contains(dir, "/kubernetes.io~empty-dir/") ||
+		path.Base(dir) == "shm" && (strings.HasSuffix(dir, "/run/shm") || containerID.MatchString(dir))
 }
+
+var containerID = regexp.MustCompile(`[0-9a-f]{32}`)
 
 // otherPurposes yields the device and directory of each tmpfs that is mounted for something else.
 func (n *namespace) otherPurposes() iter.Seq2[uint64, string] {

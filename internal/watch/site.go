@@ -23,6 +23,7 @@ type site struct {
 	device     uint64
 	group      int
 	name       string // of its container; empty for Config.Dir
+	cgroup     string // of its container's first process; empty if not known
 	optedOut   bool
 
 	// lastUnseen is the highest inode number that may have been given out unseen.
@@ -112,6 +113,14 @@ func (s *site) optOut() {
 	}
 }
 
+// endIfUnselected ends a site that was found under another only= or except=. One
+// that has opted out stays, so that this is not forgotten.
+func (s *site) endIfUnselected() {
+	if s.cgroup != "" && !s.optedOut && !s.engine.selects(s.cgroup) {
+		s.end()
+	}
+}
+
 func (s *site) label() string {
 	if s.name == "" {
 		return s.engine.config.Dir
@@ -122,7 +131,7 @@ func (s *site) label() string {
 func (s *site) record() *journal.Site {
 	return &journal.Site{
 		Source: uint64(s.source), Filesystem: s.filesystem, Device: s.device, Group: uint32(s.group),
-		Name: s.name, LastUnseen: s.lastUnseen, OptedOut: s.optedOut,
+		Name: s.name, Cgroup: s.cgroup, LastUnseen: s.lastUnseen, OptedOut: s.optedOut,
 	}
 }
 

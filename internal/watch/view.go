@@ -101,7 +101,13 @@ func (e *Engine) judge(v *view) {
 	if mount.Device == 0 {
 		return
 	}
-	if s := e.siteOn(mount.Device); s != nil && mount.IsRoot {
+	s := e.siteOn(mount.Device)
+	if s != nil && s.cgroup == "" { // an earlier release found it
+		_, s.cgroup = e.identify(v)
+		s.save()
+		s.endIfUnselected()
+	}
+	if s != nil && !s.isEnded() && mount.IsRoot {
 		v.join(s, s != before)
 		return
 	}
@@ -116,11 +122,17 @@ func (e *Engine) judge(v *view) {
 		v.unwatched = unwatched(name, control.ReasonOtherPurpose, "it is only a part of a tmpfs")
 	case elsewhere != "":
 		v.unwatched = unwatched(name, control.ReasonOtherPurpose, alsoMountedAt+elsewhere)
-	case !e.config.Selects(cgroup):
-		v.unwatched = unwatched(name, control.ReasonNotSelected, "only= or except= leaves out its cgroup, /"+cgroup)
+	case cgroup == "": // its process has ended, and the next one decides
+		v.mount = mounts.Tmpfs{}
+	case !e.selects(cgroup):
+		v.unwatched = unwatched(name, control.ReasonNotSelected, "only= or except= leaves out its cgroup, "+cgroup)
 	default:
-		e.propose(v, name)
+		e.propose(v, name, cgroup)
 	}
+}
+
+func (e *Engine) selects(cgroup string) bool {
+	return e.config.Selects(strings.TrimPrefix(cgroup, "/"))
 }
 
 const alsoMountedAt = "it is also mounted at "
@@ -191,14 +203,14 @@ func (e *Engine) meet(s *site, pid int) {
 // hostName is the name of the site that the first process has.
 const hostName = "host"
 
-// identify returns a name for a view, and its cgroup without the first slash.
+// identify returns a name for a view, and the cgroup of its eldest process.
 func (e *Engine) identify(v *view) (name, cgroup string) {
 	if e.discovery.isHosts(v.mount.Device) {
 		return hostName, cgroupOf(1)
 	}
 	// A container's first process is in its cgroup before it has its own /dev/shm.
 	name, cgroup = fmt.Sprint(unnamed, v.eldest), cgroupOf(v.eldest)
-	if cgroup != "" {
+	if len(cgroup) > len("/") {
 		name += " in " + shorten(path.Base(cgroup))
 	}
 	variables, _ := proc.Environment(v.eldest) // or else it has no better name
@@ -210,16 +222,20 @@ const unnamed = "pid "
 
 func shorten(name string) string { return text.Valid(name[:min(len(name), 80)]) }
 
-// cgroupOf returns the cgroup of a process as the first process sees it. From
-// the cgroup namespace of a daemon in a container, the start of the path is missing.
+// cgroupOf returns the cgroup of a process as the first process sees it, or "" if it has ended.
+// From the cgroup namespace of a daemon in a container, the start of the path is missing.
 func cgroupOf(pid int) string {
 	var groups proc.Cgroups
+	var err error
 	mounts.OnThrowawayThread(func() {
 		if first, err := proc.OpenNamespace(1, "cgroup"); err == nil {
 			_ = unix.Setns(first, unix.CLONE_NEWCGROUP) // or else the daemon's own has to do
 			unix.Close(first)
 		}
-		groups, _ = proc.ReadCgroups(pid) // or else it has ended
+		groups, err = proc.ReadCgroups(pid)
 	})
-	return cmp.Or(strings.TrimPrefix(groups.Unified, "/"), strings.TrimPrefix(groups.Memory, "/"))
+	if _, gone := proc.PlaceOf(pid); err != nil || gone != nil {
+		return ""
+	}
+	return "/" + cmp.Or(strings.TrimPrefix(groups.Unified, "/"), strings.TrimPrefix(groups.Memory, "/"))
 }

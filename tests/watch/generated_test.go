@@ -169,6 +169,7 @@ func (c contender) settle(e *Env) (reasons map[string]string) {
 		outwait(e)
 		return nil
 	}
+	time.Sleep(time.Second) // for which a mount spares what the last check has looked up after an ESTALE
 	e.Await("the mount has settled", func() bool {
 		outwait(e)
 		entries, err := control.List(Shm)

@@ -88,7 +88,8 @@ func TestRootOnFUSE(t *testing.T) {
 // The FUSE of a user namespace refuses the host's root. But Podman mounts the tmpfs beside its root too.
 func TestRootOnFUSEOfAUserNamespace(t *testing.T) {
 	Isolated(t, func(e *Env) {
-		podman := startOnFUSE(e, "podman", "mkdir -p userdata/shm; mount --bind root/dev/shm userdata/shm", "--mount", "--map-root-user")
+		beside := strings.Repeat("5e", 32) + "/userdata/shm"
+		podman := startOnFUSE(e, "podman", "mkdir -p "+beside+"; mount --bind root/dev/shm "+beside, "--mount", "--map-root-user")
 		startOnFUSE(e, "closed", "true", "--mount", "--map-root-user")
 		watchAll(e, "holders=opener")
 		e.Equal("watched", watched(e), []string{"host", "podman"})

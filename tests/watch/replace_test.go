@@ -187,9 +187,9 @@ func TestManyReplaceAtOnceAndAStandIn(t *testing.T) {
 func TestReplaceAllKeepsEachContainerThatItStillSelects(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		watchAll(e)
-		cgroups := e.Cgroup()
-		web, db := watchedContainer(e, "web"), watchedContainer(e, "db")
-		cgroups.Below("database").Add(db.PID)
+		db := startContainer(e, "db", "echo $$ >"+e.Cgroup().Below("database").Dir+"/cgroup.procs; "+ownShm)
+		web := watchedContainer(e, "web")
+		e.Await("db is watched", func() bool { return slices.Contains(watched(e), "db") })
 		inWeb, inDB := web.enter(), db.enter()
 		inWeb.Make("file", 4096)
 		inDB.Make("file", 4096)
@@ -226,5 +226,26 @@ func TestReplacedWatcherExitsOrStandsBy(t *testing.T) {
 		e.Must(fourth.Process.Signal(unix.SIGTERM))
 		e.Must(fourth.Wait())
 		e.Must(second.Wait())
+	})
+}
+
+func TestReplaceKeepsAPodBetweenTwoRuns(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e)
+		run := func(name string, env ...string) container {
+			c := startContainer(e, name, "mount --bind "+emptyDir+name+" /dev/shm", env...)
+			e.Await(name+" is found", func() bool { return slices.Contains(watched(e), name) })
+			return c
+		}
+		e.Sh(fmt.Sprintf("for pod in off on; do mkdir -p %[1]s$pod; mount -t tmpfs tmpfs %[1]s$pod; done", emptyDir))
+		off, on := run("off", "SHMGC_WATCH=off"), run("on")
+		awaitUnwatched(e, "off", control.ReasonOptedOut)
+		e.Remount("grace=1h")
+		on.leak("file")
+		off.Kill()
+		on.Kill()
+		e.Output(replacing("--all", "except=unrelated"))
+		run("on").collected("file")
+		run("off").keeps("file")
 	})
 }

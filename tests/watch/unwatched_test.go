@@ -10,7 +10,11 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
+	"shmgc/internal/base/checked"
 	"shmgc/internal/control"
+	"shmgc/internal/linux/proc"
 	. "shmgc/tests/harness"
 )
 
@@ -61,6 +65,45 @@ func TestTitleOfALaterProcessOptsNothingOut(t *testing.T) {
 	})
 }
 
+func TestTitleOfAProcessThatWasHeardOptsNothingOut(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Need("perl", "perl-base")
+		watchAll(e)
+		c := startContainer(e, "server", ownShm+`; exec perl -e '$| = 1; $SIG{USR1} = sub { $0 = "titled" }; print "$$\n"; sleep 1 while 1'`)
+		e.Await("it is watched", func() bool { return slices.Contains(watched(e), "server") })
+		e.Must(unix.Kill(c.PID, unix.SIGUSR1))
+		e.AwaitText(func() string { return e.Run("cat", proc.Path(c.PID, "cmdline")) }, "titled")
+		e.Run(Shmgc, "reload", "--all")
+		c.leak("file")
+		c.collected("file")
+	})
+}
+
+func TestOptOutOutlastsALostState(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Must(unix.Mount(Bin+"/test/shmgc-checked", Shmgc, "", unix.MS_BIND, ""))
+		e.Setenv(checked.CrashVariable, checked.AfterRestore)
+		e.Sh(fmt.Sprintf("mkdir -p %[1]s; mount -t tmpfs tmpfs %[1]s", emptyDir))
+		watchAll(e)
+		first := startContainer(e, "pod", "mount --bind "+emptyDir+" /dev/shm", "SHMGC_WATCH=off")
+		awaitUnwatched(e, "pod", control.ReasonOptedOut)
+		first.Kill()
+		e.KillWorker()
+		second := startContainer(e, "pod", "mount --bind "+emptyDir+" /dev/shm")
+		second.keeps("file") // and the host's /dev/shm is collected
+	})
+}
+
+func TestShortRunsOfAnExceptedContainerAreNotWatched(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh(fmt.Sprintf("mkdir -p %[1]s; mount -t tmpfs tmpfs %[1]s", emptyDir))
+		watchAll(e, "except=db")
+		e.Sh(fmt.Sprintf("echo $$ >%s/cgroup.procs; for i in $(seq %d); do unshare -m sh -c 'mount --bind %s /dev/shm; exec sleep 0.005'; done",
+			e.Cgroup().Below("db").Dir, Fewer(200), emptyDir))
+		e.Equal("watched", watched(e), []string{"host"})
+	})
+}
+
 func TestOptOutOutlastsAChroot(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		c := startContainer(e, "jailed", ownShm+"; exec "+jailable, "SHMGC_WATCH=off")
@@ -90,9 +133,9 @@ func TestVolumeThatIsAlsoACacheIsLeftAlone(t *testing.T) {
 }
 
 func testVolumeAsCache(e *Env, source string, cacheIsFirst bool) {
-	e.Sh(fmt.Sprintf("mkdir -p cache %[1]s; mount -t tmpfs tmpfs %[1]s; mkdir %[1]s/part", emptyDir))
+	e.Sh(fmt.Sprintf("mkdir -p cache/shm %[1]s; mount -t tmpfs tmpfs %[1]s; mkdir %[1]s/part", emptyDir))
 	watchAll(e)
-	startCache := func() container { return startContainer(e, "cache", "mount --bind "+source+" cache") }
+	startCache := func() container { return startContainer(e, "cache", "mount --bind "+source+" cache/shm") }
 	var cache container
 	if cacheIsFirst {
 		cache = startCache()
@@ -103,7 +146,7 @@ func testVolumeAsCache(e *Env, source string, cacheIsFirst bool) {
 		cache = startCache()
 	}
 	e.Try(Command(0, "nsenter", "--mount", "-t", fmt.Sprint(app.PID), Shmgc, "status", Shm)) // has it looked at
-	cache.Make("../.."+Scratch+"/cache/entry", 4096)
+	cache.Make("../.."+Scratch+"/cache/shm/entry", 4096)
 	watched(e)
 	cache.Kill()
 	e.Kept()
@@ -168,6 +211,9 @@ func TestSelectionFromAPrivateCgroupNamespace(t *testing.T) {
 				e.Equal("watched", slices.DeleteFunc(watched(e), func(name string) bool { return name == "host" }), []string{want})
 				other := map[string]string{"db": "web", "web": "db"}[want]
 				e.Contains(awaitUnwatched(e, other, control.ReasonNotSelected), "system.slice/"+other)
+
+				e.Output(exec.Command("sh", "-ec", in("shmgc")+"exec unshare --cgroup shmgc watch --all --replace -o "+option+"=system.slice/web"))
+				e.Equal("then", slices.DeleteFunc(watched(e), func(name string) bool { return name == "host" }), []string{other})
 			})
 		})
 	}

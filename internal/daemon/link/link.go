@@ -96,7 +96,6 @@ type Hello struct {
 	Absence    *Absence // set from then on, until a worker that does not linger has been ready
 	NewOptions bool     // Options replace those in the journal
 	Drop       Drop     // what this worker is to leave out, since many before it have failed
-	Reselect   bool     // only= or except= are among the NewOptions
 
 	// Namespaces are the supervisor's, by kind, in a Handover that a newcomer is offered.
 	Namespaces map[string]string

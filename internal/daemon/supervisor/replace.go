@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -116,9 +115,6 @@ func (s watcher) replace(old *predecessor, filesystem uint64) error {
 	s.allowReplacing(filesystem)
 	s.awaitMetricsPort()
 	s.hello.Dir, s.hello.Options, s.hello.NewOptions = wanted.Dir, s.config.String(), true
-	if !slices.Equal(before.Only, s.config.Only) || !slices.Equal(before.Except, s.config.Except) {
-		s.hello.Reselect = true
-	}
 	s.upgrade(program)
 	if s.worker.ready.Version == "" {
 		s.Warnings = append(s.Warnings, "it is taken over, but the first worker has failed, and others are being tried: "+s.worker.end())

@@ -71,7 +71,7 @@ func (s *Supervisor) start() error {
 	for m := range w.messages {
 		s.receive(w, m)
 		if w.ready.Version != "" {
-			s.hello.NewOptions, s.hello.Reselect = false, false
+			s.hello.NewOptions = false
 			if !s.hello.Lingering {
 				s.hello.Absence = nil
 			}

@@ -55,27 +55,36 @@ func (w *worker) restore(config mountopts.Config, addEngine lastPart, resumeEngi
 	_ = w.state.Restore(saved, true) // whatever comes before the damage helps
 	return w.begin(unreadable, func() {
 		resumeEngine(0, true)
-		w.dryRunIfPinsAreLost(saved)
+		optOuts, pinsDirectory := salvage(saved)
+		for _, site := range optOuts {
+			w.watcher.KeepOptOut(site)
+		}
+		if pinsDirectory {
+			w.dryRunForLostPins()
+		}
 	})
 }
 
-// dryRunIfPinsAreLost spares what a lost pin would have kept. A pin on a file needs
+// dryRunForLostPins spares what a lost pin would have kept. A pin on a file needs
 // no such care, since every file that exists is kept, but one on a directory also
 // covers later files.
-func (w *worker) dryRunIfPinsAreLost(saved []byte) {
-	if !pinsDirectory(saved) {
-		return
-	}
+func (w *worker) dryRunForLostPins() {
 	w.config.DryRun = true
 	w.configure(w.config)
 	w.history.Warn("a pin on a directory was lost, so dry_run is set; pin it again, and then remount with nodry_run")
 }
 
-// pinsDirectory reports whether a journal, as far as it can be read, may have a pinned directory.
-func pinsDirectory(saved []byte) bool {
+// salvage reads a journal as far as it can. It returns the sites that have opted
+// out, by their source, and whether a directory elsewhere may be pinned.
+func salvage(saved []byte) (optOuts map[uint64]journal.Site, pinsDirectory bool) {
+	optOuts = map[uint64]journal.Site{}
 	pinned, isFile := map[journal.Ref]bool{}, map[uint64]bool{}
 	_ = journal.Replay(saved, false, func(record journal.Record) error {
 		switch r := record.(type) {
+		case *journal.Site:
+			if r.OptedOut { // one that has gone is ended again
+				optOuts[r.Source] = *r
+			}
 		case *journal.Node:
 			isFile[r.ID] = r.Type != unix.S_IFDIR
 		case *journal.Object:
@@ -84,9 +93,9 @@ func pinsDirectory(saved []byte) bool {
 		return nil
 	})
 	for ref, isPinned := range pinned {
-		if isPinned && !isFile[ref.Key] && collector.SourceID(ref.Source) != collector.Segments {
-			return true
+		if isPinned && !isFile[ref.Key] && collector.SourceID(ref.Source) != collector.Segments && !optOuts[ref.Source].OptedOut {
+			return optOuts, true
 		}
 	}
-	return false
+	return optOuts, false
 }

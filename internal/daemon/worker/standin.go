@@ -38,7 +38,7 @@ func (w *worker) handover() link.Handover {
 	h := link.Handover{Hello: w.hello, Files: maps.Clone(w.inherited), Kept: w.engine.handOver()}
 	h.Hello.Restarts++
 	h.Hello.Passthrough, h.Hello.NewOptions = w.passthrough, false
-	h.Hello.Drop, h.Hello.Reselect = "", false
+	h.Hello.Drop = ""
 	h.Hello.Options = w.config.String()
 	return h
 }

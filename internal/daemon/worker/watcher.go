@@ -63,9 +63,6 @@ func (w *watchWorker) start(config mountopts.Config, kept map[uint64]int) error 
 	if w.hello.Drop != "" {
 		w.state.Do(w.watcher.RegainSight)
 	}
-	if w.hello.Reselect {
-		w.state.Do(w.watcher.Reselect)
-	}
 	listener, err := listenOn(link.FDControl)
 	if err == nil {
 		go w.answerCommands(netutil.LimitListener(credentialListener{listener}, maxCommands))

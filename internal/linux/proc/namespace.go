@@ -25,7 +25,7 @@ func PlaceOf(pid int) (Place, error) {
 		if err == nil {
 			link, _ = os.Readlink(Path(tid, "ns/ipc"))
 			_, _ = fmt.Sscanf(link, "ipc:[%d]", &p.IPC) // or else it has ended
-			p.Root, _ = os.Readlink(Path(tid, "root")) // or else its path is too long to matter
+			p.Root, _ = os.Readlink(Path(tid, "root"))  // or else its path is too long to matter
 		}
 		return p, err
 	}, nil)

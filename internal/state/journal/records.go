@@ -5,7 +5,7 @@ package journal
 //
 // Version 2 added Starter, Site, Workers, and the fields that are read only from that version on.
 // Version 3 added Pin, HoldEnded and Bound, and holds on directories and sockets.
-// Version 4 added Joined, Condemned, Blind, the roles beyond Heir, and the fields that are read only from that version on.
+// Version 4 added Joined, Condemned, Blind, Speaker, the roles beyond Heir, and the fields that are read only from that version on.
 const Version = 4
 
 // Record is one of the structs in this file. Its fields method names each field
@@ -43,6 +43,7 @@ func (*Bound) kind() kind       { return 23 }
 func (*Blind) kind() kind       { return 24 }
 func (*Joined) kind() kind      { return 25 }
 func (*Condemned) kind() kind   { return 26 }
+func (*Speaker) kind() kind     { return 27 }
 func (*Holder) kind() kind      { return 32 }
 func (*Object) kind() kind      { return 33 }
 func (*ObjectGone) kind() kind  { return 34 }
@@ -63,7 +64,7 @@ func (*SegmentGone) kind() kind { return 49 }
 func blanks() []Record {
 	return []Record{
 		&format{}, &Options{}, &Backing{}, &Opened{}, &Released{}, &Issued{},
-		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{}, &Site{}, &Workers{}, &Bound{}, &Blind{},
+		&Node{}, &NodeGone{}, &Name{}, &NameGone{}, &Exchange{}, &Site{}, &Workers{}, &Bound{}, &Blind{}, &Speaker{},
 		&Holder{}, &Object{}, &ObjectGone{}, &Hold{}, &Died{}, &Starter{}, &Pin{}, &HoldEnded{}, &Joined{}, &Condemned{},
 		&Removed{}, &Revived{}, &Event{}, &Totals{}, &Warning{}, &Tally{}, &Counted{},
 		&Segment{}, &SegmentGone{},
@@ -131,7 +132,7 @@ func (r *In) source(c *codec) {
 type Site struct {
 	Source, Filesystem, Device uint64
 	Group                      uint32
-	Name                       string
+	Name, Cgroup               string
 	LastUnseen                 uint64
 	OptedOut, Gone             bool
 }
@@ -145,6 +146,22 @@ func (r *Site) fields(c *codec) {
 	number(c, &r.LastUnseen)
 	flag(c, &r.OptedOut)
 	flag(c, &r.Gone)
+	if c.version >= 4 {
+		text(c, &r.Cgroup)
+	}
+}
+
+// Speaker is the first process of a container, whose environment was read while it ran Program.
+type Speaker struct {
+	PID     int
+	Start   uint64 // clock ticks after boot
+	Program string
+}
+
+func (r *Speaker) fields(c *codec) {
+	number(c, &r.PID)
+	number(c, &r.Start)
+	text(c, &r.Program)
 }
 
 // Workers are the pids of a watcher's latest workers.
