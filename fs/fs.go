@@ -25,6 +25,7 @@ import (
 	"shmgc/internal/collector"
 	"shmgc/internal/control"
 	"shmgc/internal/files"
+	"shmgc/internal/files/leftover"
 	"shmgc/internal/files/store"
 	"shmgc/internal/history"
 	"shmgc/internal/holders"
@@ -78,6 +79,7 @@ type filesystem struct {
 	// INVARIANT: on the cached path, caches has exactly the nodes that have handles.
 	caches map[*files.Node]*cache
 
+	sweeps        leftover.Jobs
 	calls         proc.Calls
 	retries       retries
 	ghosts        ghosts
@@ -116,6 +118,7 @@ func New(config Config) Filesystem {
 
 // Serve begins to answer requests. It is called without the lock.
 func (f *filesystem) Serve() {
+	f.State.Do(f.table.SettleSweep)
 	if f.Passthrough {
 		f.State.Do(func() { f.State.BeforeUnlock(f.watchSpace) })
 	}

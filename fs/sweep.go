@@ -7,6 +7,9 @@ import (
 
 	"shmgc/internal/control"
 	"shmgc/internal/control/report"
+	"shmgc/internal/files"
+	"shmgc/internal/files/leftover"
+	"shmgc/internal/holders"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/proc"
 )
@@ -19,12 +22,27 @@ func (f *filesystem) sweep(r *fusedev.Request, value string) error {
 		return unix.EPERM
 	}
 	var request control.SweepRequest
-	if json.Unmarshal([]byte(value), &request) != nil || len(request.Targets) == 0 {
+	if json.Unmarshal([]byte(value), &request) != nil || request.Order == nil && len(request.Targets) == 0 {
 		return unix.EINVAL
+	}
+	if request.Order != nil {
+		f.startSweep(r.Header().NodeId, *request.Order, f.Holders.Caller(caller))
+		return nil
 	}
 	if request.Delete && request.Directories {
 		f.table.Survey(r)
 	}
 	f.Holders.Refresh(r)
 	return f.table.Sweep(r.Header().NodeId, request, f.Holders.Caller(caller))
+}
+
+func (f *filesystem) startSweep(dirID uint64, order control.SweepOrder, by *holders.Holder) {
+	f.sweeps.Start(order.ID, func(job *leftover.Job) (_ []*control.Finding, err error) {
+		var s *files.Sweeper
+		f.State.Do(func() { s, err = f.table.NewSweeper(dirID, order, by, job) })
+		if err != nil {
+			return nil, err
+		}
+		return s.Run()
+	})
 }

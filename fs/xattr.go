@@ -56,6 +56,9 @@ func (f *filesystem) GetXAttr(_ <-chan struct{}, h *fuse.InHeader, attr string, 
 }
 
 func (f *filesystem) getControl(r *fusedev.Request, attr string) ([]byte, error) {
+	if strings.HasPrefix(attr, control.AttrSwept) {
+		return f.sweeps.Page(attr)
+	}
 	cursor, ok := control.Cursor(attr, control.AttrList)
 	if !ok {
 		return f.Control(r, attr, nil)

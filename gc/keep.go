@@ -45,6 +45,7 @@ const (
 	HiddenHeir  // a hold has passed to a process that cannot be seen
 	FromShmOpen // a segment whatever its name is
 	Condemned   // its set is being removed
+	Sweeping    // the root of a store in which a sweep has set names aside
 
 	// WriteOnly is a file that was created for writing only, as data is and segments are not.
 	WriteOnly = Plain

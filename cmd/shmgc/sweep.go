@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -10,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"shmgc/gc"
 	"shmgc/internal/base/text"
 	"shmgc/internal/cli/filter"
 	"shmgc/internal/cli/sweep"
@@ -25,19 +25,22 @@ func sweepCommand() *cobra.Command {
 	var s sweep.Sweep
 	var olderThan string
 	var keep []string
-	var asJSON, noDefaultKeep bool
+	var all, asJSON, noDefaultKeep bool
 	cmd := &cobra.Command{
 		Use:   "sweep [DIR]",
 		Short: "Remove old files and SysV segments that no daemon saw being made",
 		Long: `Clean the tmpfs at DIR (default /dev/shm) and this IPC namespace's SysV
-segments. It only reports unless given --delete. On a shmgc mount it takes root,
-and has the daemon remove what was there before the mount.
+segments. It only reports unless given --delete. On a shmgc mount or a watched
+tmpfs it takes root, and has the daemon remove what is older than that.
 
 It removes a regular file or a segment only if the kernel confirms that nobody
 has it open, mapped or attached, it has not been used or changed for
 --older-than, and it is not kept. It follows no symlink and crosses no mount.
 It leaves alone what a shmgc daemon looks after, and stops if one cannot
 be asked.
+
+The files below one top-level directory go together or not at all, and so do
+X, X-wal, X-shm and X-journal. Only known scratch goes file by file.
 
 With --empty-dirs it also removes old directories that are empty or become so,
 unless a process is in one or has it open, or one is bound or mounted on. That
@@ -47,8 +50,15 @@ It cannot know about a living process that has closed its file and will open it
 again, as PostgreSQL does. Read the report before you delete.`,
 		Example: "  shmgc sweep\n  shmgc sweep --older-than 2d --keep 'PostgreSQL.*' --delete",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(_ *cobra.Command, args []string) (err error) {
-			s.OlderThan, err = filter.Age(olderThan, time.Now())
+		RunE: func(_ *cobra.Command, args []string) error {
+			dir := dirArg(args)
+			if all && len(args) > 0 {
+				return usage(errors.New("--all takes no directory; give one or the other"))
+			} else if all {
+				dir = control.Everywhere
+			}
+			now := time.Now()
+			age, err := filter.Age(olderThan, now)
 			if err != nil {
 				return usage(fmt.Errorf("--older-than: %w", err))
 			}
@@ -60,10 +70,10 @@ again, as PostgreSQL does. Read the report before you delete.`,
 				return usage(err)
 			}
 			warn(config.Warnings())
-			s.Policy = gc.Policy{Keep: config.Keep, KeepKeys: config.KeepKeys, DefaultKeep: !noDefaultKeep}
+			s.Before, s.Keep, s.KeepKeys, s.DefaultKeep = now.Add(-age), config.Keep, config.KeepKeys, !noDefaultKeep
 			s.DaemonDir = os.Getenv("SHMGC_DIR")
 			stop := showProgress(&s)
-			findings, err := s.Run(dirArg(args))
+			findings, err := s.Run(dir)
 			stop()
 			if err != nil {
 				return err
@@ -78,6 +88,7 @@ again, as PostgreSQL does. Read the report before you delete.`,
 	flags.BoolVar(&noDefaultKeep, "no-default-keep", false, "also sweep the names on the default keep list")
 	flags.BoolVar(&s.EmptyDirs, "empty-dirs", false, "also remove old empty directories")
 	flags.BoolVar(&s.NoSysV, "no-sysv", false, "leave SysV segments alone")
+	flags.BoolVar(&all, "all", false, "sweep every tmpfs that shmgc watch --all has")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON array")
 	return cmd
 }

@@ -1,8 +1,9 @@
 package files
 
 import (
-	"slices"
-	"strings"
+	"cmp"
+	"errors"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -10,7 +11,7 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/control"
 	"shmgc/internal/files/lease"
-	"shmgc/internal/files/store"
+	"shmgc/internal/files/leftover"
 	"shmgc/internal/history"
 	"shmgc/internal/holders"
 )
@@ -20,165 +21,210 @@ import (
 // in between, so that no client sees a name that is set aside.
 const sweepStragglerTime = 10 * time.Millisecond
 
-// maxSweptNames bounds the names in one request, each of which takes a descriptor.
-const maxSweptNames = 4 * control.MaxSweepTargets
+// Sweeper is the leftover.Host of a table. An engine may wrap it, and set the Sweep's Host.
+type Sweeper struct {
+	leftover.Sweep
+	Where string // the container, for the events
 
-// swept is a target of a sweep that may go.
-type swept struct {
-	node    *Node
-	names   []Name
-	stat    unix.Stat_t
-	file    *lease.File // has the lease; nil for a directory
-	removal *lease.Removal
+	table *Table
+	job   *leftover.Job
+	by    *holders.Holder
+	// removes says that the turn is one that does.
+	removes bool
 }
 
-// Sweep answers by's request, which came to the directory with this id.
-func (t *Table) Sweep(dirID uint64, r control.SweepRequest, by *holders.Holder) error {
-	names := 0
-	for _, target := range r.Targets {
-		names += len(target.Paths)
+// NewSweeper prepares the sweep that by has ordered for the directory with this id.
+func (t *Table) NewSweeper(dirID uint64, order control.SweepOrder, by *holders.Holder, job *leftover.Job) (*Sweeper, error) {
+	s := &Sweeper{table: t, job: job, by: by, Sweep: leftover.Sweep{
+		SweepOrder: order, Root: int(t.Root.FD), Dir: ".", Scratch: *t.config.Collector.Policy(), Watched: t.config.Watch != nil,
+		Device: t.config.Device, Top: t.config.Top, Workers: 1, Leases: 256, Wait: sweepStragglerTime, Seen: &job.Seen,
+	}}
+	s.Host = s
+	dir := t.Known(dirID)
+	if dir == t.Root {
+		return s, nil
+	} else if dir == nil || !dir.IsDir() || len(dir.Names) == 0 || t.belowMovedDirectory([]Name{{Dir: dir}}) {
+		return nil, errors.New("the directory was moved or removed")
 	}
-	if len(r.Targets) > control.MaxSweepTargets || names > maxSweptNames {
-		return unix.E2BIG
+	s.Dir, _ = t.Path(dir.Names[0])
+	return s, nil
+}
+
+// Turn implements leftover.Host. It is called without the lock.
+func (s *Sweeper) Turn(removes bool, fn func()) error {
+	if err := s.job.AwaitInterest(); err != nil {
+		return err
 	}
-	var pending []*swept
-	for _, target := range r.Targets {
-		t.config.State.Step()
-		s, err := t.confirm(dirID, target, r)
-		switch {
-		case !r.Delete && err == nil && s.file != nil:
-			s.file.Close()
-			return nil
-		case !r.Delete:
-			return err
-		case err != nil:
-		case s.node.IsDir():
-			t.sweepDirectory(s, by)
-		case t.setAside(s) == nil:
-			pending = append(pending, s)
+	t := s.table
+	t.config.State.LetOthersIn()
+	t.config.State.Do(func() {
+		t.config.Holders.Refresh(holders.Background(t.config.State))
+		if s.removes = removes; removes {
+			t.config.Collector.Mark(&t.Root.Object, gc.Sweeping)
+			t.config.State.Commit()
+			defer t.config.Collector.Unmark(&t.Root.Object, gc.Sweeping)
+		}
+		fn()
+	})
+	return nil
+}
+
+// Step implements leftover.Host.
+func (s *Sweeper) Step() { s.table.config.State.Step() }
+
+// CatchUp implements leftover.Host. A mount's clients wait for the turn to end.
+func (s *Sweeper) CatchUp() {}
+
+// Identify implements leftover.Host.
+func (s *Sweeper) Identify(dir int, base string, st *unix.Stat_t) (uint64, error) {
+	return s.table.config.Store.Identify(dir, base, st)
+}
+
+// SetOf implements leftover.Host.
+func (s *Sweeper) SetOf(f *leftover.File) (id uint64, files int) {
+	if n := s.table.nodes[f.ID]; n != nil && n.InSet() {
+		return n.Fellow().Value.ID, n.SetFiles()
+	}
+	return 0, 0
+}
+
+// Park implements leftover.Host. A mount's clients wait for the successor anyway.
+func (s *Sweeper) Park(*lease.Removal) {}
+
+// Take implements leftover.Host.
+func (s *Sweeper) Take(f *lease.File) gc.Use { return s.table.takeLease(f) }
+
+// AsOwner implements leftover.Host.
+func (s *Sweeper) AsOwner(fn func() error) error { return s.table.config.Store.AsOwner(fn) }
+
+// Keeps implements leftover.Host.
+func (s *Sweeper) Keeps(f *leftover.File) error {
+	t := s.table
+	facts := gc.Facts{Paths: f.Paths(), Flags: t.Root.Flags & gc.AnyPin}
+	if f.IsDir() && s.removes && !s.isVacant(f) {
+		return control.SweepInUse
+	}
+	for _, name := range f.Names {
+		for dir := name.Dir; len(dir.Names) > 0; dir = dir.Names[0].Dir {
+			if n := t.nodes[dir.ID]; n != nil {
+				facts.Flags |= n.Flags & gc.AnyPin
+			}
 		}
 	}
-	for _, s := range pending {
-		t.finishSweep(s, by)
+	n := t.nodes[f.ID]
+	if n == nil && t.config.Watch != nil && !t.config.Watch.Missed(&f.Stat) { // the news is on its way
+		return control.SweepTracked
+	} else if n == nil {
+		n = &Node{}
+		n.Flags = gc.Foreign
+	}
+	if err := t.keepsFromSweep(n, facts, s.DefaultKeep); err != nil {
+		return err
+	}
+	if n.IsRegular() {
+		t.config.Engine.LetGo(n)
 	}
 	return nil
 }
 
-// confirm returns a target that may go, or else why it stays.
-func (t *Table) confirm(dirID uint64, target control.SweepTarget, r control.SweepRequest) (*swept, error) {
-	s, err := t.findTarget(dirID, target)
-	if err != nil {
-		return nil, err
-	}
-	n, policy := s.node, t.config.Collector.Policy()
-	byName := gc.Policy{Keep: policy.Keep, DefaultKeep: r.DefaultKeep}
+// keepsFromSweep returns nil, or why n stays whatever the kernel says of it.
+func (t *Table) keepsFromSweep(n *Node, facts gc.Facts, defaultKeep bool) error {
+	byName := gc.Policy{Keep: t.config.Collector.Policy().Keep, DefaultKeep: defaultKeep}
 	switch {
-	case n.Flags&gc.Foreign == 0:
-		return nil, control.SweepTracked
-	case byName.Keeps(n.Flags&^(gc.Foreign|gc.Special|gc.Moved), t.facts(s.names)) != "":
-		return nil, control.SweepKept
+	case n.Flags&gc.Foreign == 0 && (t.config.Watch == nil || n.Collectable()): // a watcher's old directories are only Special
+		return control.SweepTracked
+	case byName.Keeps(n.Flags&^(gc.Foreign|gc.Special|gc.Moved), facts) != "":
+		return control.SweepKept
 	case n.Handles > 0 || n.Wanted:
-		return nil, control.SweepInUse
+		return control.SweepInUse
 	case n.State() == gc.Held:
-		return nil, control.SweepHeld
-	case n.IsDir():
-		return s, nil
+		return control.SweepHeld
 	}
-	t.config.Engine.LetGo(n)
-	fd, err := t.Open(n, unix.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	s.file = lease.New(fd)
-	switch use := t.takeLease(s.file); {
-	case use == gc.InUse:
-		err = control.SweepInUse
-	case use != gc.Unused:
-		err = control.SweepUnconfirmed
-	case int(s.file.Stat.Nlink) != len(s.names) || usedSince(&s.file.Stat, r.Before):
-		err = control.SweepChanged
-	default:
-		return s, nil
-	}
-	s.file.Close()
-	return nil, err
+	return nil
 }
 
-func usedSince(st *unix.Stat_t, since time.Time) bool {
-	return slices.ContainsFunc([]unix.Timespec{st.Atim, st.Mtim, st.Ctim}, func(at unix.Timespec) bool {
-		return time.Unix(at.Unix()).After(since)
-	})
-}
-
-// findTarget looks all of a target's paths up in the store.
-func (t *Table) findTarget(dirID uint64, target control.SweepTarget) (s *swept, err error) {
-	s = &swept{}
-	for _, path := range target.Paths {
-		var name Name
-		at := dirID
-		for base := range strings.SplitSeq(string(path), "/") {
-			if base == "" || isDot(base) {
-				return nil, unix.EINVAL
-			}
-			name, s.node, err = t.Resolve(at, base, &s.stat)
-			if err != nil {
-				return nil, control.SweepChanged
-			}
-			at = s.node.ID
+// isVacant reports whether a recent survey has found a directory unused. It may step aside.
+func (s *Sweeper) isVacant(d *leftover.File) bool {
+	t := s.table
+	for range 3 {
+		if n := cmp.Or(t.nodes[d.ID], &Node{}); t.isSurveyed(n) {
+			return t.surveyedUse(n, d.Stat.Ino, d.Paths()) == gc.Unused
 		}
-		if !store.Same(s.node.ID, &s.stat) || s.stat.Ino != target.Inode || slices.Contains(s.names, name) {
-			return nil, control.SweepChanged
+		t.Survey(holders.Background(t.config.State))
+	}
+	return false
+}
+
+// Removed implements leftover.Host.
+func (s *Sweeper) Removed(f *leftover.File) {
+	t := s.table
+	t.config.State.Step()
+	var names []Name
+	for _, name := range f.Names {
+		names = append(names, Name{s.node(name.Dir), name.Base})
+	}
+	t.noteSwept(s.node(f), names, f.Names[0].Path, &f.Stat, s.by, s.Where)
+}
+
+// node returns the node of f, and enters that and the directories above it if the table lacks them.
+func (s *Sweeper) node(f *leftover.File) *Node {
+	t := s.table
+	if len(f.Names) == 0 {
+		return t.Root
+	}
+	n := t.nodes[f.ID]
+	if n == nil {
+		n = t.AddForeign(f.ID, &f.Stat)
+		if name := (Name{s.node(f.Names[0].Dir), f.Names[0].Base}); t.names[name] == nil { // or else a newcomer has it
+			t.addName(n, name)
 		}
-		s.names = append(s.names, name)
 	}
-	if s.node == nil || !s.node.IsRegular() && !s.node.IsDir() {
-		return nil, unix.EINVAL
-	}
-	return s, nil
+	return n
 }
 
-// setAside takes the names of a file away, or else closes it.
-func (t *Table) setAside(s *swept) error {
-	s.removal = &lease.Removal{}
-	s.removal.Add(s.file, t.Places(s.node, s.names)...)
-	return s.removal.SetAside(sweepStragglerTime)
-}
-
-func (t *Table) finishSweep(s *swept, by *holders.Holder) {
-	s.node.Saw(&s.stat)
-	if last, err := t.Open(s.node, unix.O_PATH); err == nil { // so that a large file is freed in the background
-		defer t.config.Store.Free(s.node.Large, func() { unix.Close(last) })
-	}
-	if s.removal.Finish() != nil {
-		return
-	}
-	for _, name := range s.names {
-		t.Remember(s.node, name, s.stat.Uid, s.stat.Size)
-	}
-	t.noteSwept(s, by)
-}
-
-func (t *Table) sweepDirectory(s *swept, by *holders.Holder) {
-	if !t.isSurveyed(s.node) || t.surveyedUse(s.node, s.stat.Ino, t.facts(s.names).Paths) != gc.Unused {
-		return
-	}
-	err := t.inDir(s.names[0], func(dir int, base string) error { return unix.Unlinkat(dir, base, unix.AT_REMOVEDIR) })
-	if err == nil {
-		t.RememberDir(s.node, s.names[0], &s.stat)
-		t.noteSwept(s, by)
-	}
-}
-
-// noteSwept records that a target is gone.
-func (t *Table) noteSwept(s *swept, by *holders.Holder) {
-	path, _ := t.Path(s.names[0])
-	t.config.History.Add(history.Event{Type: history.Sweep, Subject: subject(path, &s.stat), Last: s.node.Last, By: by})
-	for _, name := range s.names {
-		t.DropName(name)
+// noteSwept records that n, which was like st, is gone.
+func (t *Table) noteSwept(n *Node, names []Name, path string, st *unix.Stat_t, by *holders.Holder, where string) {
+	event := history.Event{Type: history.Sweep, Subject: subject(path, st), Last: n.Last, By: by}
+	event.Where = where
+	t.config.History.Add(event)
+	for _, name := range names {
+		if n.IsDir() {
+			t.RememberDir(n, name, st)
+		} else {
+			t.Remember(n, name, st.Uid, st.Size)
+		}
+		if t.names[name] == n { // or else a newcomer has it
+			t.DropName(name)
+		}
 		t.Vacated(name.Dir)
 		if name.Dir != t.Root {
 			t.config.Engine.Stale(name.Dir)
 		}
 	}
-	t.Forget(s.node.ID)
+	t.Forget(n.ID)
 }
+
+// WasSweeping reports whether the predecessor was killed in a turn of a sweep that removes.
+func (t *Table) WasSweeping() bool { return t.Root.Flags&gc.Sweeping != 0 }
+
+// SettleSweep gives the names back that such a turn had set aside, or removes them all.
+func (t *Table) SettleSweep() {
+	if !t.WasSweeping() {
+		return
+	}
+	s := leftover.Sweep{Host: settler{table: t}, Root: int(t.Root.FD), Dir: ".", Workers: 1, Seen: new(atomic.Int64)}
+	_ = s.Recover() // no turn of its host fails
+	t.config.Collector.Unmark(&t.Root.Object, gc.Sweeping)
+}
+
+// settler is the leftover.Host of a caller who has the lock.
+type settler struct {
+	leftover.Unserved
+	table *Table
+}
+
+func (s settler) Turn(_ bool, fn func()) error { s.Step(); fn(); return nil }
+
+func (s settler) Step() { s.table.config.State.Step() }
+
+func (s settler) AsOwner(fn func() error) error { return s.table.config.Store.AsOwner(fn) }

@@ -79,6 +79,9 @@ func (s *site) walk() (highestInode uint64) {
 
 // resume takes up what the predecessor had in hand on the site.
 func (s *site) resume() {
+	if s.table.WasSweeping() && s.use() == nil {
+		s.table.SettleSweep()
+	}
 	hasFiles := false
 	for n := range s.table.All() {
 		hasFiles = hasFiles || n.Collectable()

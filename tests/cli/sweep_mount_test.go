@@ -80,8 +80,8 @@ func TestSweepOfAMountTakesManyLongNames(t *testing.T) {
 	})
 }
 
-func TestSweepOfAMountTakesOlderSegments(t *testing.T) {
-	Isolated(t, func(e *Env) {
+func TestSweepTakesSegmentsThatAreOlderThanTheDaemon(t *testing.T) {
+	EachEngine(t, func(e *Env) {
 		maker := e.Actor()
 		segment := func(key int) string { return Segment(maker.Do("shmget", key, 4096, unix.IPC_CREAT|0o600)) }
 		old, pinned, kept := segment(1), segment(2), segment(3)
@@ -94,7 +94,7 @@ func TestSweepOfAMountTakesOlderSegments(t *testing.T) {
 		maker.Kill()
 		e.Contains(e.Run(sweepAll...), "Removed 1 segment")
 		e.Equal("left", []bool{Exists(old), Exists(pinned), Exists(kept), Exists(later)}, []bool{false, true, true, true})
-	})
+	}, Cached)
 }
 
 // inOwnMounts starts a process that runs a script in a mount namespace of its own, and lives on.
@@ -111,7 +111,7 @@ func seeingAll(t *testing.T, test func(*Env)) {
 }
 
 func TestSweepTakesEmptyDirectoriesThatNobodyUses(t *testing.T) {
-	for _, on := range []string{"tmpfs", "mount"} {
+	for _, on := range places {
 		t.Run(on, func(t *testing.T) {
 			seeingAll(t, func(e *Env) {
 				e.Sh(`mkdir target; cd /dev/shm
@@ -119,8 +119,7 @@ func TestSweepTakesEmptyDirectoriesThatNobodyUses(t *testing.T) {
 					touch emptied/sub/file; ln emptied/sub/file emptied/second; mkfifo full/fifo`)
 				inOwnMounts(e, "mount --bind /dev/shm/old-source target; cd /dev/shm/old-cwd")
 				keep := "--keep=pinned"
-				if on == "mount" {
-					e.Mount()
+				if serve(e, on); on != "tmpfs" {
 					e.Run(Shmgc, "pin", Path("pinned"))
 					keep = "--keep=other"
 				}

@@ -52,7 +52,6 @@ func TestNoTmpfsIsServedTwice(t *testing.T) {
 		e.Watch(Shm)
 		e.Fails(Command(0, Shmgc, "watch", "bound"), 1, "shmgc watch serves this tmpfs already")
 		e.Fails(Command(0, Shmgc, "mount"), 1, "shmgc watch --stop")
-		e.Fails(Command(0, Shmgc, "sweep", "--delete"), 1, "shmgc watch serves this tmpfs")
 		e.Fails(Command(0, Shmgc, "watch", "-o", "remount,holders=opener"), 1, "cannot be changed while watching")
 		e.Run(Shmgc, "watch", "--stop")
 		e.Run(Shmgc, "mount")

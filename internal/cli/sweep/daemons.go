@@ -20,18 +20,14 @@ import (
 // A daemon knows of holders and pins that a sweep cannot see. So a sweep leaves
 // alone what any daemon looks after, and stops if it cannot tell what that is.
 
-// checkUnserved fails if a daemon serves the tmpfs that place is on.
-func checkUnserved(place mounts.Place) error {
+// checkUnserved fails if a daemon serves the tmpfs with this device and id.
+func checkUnserved(device, filesystem uint64) error {
 	announced, err := presence.Find()
 	if err != nil {
 		return err
 	}
-	var st unix.Statfs_t
-	if err := unix.Statfs(place.Path, &st); err != nil {
-		return err
-	}
-	if err := announced.WithEarlyReleases().CheckUnserved(place.Device, mounts.FilesystemID(&st)); err != nil {
-		return fmt.Errorf("%w, and collects by itself; see shmgc ls there", err)
+	if err := announced.WithEarlyReleases().CheckUnserved(device, filesystem); err != nil {
+		return fmt.Errorf("%w, and its daemon cannot be reached from here; run sweep where that runs", err)
 	}
 	return nil
 }
@@ -39,15 +35,15 @@ func checkUnserved(place mounts.Place) error {
 // inquiry gathers what the daemons track in one IPC namespace.
 type inquiry struct {
 	namespace uint64
-	swept     *liveMount
+	swept     *daemon
 	tracked   map[string]bool  // by the name of the segment
 	answers   []control.Status // one for each mount that has answered
 }
 
 // trackedSegments returns the names of the segments in this IPC namespace that
 // some daemon tracks. namedDir is a mount that the user has named, or is empty.
-// The mount that is swept may be nil. What that only keeps for being older does not count.
-func trackedSegments(namedDir string, swept *liveMount) (map[string]bool, error) {
+// The daemon that is swept may be nil. What that only keeps for being older does not count.
+func trackedSegments(namedDir string, swept *daemon) (map[string]bool, error) {
 	announced, err := presence.Find()
 	if err != nil {
 		return nil, err
@@ -72,7 +68,10 @@ func trackedSegments(namedDir string, swept *liveMount) (map[string]bool, error)
 	}
 	for store, daemon := range announced {
 		if !daemon.IsMount() && daemon.Tracks(q.namespace) {
-			return nil, errors.New("shmgc watch tracks them, and collects by itself; see shmgc ls")
+			if err := q.askWatcher(presence.Daemons{store: daemon}, namedDir); err != nil {
+				return nil, err
+			}
+			continue
 		}
 		answered := slices.ContainsFunc(q.answers, func(s control.Status) bool { return s.StoreDevice == store.Device })
 		if !answered && daemon.Tracks(q.namespace) {
@@ -80,6 +79,27 @@ func trackedSegments(namedDir string, swept *liveMount) (map[string]bool, error)
 		}
 	}
 	return q.tracked, nil
+}
+
+// askWatcher asks the one daemon in watcher, by way of a directory that it watches.
+func (q *inquiry) askWatcher(watcher presence.Daemons, namedDir string) error {
+	dirs := []string{namedDir, "/dev/shm"}
+	if q.swept != nil {
+		dirs = append(dirs, q.swept.dir)
+	}
+	for _, dir := range dirs {
+		var st unix.Statfs_t
+		if unix.Statfs(dir, &st) != nil || watcher.CheckUnserved(0, mounts.FilesystemID(&st)) == nil {
+			continue
+		}
+		if status, err := control.GetStatus(dir); err == nil {
+			if status.All {
+				dir = control.Everywhere
+			}
+			return q.ask(dir)
+		}
+	}
+	return errors.New("shmgc watch tracks some of them, and cannot be reached from here; name what it watches in SHMGC_DIR")
 }
 
 // askMounts asks every mount in the mount table, at any place where it shows.
@@ -127,8 +147,7 @@ func (q *inquiry) ask(dir string) error {
 	}
 	q.answers = append(q.answers, status)
 	for _, e := range segments {
-		isLeftOver := q.swept != nil && status.StoreDevice == q.swept.storeDevice && q.swept.isLeftOver(e)
-		if (e.Namespace == q.namespace || q.namespace == 0) && !isLeftOver {
+		if (e.Namespace == q.namespace || q.namespace == 0) && !q.swept.isLeftOver(status, e) {
 			q.tracked[e.Name.Name] = true
 		}
 	}

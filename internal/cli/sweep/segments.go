@@ -8,6 +8,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/control"
+	"shmgc/internal/files/leftover"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/sysv"
 )
@@ -18,7 +19,7 @@ func (s *Sweep) segments() ([]*Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	tracked, err := trackedSegments(s.DaemonDir, s.mount)
+	tracked, err := trackedSegments(s.DaemonDir, s.daemon)
 	if err != nil {
 		return nil, err
 	}
@@ -33,8 +34,8 @@ func (s *Sweep) segments() ([]*Finding, error) {
 		}}
 		findings = append(findings, f)
 		if tracked[info.Name()] {
-			f.settle(control.StateKept, "tracked by a shmgc mount; see shmgc ls")
-		} else if !s.spared(f, gc.Facts{Key: info.Key()}) {
+			f.Settle(control.StateKept, "tracked by a shmgc mount; see shmgc ls")
+		} else if !s.Spares(f, gc.Facts{Key: info.Key()}) {
 			s.judgeSegment(f, info)
 		}
 	}
@@ -45,19 +46,19 @@ func (s *Sweep) judgeSegment(f *Finding, info sysv.Info) {
 	uid := uint32(unix.Geteuid())
 	switch {
 	case info.Nattch > 0:
-		f.settle(control.StateHeld, "is attached")
+		f.Settle(control.StateHeld, "is attached")
 	case info.Cpid == 0 || info.Lpid == 0 && info.Atime != 0:
-		f.settle(control.StateKept, "was used from another pid namespace")
+		f.Settle(control.StateKept, "was used from another pid namespace")
 	case lives(info.Cpid, info.Ctime):
-		f.settle(control.StateHeld, fmt.Sprintf("its creator, pid %d, is alive", info.Cpid))
+		f.Settle(control.StateHeld, fmt.Sprintf("its creator, pid %d, is alive", info.Cpid))
 	case info.Lpid != 0 && lives(info.Lpid, max(info.Atime, info.Dtime)):
-		f.settle(control.StateHeld, fmt.Sprintf("its last user, pid %d, is alive", info.Lpid))
+		f.Settle(control.StateHeld, fmt.Sprintf("its last user, pid %d, is alive", info.Lpid))
 	case uid != 0 && uid != info.Perm.Uid && uid != info.Perm.Cuid:
-		f.settle(control.StateKept, "is another user's")
+		f.Settle(control.StateKept, "is another user's")
 	case s.Delete:
-		f.settleRemoval(info.RemoveIfUnchanged())
+		leftover.Settle(f, info.RemoveIfUnchanged())
 	default:
-		f.settle(control.StateOrphan, wouldGo)
+		f.Settle(control.StateOrphan, control.WouldGo)
 	}
 }
 

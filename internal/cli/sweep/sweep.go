@@ -1,13 +1,14 @@
-// Package sweep cleans up what no daemon saw being made. With no record of
-// holders, all that it can go by is the kernel's word that a thing is unused,
-// its age, and the keep rules of package gc.
+// Package sweep cleans up what no daemon saw being made. It sweeps the segments
+// itself. For the files it runs package leftover, or has their daemon do so.
 package sweep
 
 import (
 	"errors"
 	"fmt"
+	"path"
+	"runtime"
+	"strings"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,9 +16,11 @@ import (
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 	"shmgc/internal/daemon/link"
+	"shmgc/internal/files/lease"
+	"shmgc/internal/files/leftover"
+	"shmgc/internal/files/store"
 	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
-	"shmgc/internal/linux/waypoint"
 )
 
 // Caveat is what a sweep cannot know.
@@ -25,69 +28,37 @@ const Caveat = "sweep cannot know about a living process that has closed its fil
 
 // Sweep says what to do.
 type Sweep struct {
-	Policy    gc.Policy
-	OlderThan time.Duration
-	Delete    bool
-	NoSysV    bool
-	EmptyDirs bool
+	control.SweepOrder
+	NoSysV bool
 	// DaemonDir is a mount that must be asked about the segments, or is empty.
 	DaemonDir string
 	// Seen counts the names looked at so far, for a progress line.
 	Seen atomic.Int64
 
-	place mounts.Place    // of the directory that is swept
-	below *waypoint.Chain // opens what is below it
-	// One of these two removes the files.
-	remover *remover
-	mount   *liveMount
+	// One of these two sweeps the files.
+	daemon   *daemon
+	unserved *leftover.Sweep
 }
 
-// Finding is a file, a directory or a segment, and what became of it. Its State is orphan
-// if it may go, and Modified is when it was last used as far as the kernel tells.
-type Finding struct {
-	control.Entry
-	Removed bool `json:"removed"`
-	Failed  bool `json:"failed,omitempty"` // it should have gone, or been looked at; Reason says why not
+// Finding is a file, a directory or a segment, and what became of it.
+type Finding = control.Finding
 
-	paths []string // all the names of a file that was judged
-}
-
-func (f *Finding) settle(state, reason string) { f.State, f.Reason = state, reason }
-
-func (f *Finding) fail(what string, err error) {
-	f.State, f.Reason, f.Failed = control.StateKept, fmt.Sprintf("cannot %s: %v", what, err), true
-}
-
-// spared settles f if a keep rule or its age saves it.
-func (s *Sweep) spared(f *Finding, facts gc.Facts) bool {
-	if reason := s.Policy.Keeps(0, facts); reason != "" {
-		f.settle(control.StateKept, reason)
-	} else if time.Since(f.Modified) < s.OlderThan {
-		f.settle(control.StateKept, "used more recently than --older-than")
-	}
-	return f.State != ""
-}
-
-const (
-	wouldGo       = "would be removed"
-	isEntered     = "is open, or is a working or root directory"
-	isInUse       = "is open or mapped"
-	isMountPoint  = "is a mount point"
-	usedMeanwhile = "was used during the sweep"
-)
-
-// Run sweeps the regular files below dir, with EmptyDirs the directories, and
-// unless NoSysV the segments. After an error nothing has been removed.
-func (s *Sweep) Run(dir string) ([]*Finding, error) {
+// Run sweeps the regular files below dir, which may be control.Everywhere, with
+// EmptyDirs the directories, and unless NoSysV the segments. Nothing is removed
+// before it knows that it may sweep both.
+func (s *Sweep) Run(dir string) (findings []*Finding, err error) {
 	if s.EmptyDirs && !proc.SeesAll() {
 		return nil, errors.New("--empty-dirs must see which directory every process is in; run it in the host's pid namespace")
 	}
-	root, err := s.open(dir)
-	if err != nil {
-		return nil, fmt.Errorf("sweep %s: %w", text.Escape(dir), err)
+	what := "--all"
+	if dir == control.Everywhere {
+		s.daemon, err = daemonOf(dir)
+	} else {
+		what, err = text.Escape(dir), s.open(dir)
 	}
-	defer unix.Close(root)
-	defer s.below.Close()
+	if err != nil {
+		return nil, fmt.Errorf("sweep %s: %w", what, err)
+	}
 	var segments []*Finding
 	if !s.NoSysV {
 		segments, err = s.segments()
@@ -95,44 +66,73 @@ func (s *Sweep) Run(dir string) ([]*Finding, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sweep the SysV segments: %w (--no-sysv leaves them alone)", err)
 	}
-	findings, seen := s.files()
-	if s.EmptyDirs {
-		findings = append(findings, s.directories(seen)...)
+	if s.daemon != nil {
+		findings, err = control.Sweep(dir, s.SweepOrder, &s.Seen)
+	} else {
+		defer unix.Close(s.unserved.Root)
+		findings, err = s.unserved.Run()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("sweep %s: %w", what, err)
 	}
 	return append(findings, segments...), nil
 }
 
-// open opens dir if it is on a shmgc mount, or on a tmpfs that no daemon serves.
-func (s *Sweep) open(dir string) (int, error) {
+// open finds out who is to sweep dir.
+func (s *Sweep) open(dir string) error {
 	place, err := mounts.At(dir)
 	if err != nil {
-		return -1, err
+		return err
 	}
-	s.place = place
 	link.Dismiss(place.Path) // a daemon that was stopped may only be waiting for a successor
 	fsType := place.Mount.FSType
 	if fsType != "tmpfs" && fsType != control.FSType && fsType != "" {
-		return -1, fmt.Errorf("not on a tmpfs but on %s; sweep is only for shared memory, such as /dev/shm", fsType)
+		return fmt.Errorf("not on a tmpfs but on %s; sweep is only for shared memory, such as /dev/shm", fsType)
 	}
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if errors.Is(err, unix.ENOTCONN) {
-		return -1, control.ErrDead
-	} else if err != nil {
-		return -1, err
+	for _, point := range place.Below {
+		if below, ok := strings.CutPrefix(point, strings.TrimSuffix(place.Path, "/")+"/"); ok {
+			s.Covered = append(s.Covered, control.NameOf(below))
+		}
 	}
-	s.below = waypoint.NewChain(fd, beneath)
+	if fsType == control.FSType || control.Ping(dir) == nil {
+		s.daemon, err = daemonOf(dir)
+		return err
+	}
 	var st unix.Statfs_t
-	switch {
-	case fsType == control.FSType:
-		s.mount, err = s.onMount(dir, fd)
-	case unix.Fstatfs(fd, &st) != nil || st.Type != unix.TMPFS_MAGIC:
-		err = errors.New("not on a tmpfs; sweep is only for shared memory, such as /dev/shm")
-	default:
-		err = checkUnserved(place)
+	if unix.Statfs(dir, &st) != nil || st.Type != unix.TMPFS_MAGIC {
+		return errors.New("not on a tmpfs; sweep is only for shared memory, such as /dev/shm")
 	}
-	if err != nil {
-		unix.Close(fd)
-		return -1, err
+	if err := checkUnserved(place.Device, mounts.FilesystemID(&st)); err != nil {
+		return err
 	}
-	return fd, nil
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // cannot fail
+	s.unserved = &leftover.Sweep{
+		SweepOrder: s.SweepOrder, Host: leftover.Unserved{}, Scratch: gc.Policy{DefaultScratch: true}, Seen: &s.Seen,
+		Workers: min(runtime.NumCPU(), 8), Leases: int(min(limit.Cur/4, 4096)), Wait: lease.StragglerTime,
+	}
+	return climb(s.unserved, dir, place)
+}
+
+// climb goes up from dir to the top of its mount, and tells s where it is.
+func climb(s *leftover.Sweep, dir string, place mounts.Place) (err error) {
+	s.Root, err = unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	var st unix.Statx_t
+	s.Dir = "."
+	for at := place.Path; err == nil; at = path.Dir(at) {
+		err = unix.Statx(s.Root, "", unix.AT_EMPTY_PATH, unix.STATX_INO, &st)
+		if err != nil || st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 || at == "/" {
+			break
+		}
+		below := s.Root
+		s.Root, err = unix.Openat(below, "..", unix.O_PATH|unix.O_CLOEXEC, 0)
+		s.Dir = path.Join(path.Base(at), s.Dir)
+		unix.Close(below)
+	}
+	if place.Mount.Root != "" {
+		s.Above = strings.TrimPrefix(place.Mount.Root, "/")
+	} else if st.Ino != store.RootID { // the mount table does not say how deep it is
+		s.Above = "?/?"
+	}
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -117,6 +118,10 @@ func (w *watchWorker) answer(r control.Request, caller proc.Thread) ([]byte, err
 		return nil, nil
 	case r.Set && (r.Attr == control.AttrStop || r.Attr == control.AttrYield):
 		return nil, unix.EPERM
+	case r.Set && r.Attr == control.AttrSweep:
+		return nil, w.startSweep(r, caller)
+	case strings.HasPrefix(r.Attr, control.AttrSwept):
+		return w.sweeps.Page(r.Attr)
 	case r.Set:
 		return nil, w.set(holders.Inline(caller), r.Attr, r.Value)
 	case r.Attr == control.AttrListPage:

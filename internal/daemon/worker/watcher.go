@@ -13,6 +13,7 @@ import (
 	"shmgc/internal/control/presence"
 	"shmgc/internal/control/report"
 	"shmgc/internal/daemon/link"
+	"shmgc/internal/files/leftover"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/watch"
 	"shmgc/mountopts"
@@ -23,6 +24,7 @@ type watchWorker struct {
 	*worker
 	hasFeed bool
 	kept    map[uint64]int // what it has had the supervisor keep
+	sweeps  leftover.Jobs
 }
 
 func (w *watchWorker) descriptor() int { return link.FDControl }
