@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"shmgc/internal/cli/view"
 	"shmgc/internal/control"
 )
 
@@ -72,6 +71,7 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "shmgc",
 		Short:         "A /dev/shm that collects what dead processes leave behind",
+		Long:          rootHelp,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -83,21 +83,9 @@ func newRoot() *cobra.Command {
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		completion.Run = func(cmd *cobra.Command, _ []string) { _ = cmd.Help() }
 	}
+	orderHelp(root)
 	fitHelp(root)
 	return root
-}
-
-// fitHelp has the help of every command fit a terminal of the usual width.
-func fitHelp(root *cobra.Command) {
-	writeHelp := root.HelpFunc()
-	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
-		var page strings.Builder
-		out := cmd.OutOrStdout()
-		cmd.SetOut(&page)
-		writeHelp(cmd, args)
-		cmd.SetOut(out)
-		fmt.Fprint(out, view.Help(page.String()))
-	})
 }
 
 // shownDir returns what ls, status, events and summary are to show. Without an argument,

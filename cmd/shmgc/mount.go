@@ -27,20 +27,29 @@ func init() {
 	stages[supervisor.FlushStage] = func(args []string) error { return supervisor.Flush(dirArg(args)) }
 }
 
-const optionHelp = `Options for -o, separated by commas. Put a value that has a comma, a space or
-other punctuation in double quotes, as in -o 'keep="a b"':
+// keepingHelp has the options that mount and watch share, and that most people need.
+const keepingHelp = `    dry_run            report what would go, and remove nothing (nodry_run)
+    keep=GLOB          never remove what matches; also keep=sysv:KEY; may repeat
+    expire=7d          what only the policy keeps goes once unused that long
+    grace=2s           how long a file outlasts its last user, or never
+    remount            change the options of the running daemon`
 
-    grace=2s           how long an orphan stays: a duration, seconds, or never
-    holders=family     who else holds a file: opener, family or cgroup
-    keep=GLOB          never collect what matches; also keep=sysv:KEY; may repeat
-    keep_plain         keep every plain file that is not scratch (nokeep_plain)
-    collect=dead       or crashed: keep those, and segments that no crash left
+const optionHelp = `Options for -o, separated by commas:
+
+    collect=crashed    remove only scratch, and the segments that crashes leave
+` + keepingHelp + `
+    size=2G            as for tmpfs
+
+Advanced options:
+
+    collect=dead       the default policy
+    keep_plain         with it, keep plain files but not scratch (nokeep_plain)
     scratch=GLOB       what matches goes however its users ended; may repeat
-    expire=never       or a duration: unused that long, what those two keep goes
+    nokeep noscratch   empty those lists
     nodefaultkeep      also collect the names on the default keep list
     nodefaultscratch   do not take the names that libraries generate for scratch
-    dry_run            report what would be collected, remove nothing (nodry_run)
-    guard              refuse a stranger's unlink of a file that is held (noguard)
+    holders=family     who else holds a file; or holders=opener, holders=cgroup
+    guard              refuse a stranger's unlink of a held file (noguard)
     unlink=tolerant    or strict: unlinking a name that is gone fails
     unlink_window=10m  how long a removed name is remembered
     sysv=shim          which SysV segments to collect: shim, all or off
@@ -51,8 +60,11 @@ other punctuation in double quotes, as in -o 'keep="a b"':
     log=FILE           append the log to FILE
     leave_tmpfs        keep the files in a tmpfs at DIR that outlasts the mount
     leave_cgroup       in a container: go on serving after it has ended
-    size= nr_inodes= mode= uid= gid= huge=   as for tmpfs
-    context= fscontext= defcontext= rootcontext=   SELinux labels`
+    nr_inodes= mode= uid= gid= huge=               as for tmpfs
+    context= fscontext= defcontext= rootcontext=   SELinux labels
+
+Put a value that has a comma, a space or other punctuation in double quotes, as
+in -o 'keep="a b"'.`
 
 func mountCommand() *cobra.Command {
 	var options []string
@@ -62,16 +74,15 @@ func mountCommand() *cobra.Command {
 		Short: "Mount shmgc on DIR (default /dev/shm)",
 		Long: `Mount shmgc on DIR (default /dev/shm), and return once it serves.
 
-Where DIR is the root of a tmpfs, its files stay visible and unmounting hands it
-back. End the mount with umount DIR, or SIGTERM to the supervisor. After SIGTERM,
-programs that still have the mount go on being served, and nothing is collected.
-A new mount of DIR takes them over, with all holders and pins.
+By default it removes every file whose users have all ended: plain files too,
+once the login or service that made them has. On a node whose programs nobody
+has reviewed, use -o collect=crashed.
 
-With -o remount, change dry_run, collect, grace, size, keep (nokeep empties the
-list) and others on a live mount.
+Where DIR is the root of a tmpfs, its files stay visible. SIGTERM to the
+supervisor hands that tmpfs back, and a new mount takes over all that it knew.
 
 ` + optionHelp,
-		Example: "  shmgc mount -o dry_run\n  shmgc mount -o remount,nodry_run,grace=5s\n  shmgc mount /mnt/shm -o size=2G,keep='index-*'",
+		Example: "  shmgc mount -o collect=crashed,dry_run\n  shmgc mount -o remount,nodry_run\n  shmgc mount /mnt/shm -o size=2G,keep='index-*'",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			if mkdir {
@@ -83,6 +94,7 @@ list) and others on a live mount.
 	cmd.Flags().StringArrayVarP(&options, "options", "o", nil, "mount options; may repeat")
 	cmd.Flags().BoolVarP(&foreground, "foreground", "f", false, "stay in front and log to stderr")
 	cmd.Flags().BoolVar(&mkdir, "mkdir", false, "make DIR if it is missing")
+	markAdvanced(cmd, "mkdir")
 	return cmd
 }
 

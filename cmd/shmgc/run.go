@@ -41,7 +41,7 @@ when it ends, however it ends. That needs no privileges.
 
 For root, what CMD's processes leak is also collected while it runs. A plain user
 gets a plain tmpfs, and one line says so: nothing is collected before the end,
-unless --cached is given or the node runs shmgc watch --all.
+unless the node runs shmgc watch --all.
 
 One user's runs with the same --share name on a node use one sandbox, which ends
 with the last of them. Started as a rank by srun or mpirun, the name defaults to
@@ -51,14 +51,14 @@ In a Slurm batch script or under salloc, --job starts a sandbox on each of the
 job's nodes that lasts until the job ends. CMD may then be left out. Every later
 run in that job joins it, so what one step stages is there for the next.
 
-Where shmgc cannot be mounted, or only without passthrough, root gets a plain
-tmpfs too, and shmgc watch collects on it.
-
 The exit status is CMD's own. Otherwise it is 125 if no sandbox could be had,
 126 if CMD is not executable, and 127 if it was not found.
 
-The options are those of shmgc mount, with keep_plain and sysv=all as defaults,
-and with --job collect=crashed. The size is that of the node's /dev/shm.`,
+-o size=8G sets the size, which is otherwise that of the node's /dev/shm.
+
+Advanced: -o takes the options of shmgc mount, with keep_plain and sysv=all as
+defaults, and with --job collect=crashed. Where shmgc cannot be mounted with
+passthrough, root gets a plain tmpfs too, and shmgc watch collects on it.`,
 		Example: "  shmgc run -- mpirun -np 8 ./app\n  srun shmgc run -o size=8G -- ./app\n  shmgc run --job",
 		Args: func(cmd *cobra.Command, argv []string) error {
 			if r.WholeJob {
@@ -101,6 +101,7 @@ and with --job collect=crashed. The size is that of the node's /dev/shm.`,
 	flags.BoolVar(&r.WholeJob, "job", false, "use one sandbox on each node until the Slurm job ends")
 	flags.BoolVar(&r.Cached, "cached", false, "without passthrough, collect on the slower cached path instead of using a plain tmpfs")
 	flags.BoolVarP(&r.quiet, "quiet", "q", false, "print nothing but errors")
+	markAdvanced(cmd, "cached")
 	return cmd
 }
 

@@ -28,22 +28,23 @@ watched. It stays a tmpfs, so this suits any glibc and Linux 5.14 or later, and
 no program notices if the daemon stops. Unlinks are not forgiven, and a name is
 not reclaimed for a program that restarts within the grace. It takes root.
 
+By default it removes only libraries' scratch, and the segments that crashes
+leave. Plain files stay.
+
 With --all, watch every tmpfs that some process has as its /dev/shm, now or
 later. A container opts out with SHMGC_WATCH=off in its environment.
 
-With --replace, take over from the running watcher, with all that it knows, and
-miss no event. The options given become all of its options. If none is running,
-just start.
-
 Options for -o, separated by commas:
 
-    collect=crashed    or dead: also remove what clean exits leave
-    sysv=all           or off: whether to scan for SysV segments
-    only=GLOB          with --all, only where a part of the cgroup's path matches
+` + keepingHelp + `
+    only=GLOB          with --all, only where a part of the cgroup path matches
     except=GLOB        with --all, not where one does; both may repeat
-    remount            change the options of the running watcher
-    grace= holders= keep= keep_plain scratch= expire= dry_run metrics= log=
-    nodefaultkeep nodefaultscratch
+
+Advanced options:
+
+    collect=crashed    or dead: also remove plain files, and what exits leave
+    sysv=all           or off: whether to scan for SysV segments
+    holders= keep_plain scratch= nodefaultkeep nodefaultscratch metrics= log=
                        as for shmgc mount`,
 		Example: "  shmgc watch -o dry_run\n  shmgc watch --all -o only='kubepods*'\n  shmgc watch --all --replace\n  shmgc watch --stop --all",
 		Args:    cobra.MaximumNArgs(1),
@@ -91,8 +92,9 @@ Options for -o, separated by commas:
 	flags.BoolVarP(&foreground, "foreground", "f", false, "stay in front and log to stderr")
 	flags.BoolVar(&all, "all", false, "every /dev/shm of every container and sandbox")
 	flags.BoolVar(&stop, "stop", false, "end the watcher")
-	flags.BoolVar(&replace, "replace", false, "take over from the running watcher, if there is one")
+	flags.BoolVar(&replace, "replace", false, "take over from the running watcher, if any, with all that it knows; -o replaces all its options")
 	flags.BoolVar(&standby, "standby", false, "with -f: once replaced, exit only when the successor has ended")
+	markAdvanced(cmd, "replace", "standby")
 	return cmd
 }
 

@@ -172,7 +172,7 @@ func TestLongNamesFitEightyColumns(t *testing.T) {
 
 func TestEveryHelpFitsEightyColumns(t *testing.T) {
 	Isolated(t, func(e *Env) {
-		subcommands := regexp.MustCompile(`(?s)Available Commands:\n(.*?)\n\n`)
+		subcommands := regexp.MustCompile(`(?s)Commands:\n(.*?)\n\nFlags:`)
 		pages := 0
 		for todo := [][]string{nil}; len(todo) > 0; todo = todo[1:] {
 			page := e.Run(append(append([]string{Shmgc}, todo[0]...), "--help")...)
