@@ -34,11 +34,15 @@ type Finding struct {
 	Found   string `json:"found"`
 	Meaning string `json:"meaning"`
 	Fix     string `json:"fix,omitempty"`
+	Command string `json:"command,omitempty"` // of the advice, for a shell
+
+	leadsTo step // for the advice
 }
 
-// Examine runs every check. dir is where a mount is, or would be.
+// Examine runs every check, and ends with the advice. dir is where a mount is, or would be.
 func Examine(dir string) []Finding {
 	var all []Finding
+	byName := map[string]Finding{}
 	for _, c := range []struct {
 		name string
 		run  func() Finding
@@ -49,9 +53,9 @@ func Examine(dir string) []Finding {
 	} {
 		f := c.run()
 		f.Check = c.name
-		all = append(all, f)
+		all, byName[c.name] = append(all, f), f
 	}
-	return all
+	return append(all, advise(dir, byName))
 }
 
 func ok(found, meaning string) Finding { return Finding{Status: OK, Found: found, Meaning: meaning} }
@@ -212,19 +216,19 @@ func mount(dir string) Finding {
 	}
 	switch {
 	case err != nil && !isMount:
-		return ok(fmt.Sprintf("%s is on %s", name, text.Escape(place.Mount.FSType)), "shmgc is not mounted there; shmgc mount would do that.")
+		return ok(fmt.Sprintf("%s is on %s", name, text.Escape(place.Mount.FSType)), "shmgc is not mounted there; shmgc mount would do that.").then(anyEngine)
 	case errors.Is(err, control.ErrDead):
 		return problem(Fail, name+" is a dead shmgc mount", "Mappings live on, but every open fails. A covered tmpfs still has the files.",
-			"Run shmgc mount "+name+" to replace it, and restart the containers that have it bound.")
+			"Run shmgc mount "+name+" to replace it, and restart the containers that have it bound.").then(useMount)
 	case err != nil:
 		return problem(Fail, err.Error(), "The daemon could not be asked.", "See its log.")
 	case len(status.Warnings) > 0:
-		return problem(Warn, name+" is served, with a warning", text.Escape(status.Warnings[0]), "See shmgc status.")
+		return problem(Warn, name+" is served, with a warning", text.Escape(status.Warnings[0]), "See shmgc status.").then(inspect)
 	case !isMount:
-		return ok(fmt.Sprintf("%s is watched by shmgc %s", name, status.Version), "Leaks there are collected.")
+		return ok(fmt.Sprintf("%s is watched by shmgc %s", name, status.Version), "Leaks there are collected.").then(inspect)
 	case tmpfsInFstab(place.Path):
 		return problem(Warn, name+" is served, and /etc/fstab has a tmpfs there", "mount -o remount,size=... "+name+" exits 0 and does nothing.",
-			"Use shmgc mount -o remount,size=... "+name+".")
+			"Use shmgc mount -o remount,size=... "+name+".").then(inspect)
 	}
-	return ok(fmt.Sprintf("%s is served by shmgc %s", name, status.Version), "What dead processes leave there is collected.")
+	return ok(fmt.Sprintf("%s is served by shmgc %s", name, status.Version), "What dead processes leave there is collected.").then(inspect)
 }

@@ -24,16 +24,16 @@ func engine() Finding {
 	err := fanotify.Probe()
 	switch {
 	case againstMount == "" && err != nil:
-		return ok("shmgc mount suits this host", "It has every feature.")
+		return ok("shmgc mount suits this host", "It has every feature.").then(useMount)
 	case againstMount == "":
-		return ok("shmgc mount suits this host", "It has every feature. shmgc watch --all also works, and covers containers as they are.")
+		return ok("shmgc mount suits this host", "It has every feature. shmgc watch --all also works, and covers containers as they are.").then(useMount)
 	case err != nil:
-		found := "neither engine suits this user here"
+		found, next := "neither engine suits this user here", useRun
 		if old == "" && device().Status == OK && proc.HasCapability(0, unix.CAP_SYS_ADMIN) {
-			found = "only shmgc mount works here"
+			found, next = "only shmgc mount works here", useMount
 		}
 		cause, fix, _ := strings.Cut(err.Error(), "; ")
-		return problem(Warn, found, "Here "+againstMount+", and shmgc watch fails: "+cause+".", "For shmgc watch: "+cmp.Or(fix, "see its error")+".")
+		return problem(Warn, found, "Here "+againstMount+", and shmgc watch fails: "+cause+".", "For shmgc watch: "+cmp.Or(fix, "see its error")+".").then(next)
 	}
 	meaning := "That is because " + againstMount + "."
 	if connector, err := proc.OpenConnector(proc.AllNews); err == nil {
@@ -41,5 +41,5 @@ func engine() Finding {
 	} else {
 		meaning += " It has no process feed in these namespaces. " + control.NoFeedCost
 	}
-	return ok("shmgc watch suits this host", meaning)
+	return ok("shmgc watch suits this host", meaning).then(useWatch)
 }
