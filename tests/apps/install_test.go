@@ -89,12 +89,27 @@ func TestPackagesHoldTheirArchitecture(t *testing.T) {
 	})
 }
 
+// followReadme runs the README's make commands in the clone.
+func followReadme(e *Env) {
+	for _, command := range e.ReadmeCommands() {
+		switch {
+		case command == "make test-all": // which is what runs this test
+			e.Contains(e.Run("cat", "clone/.ci/run"), "\n"+command+" ")
+		case command == "make test": // with one test, since test-all has the same ones
+			e.Contains(e.Sh("cd clone; unset SHMGC_TEST_INSIDE SHMGC_TEST_BIN MAKEFLAGS; "+command+
+				` GOTEST='go test -v -run ^TestMetrics$$'`), "--- PASS: TestMetrics")
+		case strings.HasPrefix(command, "make "):
+			e.Contains(e.Sh("cd clone; "+command), "shmgc")
+		}
+	}
+}
+
 func TestInstallFromAClone(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		throwaway(e)
 		e.Run(e.Need("git", "git"), "clone", "--quiet", "file://"+Root(), "clone")
-		e.Contains(e.Run("make", "-C", "clone", "demo"), "shmgc")
-		e.Sh("cd clone; GOBIN=$PWD/../gobin CGO_ENABLED=0 go install -trimpath ./cmd/shmgc; make install DESTDIR=$PWD/../staged PREFIX=/opt/x; make install")
+		followReadme(e)
+		e.Sh("cd clone; GOBIN=$PWD/../gobin CGO_ENABLED=0 go install -trimpath ./cmd/shmgc; make install DESTDIR=$PWD/../staged PREFIX=/opt/x")
 		e.Contains(e.Run("gobin/shmgc", "version"), e.Run("git", "-C", "clone", "rev-parse", "HEAD")[:7])
 		e.Contains(e.Run("cat", "staged/opt/x/lib/systemd/system/shmgc.service"), "ExecStart=/opt/x/bin/shmgc ")
 		checkInstalled(e, "/usr/local")
