@@ -16,7 +16,19 @@ const (
 // defaultScratch names what libraries generate for their own use, and is worthless
 // once its users have ended. Like defaultKeep it matches at any depth, so a glob
 // that could fit a user's directory is narrowed, even if it then misses a few real
-// names. docs/defaults.md has the forms, and what was left out.
+// names. docs/defaults.md has the forms. These are left out:
+//
+//   - NCCL's nccl-XXXXXX fits nccl-master, an unpacked source tree.
+//   - PID:UID:N of libfabric's shm provider fits a time of day.
+//   - org.chromium.Chromium.XXXXXX, without the first dot, fits org.chromium.Chromium.backup.
+//   - Short numbers fit dates and versions, as in PostgreSQL.15: PyTorch's and
+//     PostgreSQL's random ones under nine digits, PyTorch's older torch_PID_N, ompi.PID
+//     under five digits, ompi.HOST.UID and prte.HOST.UID with a uid from 1 to 99 or
+//     root's on a host of under three letters, and libqb's with a client's pid under 100.
+//   - libqb's qb-NAME-PID-blackbox-* is a log, to be read after a crash.
+//   - A program may hand Python's psm_*, and the regions that Triton's clients name,
+//     on to a later one.
+//   - People keep results in tmp*, from mktemp and tempfile.
 var defaultScratch = byStart(slices.Concat(
 	// Open MPI's segments
 	[]string{"vader_segment.*.*.*[0-9]", "sm_segment.*.*.*[0-9]", "osc_sm.*.*.[0-9]*.*[0-9a-f]", "osc_rdma.*.*.*[0-9]"},

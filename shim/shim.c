@@ -1,9 +1,9 @@
 // libshmgc: preload it, and shmgc collects a program's System V shared memory.
 //
 // It tells the daemon of each shmget and shmat by getting an extended attribute
-// of the mount whose name is the message (docs/sysv.md). That is one system
-// call, with no descriptor, lock or state, so it is safe with threads, fork and
-// signal handlers. The real call is made whatever the daemon answers.
+// of the mount whose name is the message (internal/sysv/message.go). That is
+// one system call, with no descriptor, lock or state, so it is safe with threads,
+// fork and signal handlers. The real call is made whatever the daemon answers.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>

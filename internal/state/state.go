@@ -5,8 +5,10 @@
 // each change to the journal. Unlock commits, so a successor sees what was done
 // under one holding of the lock either whole or not at all.
 //
-// Nothing waits for another process while it has the lock, and background work
-// calls Yield after each object.
+// Nothing waits for another process while it has the lock, with two exceptions that
+// give up after 100 ms: sending the supervisor a descriptor, and looking for a process
+// in another IPC namespace. Background work calls Yield after each object, 128 files
+// of a set, or 256 names of one file.
 package state
 
 import (

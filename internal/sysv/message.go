@@ -10,6 +10,11 @@ import (
 // The shim's messages. Each is the name of an attribute to get, after
 // control.AttrShim: a version, a letter and lower-case hex numbers, joined by
 // dots. The reply is empty, or an errno. Version 1 is supported for good.
+//
+// No errno changes anything: EINVAL for a malformed message, EMSGSIZE above
+// maxMessage, EPROTONOSUPPORT for another version, EIDRM for an id that does not
+// exist, EACCES for a segment that shuts the caller out, and ENOPROTOOPT under
+// sysv=off. The daemon holds no reference to the caller's IPC namespace.
 const (
 	msgIntend = 'g' // 1.g.KEY.SIZE.FLAGS: about to call shmget
 	msgResult = 'r' // 1.r.ID: that shmget returned ID

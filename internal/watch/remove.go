@@ -15,6 +15,17 @@ import (
 )
 
 // A removal takes the two steps that package lease describes: Stage, and then finish.
+// A lone file and a set go alike:
+//
+//  1. Every queued notification is taken in.
+//  2. Each file gets a write lease. None is taken earlier, because a lease makes an
+//     open with O_NONBLOCK fail, and musl's shm_open is one.
+//  3. The notifications are taken in again, and the names are set aside, journals
+//     and the newest first.
+//  4. After the straggler time they are unlinked, or put back if an open has arrived.
+//
+// If the worker dies in between, the next one finishes or undoes the removal. The
+// supervisor has the leases of a set, so its openers wait until then.
 
 const (
 	// stragglerTime is how long a lone file's names are set aside for an open that has

@@ -1,6 +1,33 @@
 // Package harness runs black-box tests of the built programs. Each test runs in
 // a process of its own with new mount, IPC, pid and network namespaces, a new
 // /dev/shm and /run, and a timeout. Whatever it starts ends with it.
+//
+// EachPath repeats a test with passthrough, on the cached path, and in a user
+// namespace. EachEngine adds shmgc watch.
+//
+//	func TestLeakIsCollected(t *testing.T) {
+//		EachPath(t, func(e *Env) {
+//			e.Mount(Quick)
+//			a := e.Actor() // a real process that makes the calls it is told to
+//			a.Make("segment", 4096)
+//			e.Kept("segment")
+//			a.Kill()
+//			e.Empty()
+//		})
+//	}
+//
+// The pitfalls:
+//
+//   - A plain file passes to the test itself, and so never goes, unless its maker
+//     runs under Session or Env.Script.
+//   - A test that depends on how a process ended uses EachPathKnowingEnds.
+//   - Under Watched a test keeps the machine's pid and network namespaces, for the
+//     process feed. A test of watch --all must be Isolated, and so has no feed, unless
+//     its build tag vm keeps it to the virtual machines.
+//   - An actor waits for the test after each call. To be faster than a watcher, give
+//     tests/programs/play.c a script.
+//   - Never map a file of the mount in the test process. Use an actor.
+//   - Wait for a condition with Env.Await. Speed belongs in benchmarks, not in deadlines.
 package harness
 
 import (

@@ -6,6 +6,10 @@
 // Each test runs twice. On the host it prepares a machine, boots it, and waits
 // for it to power off. In the machine a service runs the same test, which then
 // takes its steps.
+//
+// Most machines are a box: systemd as the first process of new namespaces, with only
+// loopback, a read-only /proc/sys and /sys, and a cgroup that has boxLimits. It is no
+// defence against hostile code.
 package platforms_test
 
 import (
