@@ -50,7 +50,7 @@ func (w *world) isScratch(x *thing) bool { return x.name == "scratch" && len(w.p
 // fellows returns x and the files of its set.
 func (w *world) fellows(x *thing) []*thing {
 	isFile := func(y *thing) bool { return y.plain && !y.removed && !w.isScratch(y) }
-	return slices.DeleteFunc(slices.Clone(w.things), func(y *thing) bool { return y != x && !(isFile(x) && isFile(y) && x.set == y.set) })
+	return slices.DeleteFunc(slices.Clone(w.things), func(y *thing) bool { return y != x && (!isFile(x) || !isFile(y) || x.set != y.set) })
 }
 
 func (w *world) join(x, y *thing) {
