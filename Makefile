@@ -44,7 +44,7 @@ clean:
 
 # The quick run leaves to test-full the FUSE paths that are not this kernel's default, and the long tests.
 OTHER_PATHS = /^cached$$|/^userns$$|//^cached$$|//^userns$$
-LONG_TESTS = TreeDeeper|BeyondPathMax|KilledConnections|EmptyOrphans|OneKeptLink|ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|Flood|Chaos|KilledWorkers|SameResults
+LONG_TESTS = TreeDeeper|BeyondPathMax|KilledConnections|EmptyOrphans|OneKeptLink|ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|Flood|Chaos|KilledWorkers|SameResults|LargeSet|FromAnOlderNamespace
 test: test-programs
 	$(GOTEST) -skip '$(LONG_TESTS)|$(OTHER_PATHS)' ./...
 

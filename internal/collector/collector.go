@@ -77,15 +77,28 @@ func (c *Collector) SetPolicy(p gc.Policy) {
 // Policy returns the policy in force.
 func (c *Collector) Policy() *gc.Policy { return c.machine.Policy() }
 
-// Pause has holders recorded as ever, but nothing checked or removed. It comes before Start.
-func (c *Collector) Pause() { c.paused = true }
+// Pause has holders recorded as ever, but no removal begun from now on.
+func (c *Collector) Pause() {
+	c.paused = true
+	c.revision++
+}
+
+// Finish pauses, and removes the rest of each set that is half removed. It comes
+// before programs can reach the store by themselves.
+func (c *Collector) Finish() {
+	c.Pause()
+	for o := range c.condemned {
+		c.Purge(o)
+		c.state.Step()
+	}
+}
 
 // Start begins to collect. It is called without the lock.
 func (c *Collector) Start() {
 	c.state.Lock()
 	defer c.state.Unlock()
 	if c.paused {
-		c.PurgeAll()
+		c.Finish()
 		return
 	}
 	c.timer = time.AfterFunc(time.Hour, c.work)
@@ -96,7 +109,7 @@ func (c *Collector) Start() {
 // arm sees to it that work runs when the next object is due.
 func (c *Collector) arm() {
 	due, ok := c.machine.Deadline()
-	if ok && !c.working && (c.armed == 0 || due < c.armed) {
+	if ok && !c.paused && !c.working && (c.armed == 0 || due < c.armed) {
 		c.armed = max(due, 1)
 		c.timer.Reset(due - state.Now())
 	}
@@ -110,7 +123,11 @@ func (c *Collector) work() {
 		return
 	}
 	c.working = true
-	for due := c.machine.Next(state.Now()); due != nil; due = c.machine.Next(state.Now()) {
+	for !c.paused {
+		due := c.machine.Next(state.Now())
+		if due == nil {
+			break
+		}
 		if isDone, isDue := c.machine.Ripen(due); isDue {
 			c.checkSet(due.Value, occasion{}, c.state.Yield)
 		} else if !isDone {

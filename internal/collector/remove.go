@@ -225,13 +225,6 @@ func (c *Collector) Purge(o *Object) {
 	}
 }
 
-// PurgeAll finishes the sets that are being removed, before programs can reach the store by themselves.
-func (c *Collector) PurgeAll() {
-	for o := range c.condemned {
-		c.Purge(o)
-	}
-}
-
 // reprieve ends the removal of a condemned object, which has proved impossible.
 func (c *Collector) reprieve(o *Object) {
 	delete(c.condemned, o)

@@ -130,31 +130,61 @@ func TestReclaimTakesASetWholeOrNotAtAll(t *testing.T) {
 	}, Passthrough, Cached)
 }
 
-// The worker is killed as soon as the first file has gone.
+// beginRemoval has a large set orphaned, and returns its names as soon as the first of them has gone.
+func beginRemoval(e *Env, files, worker int) (names []string) {
+	for i := range Fewer(files) {
+		names = append(names, fmt.Sprint("file-", i))
+	}
+	maker := write(login(e), names...)
+	store := Shm
+	if e.Way != Watch {
+		store = fmt.Sprintf("/proc/%d/fd/%d", worker, link.FDStore)
+	}
+	changes, err := unix.InotifyInit1(unix.IN_CLOEXEC)
+	e.Must(err)
+	_, err = unix.InotifyAddWatch(changes, store, unix.IN_DELETE)
+	e.Must(err)
+	maker.Kill()
+	_, err = unix.Read(changes, make([]byte, 4096))
+	e.Must(err)
+	return names
+}
+
 func TestLargeSetGoesWholeThoughTheWorkerDies(t *testing.T) {
 	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
-		var names []string
-		for i := range Fewer(5000) {
-			names = append(names, fmt.Sprint("file-", i))
-		}
-		maker, worker := write(login(e), names...), e.Status().WorkerPID
-		store := Shm
-		if e.Way != Watch {
-			store = fmt.Sprintf("/proc/%d/fd/%d", worker, link.FDStore)
-		}
-		changes, err := unix.InotifyInit1(unix.IN_CLOEXEC)
-		e.Must(err)
-		_, err = unix.InotifyAddWatch(changes, store, unix.IN_DELETE)
-		e.Must(err)
-		maker.Kill()
-		_, err = unix.Read(changes, make([]byte, 4096))
-		e.Must(err)
+		worker := e.Status().WorkerPID
+		names := beginRemoval(e, 5000, worker)
 		e.Must(unix.Kill(worker, unix.SIGKILL))
 		if i := slices.IndexFunc(names, canOpen); i >= 0 {
 			e.Fatalf("%s can still be opened", names[i])
 		}
 		e.Empty()
+	}, Passthrough)
+}
+
+func TestLargeSetIsGoneWhenAStoppedDaemonLetsGo(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		e.Mount(Quick)
+		status := e.Status()
+		beginRemoval(e, 5000, status.WorkerPID)
+		e.Must(unix.Kill(status.SupervisorPID, unix.SIGTERM))
+		if e.Way == Watch {
+			e.Dead(status.WorkerPID)
+		}
+		e.Await("the tmpfs shows", func() bool { return e.FSType(Shm) == "tmpfs" })
+		e.Equal("files left", len(e.Names()), 0)
+	}, Passthrough)
+}
+
+func TestLargeSetGoesWholeThoughItIsUnmounted(t *testing.T) {
+	EachPath(t, func(e *Env) {
+		e.Mount(Quick)
+		worker := e.Status().WorkerPID
+		beginRemoval(e, 5000, worker)
+		e.Must(unix.Unmount(Shm, unix.MNT_DETACH))
+		e.Dead(worker)
+		e.Equal("files left", len(e.Names()), 0)
 	}, Passthrough)
 }
 

@@ -59,6 +59,7 @@ const (
 	KindPing   Kind = 'P' // to the worker, which sends it back
 	KindQuit   Kind = 'Q' // to the worker: a Quit. To the supervisor: unmount
 	KindTotals Kind = 'T' // to the worker, which answers with its control.Totals
+	KindPause  Kind = 'Z' // to the worker: collect no more. It sends this back once no set is half removed
 
 	KindNoPassthrough Kind = 'N' // to the supervisor, before a KindError: the cause is that the kernel refuses passthrough
 	KindMadeWay       Kind = 'W' // to the supervisor: why a sandbox is a plain tmpfs from now on

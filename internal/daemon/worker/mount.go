@@ -101,19 +101,23 @@ func (w *mountWorker) withdraw() {
 }
 
 func (w *mountWorker) awaitEnd(asked, replaced <-chan struct{}) error {
-	quiet := make(chan struct{})
+	ended := make(chan error, 2)
+	end := func(err error) {
+		w.state.Do(w.collector.Finish)
+		ended <- err
+	}
+	go func() { end(<-w.conn.Done()) }()
 	go func() {
 		<-asked
 		w.awaitQuiet()
-		close(quiet)
+		end(nil)
 	}()
 	select {
-	case err := <-w.conn.Done():
+	case err := <-ended:
 		return err
-	case <-quiet:
 	case <-replaced:
+		return nil
 	}
-	return nil
 }
 
 // awaitQuiet gives write-back and the calls under way a moment to finish.

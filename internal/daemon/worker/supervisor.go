@@ -38,6 +38,11 @@ func (w *worker) answerSupervisor(asked, replaced chan<- struct{}) {
 		case link.KindPing:
 			w.state.AwaitSignOfLife()             // every request needs the lock
 			_ = w.socket.Send(link.KindPing, nil) // the next Receive tells
+		case link.KindPause:
+			go func() { // pings are answered meanwhile
+				w.state.Do(w.collector.Finish)
+				_ = w.socket.Send(link.KindPause, nil) // the next Receive tells
+			}()
 		case link.KindFile:
 			parting[int(m.Node())] = m.FD
 		case link.KindQuit:
