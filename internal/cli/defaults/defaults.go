@@ -56,7 +56,7 @@ func checkFirst(text string, values map[string]string) (length int, err error) {
 		return len(found[0]), nil
 	case !isRead:
 		return 0, fmt.Errorf("no unit reads %s from this file", name)
-	case earlier == "collect=crashed" && (strings.Contains(value, "collect=") || strings.Contains(value, "dry_run")): // a line after those that are shipped
+	case earlier == "collect=crashed" && strings.Contains(","+value, ",collect="): // a line after those that are shipped
 	case earlier != "" && earlier != value:
 		return 0, fmt.Errorf("it drops the earlier %s; put all options on one line", earlier)
 	}
