@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/linux/proc"
 )
 
 // AttrSwept is an attribute to get, followed by "ID.OFFSET": a SweepPage of the order with that ID.
@@ -33,7 +34,16 @@ type SweepOrder struct {
 	Keep        []string
 	KeepKeys    []uint32
 	DefaultKeep bool   // the default keep list counts
-	Covered     []Name // the mount points below the directory
+	Covered     []Name // the mount points, from the filesystem's root
+}
+
+// AddCovered adds what any process has mounted on the filesystems.
+func (o *SweepOrder) AddCovered(devices ...uint64) error {
+	points, err := proc.MountPoints(devices...)
+	for _, point := range points {
+		o.Covered = append(o.Covered, NameOf(point))
+	}
+	return err
 }
 
 // Spares settles f if a keep rule or its age saves it.

@@ -2,14 +2,12 @@ package watch
 
 import (
 	"errors"
-	"fmt"
 
 	"shmgc/internal/control"
 	"shmgc/internal/files"
 	"shmgc/internal/files/lease"
 	"shmgc/internal/files/leftover"
 	"shmgc/internal/holders"
-	"shmgc/internal/linux/proc"
 )
 
 // Sweep carries out by's order for a directory of one filesystem, or on all for 0.
@@ -17,10 +15,12 @@ import (
 func (e *Engine) Sweep(filesystem uint64, dir control.Inode, order control.SweepOrder, by *holders.Holder, job *leftover.Job) (all []*control.Finding, err error) {
 	var sites []*site
 	e.config.State.Do(func() { sites = e.selected(filesystem) })
-	if filesystem == 0 {
-		if order.Covered, err = mountPoints(sites); err != nil {
-			return nil, err
-		}
+	var devices []uint64
+	for _, s := range sites {
+		devices = append(devices, s.device)
+	}
+	if err := order.AddCovered(devices...); err != nil {
+		return nil, err
 	}
 	for _, s := range sites {
 		findings, err := s.sweep(dir, order, by, job)
@@ -37,24 +37,6 @@ func (e *Engine) Sweep(filesystem uint64, dir control.Inode, order control.Sweep
 		all = append(all, findings...)
 	}
 	return all, nil
-}
-
-// mountPoints returns the paths that have a mount on them, or are bound somewhere, in any of sites.
-func mountPoints(sites []*site) (paths []control.Name, err error) {
-	var devices []uint64
-	for _, s := range sites {
-		devices = append(devices, s.device)
-	}
-	usage, err := proc.DirectoriesInUse(devices...)
-	if err != nil {
-		return nil, fmt.Errorf("find the mounts below them: %w", err)
-	}
-	for path := range usage.Mounted {
-		if path != "" {
-			paths = append(paths, control.NameOf(path))
-		}
-	}
-	return paths, nil
 }
 
 // sweep is called without the lock.

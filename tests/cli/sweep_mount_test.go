@@ -129,9 +129,9 @@ func TestSweepTakesEmptyDirectoriesThatNobodyUses(t *testing.T) {
 
 				e.Contains(e.Run(Shmgc, "sweep", "--empty-dirs", "--delete"), "Removed 0 files (0 B) and left")
 				sweepDirs := []string{Shmgc, "sweep", "--empty-dirs", "--older-than=0", "--keep=kept", keep}
-				e.Contains(e.Run(sweepDirs...), "Would remove 1 file (0 B) and 6 empty directories, and leave 8")
+				e.Contains(e.Run(sweepDirs...), "Would remove 1 file (0 B) and 6 empty directories, and leave 7")
 				e.Equal("after a report", e.Sh("find /dev/shm"), before)
-				e.Contains(e.Run(append(sweepDirs, "--delete")...), "Removed 1 file (0 B) and 6 empty directories, and left 8")
+				e.Contains(e.Run(append(sweepDirs, "--delete")...), "Removed 1 file (0 B) and 6 empty directories, and left 7")
 				e.Equal("left", e.Sh("cd /dev/shm; echo * */*"), "covered cwd full kept old-cwd old-source open pinned source cwd/deep full/fifo\n")
 
 				e.Run(append(sweepDirs, "--delete", Path("cwd"))...)

@@ -257,6 +257,45 @@ func TestSweepGivesNoPartOfASetToARestart(t *testing.T) {
 	})
 }
 
+// A program has made one name anew, and then finds another that is not yet set aside.
+func TestSweepGivesARestartThatFoundAPartTheRest(t *testing.T) {
+	eachPlace(t, func(e *Env, on string) {
+		opened := make(chan error, 1)
+		duringRemoval(e, on, func(dir, _, _ int) {
+			e.Must(os.WriteFile(fmt.Sprint(proc.FDPath(dir), "/", manyFiles-1), []byte("new"), 0o600))
+			oldest, err := unix.Openat(dir, "0", unix.O_PATH|unix.O_CLOEXEC, 0)
+			e.Must(err)
+			go func() {
+				_, err := os.ReadFile(proc.FDPath(oldest)) // which waits for the lease
+				opened <- err
+			}()
+			e.AwaitText(func() string { return e.Sh("cat /proc/locks") }, "BREAKING")
+		})
+		e.Must(<-opened)
+		e.Equal("it is whole", isWhole(e), true)
+	})
+}
+
+func TestSweepKeepsASetWithAMountOnItInAnyNamespace(t *testing.T) {
+	eachPlace(t, func(e *Env, on string) {
+		e.Sh("cd /dev/shm; mkdir -p data/a data/b other; touch data/a/f data/b/hidden other/conf other/f free")
+		serve(e, on)
+		elsewhere := Command(0, "unshare", "-m", "sh", "-ec",
+			"mount -t tmpfs none /dev/shm/data/b; mount --bind /etc/passwd /dev/shm/other/conf; echo mounted; exec sleep 1000")
+		e.AwaitText(e.Background(elsewhere), "mounted")
+		e.Equal("beside it", fates(e, 0, "--delete", Path("data/a")), map[string]string{"f": "for ../b"})
+		fates(e, 0, "--delete")
+		e.Equal("left", filesLeft(e), []string{"data/a/f", "data/b/hidden", "other/conf", "other/f"})
+	})
+}
+
+func TestSweepOfADirectoryThatIsBoundFromScratch(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh("mkdir -p bound /dev/shm/dask-scratch-space/worker; mount --bind /dev/shm/dask-scratch-space/worker bound; touch bound/f")
+		e.Equal("fates", fates(e, 0, "--delete", "bound"), map[string]string{"f": "removed"})
+	})
+}
+
 func TestAKilledSweepIsSettled(t *testing.T) {
 	eachPlace(t, func(e *Env, on string) {
 		printed := duringRemoval(e, on, func(_, _, pid int) { e.Must(unix.Kill(pid, unix.SIGKILL)) })

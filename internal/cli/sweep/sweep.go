@@ -89,10 +89,8 @@ func (s *Sweep) open(dir string) error {
 	if fsType != "tmpfs" && fsType != control.FSType && fsType != "" {
 		return fmt.Errorf("not on a tmpfs but on %s; sweep is only for shared memory, such as /dev/shm", fsType)
 	}
-	for _, point := range place.Below {
-		if below, ok := strings.CutPrefix(point, strings.TrimSuffix(place.Path, "/")+"/"); ok {
-			s.Covered = append(s.Covered, control.NameOf(below))
-		}
+	if err := s.AddCovered(place.Device); err != nil {
+		return err
 	}
 	if fsType == control.FSType || control.Ping(dir) == nil {
 		s.daemon, err = daemonOf(dir)

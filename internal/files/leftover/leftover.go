@@ -10,7 +10,6 @@ import (
 	"errors"
 	"os"
 	"os/signal"
-	"path"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -175,7 +174,11 @@ func (s *Sweep) Run() (findings []*control.Finding, err error) {
 	defer s.below.Close()
 	s.covered = map[string]bool{}
 	for _, name := range s.Covered {
-		s.covered[path.Join(s.Dir, name.Exact())] = true
+		for _, root := range []string{s.Above, s.Top} { // a mount without ACLs has no Top
+			if below, err := filepath.Rel(root, name.Exact()); err == nil && below != "." {
+				s.covered[below] = true
+			}
+		}
 	}
 	t, err := s.look()
 	if err != nil {

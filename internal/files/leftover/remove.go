@@ -126,7 +126,7 @@ func (b *batch) begin(r *removal) error {
 	if err := r.SetAside(b.Wait); err != nil {
 		return err
 	}
-	if !r.Unopened() && !r.Superseded() { // before anybody else finds them missing
+	if !r.Unopened() { // whoever that is has found a file under its name, and gets the rest
 		return r.Cancel(lease.ErrWanted)
 	}
 	return nil

@@ -99,10 +99,9 @@ func (s *Sweep) formSets(t *tree) {
 		}
 		sets[key].add(f)
 	}
-	if strings.Contains(s.Above, "/") { // the rest of its top-level directory cannot be reached
-		keeper := &File{}
-		keeper.Name = control.NameOf(path.Join(s.shown("."), ".."))
-		sets[keyOf(".", true)].keeper = keeper
+	if set := sets[keyOf(".", true)]; set != nil && strings.Contains(s.Above, "/") { // the rest of its top-level directory cannot be reached
+		set.keeper = &File{}
+		set.keeper.Name = control.NameOf(path.Join(s.shown("."), ".."))
 	}
 	for _, set := range sets {
 		if f := set.incomplete(); f != nil && set.keeper == nil {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -171,18 +170,13 @@ func isOn(m *mountinfo.Info, devices []uint64) bool {
 
 func (u Usage) addMounts(tid int, devices []uint64) error {
 	table, err := mountTable(tid)
-	ours := map[int]*mountinfo.Info{}
 	for _, m := range table {
 		if isOn(m, devices) {
-			ours[m.ID] = m
 			u.Mounted[strings.TrimPrefix(m.Root, "/")] = true
 		}
 	}
-	for _, m := range table {
-		if parent := ours[m.Parent]; parent != nil {
-			below := path.Join(parent.Root, strings.TrimPrefix(m.Mountpoint, parent.Mountpoint))
-			u.Mounted[strings.TrimPrefix(below, "/")] = true
-		}
+	for _, point := range pointsOn(table, devices) {
+		u.Mounted[point] = true
 	}
 	return err
 }
