@@ -44,6 +44,7 @@ func (c *Collector) NoteUse(o *Object, by *holders.Holder) {
 	subject, key := c.sources[o.Source].Describe(o.ID)
 	event := history.Event{
 		Type: history.Reopen, DryRun: true, Subject: subject, Class: o.Class(), Maker: o.Maker, Heir: o.Heir, Last: o.Last, By: by,
+		Expired: c.goesByExpiry(o, gc.Facts{}),
 		Scratch: o.Flags&gc.Scratch != 0,
 	}
 	c.history.Add(event)

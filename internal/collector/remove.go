@@ -74,12 +74,17 @@ func (c *Collector) eventOf(o *Object, seen Inspection, why occasion) history.Ev
 	event := history.Event{
 		Type: history.Collect, Subject: seen.Subject, Class: o.Class(), Maker: o.Maker, Heir: o.Heir, Last: o.Last, By: why.by,
 		Counted: o.Flags&(gc.Reported|gc.Reopened) != 0, Scratch: o.Flags&gc.Scratch != 0,
-		Expired: c.Policy().Expire > 0 && c.Policy().Keeps(o.Flags, seen.Facts) != "",
+		Expired: c.goesByExpiry(o, seen.Facts),
 	}
 	if why.urgency == inTheWay {
 		event.Type = history.Reclaim
 	}
 	return event
+}
+
+// goesByExpiry reports whether an object that may go would stay without expire=.
+func (c *Collector) goesByExpiry(o *Object, facts gc.Facts) bool {
+	return c.Policy().Expire > 0 && c.Policy().Keeps(o.Flags, facts) != ""
 }
 
 // removeAlone removes an object that was judged gc.Remove.

@@ -296,3 +296,15 @@ func TestALeakCountsOnceAfterADryRun(t *testing.T) {
 		e.Equal("with another", e.Status().Leakers[0].Count, 2)
 	})
 }
+
+func TestThePolicyIsNoCureForWhatExpires(t *testing.T) {
+	EachEngineKnowingEnds(t, func(e *Env) {
+		e.Mount(Quick, "collect=crashed", "expire=1s", "dry_run")
+		e.Script("cp /etc/passwd " + Path("notes") + "; " + Pause).Finish()
+		reported(e, 1)
+		visit(e, "notes")
+		opened := summaryOf(e, 0).Opened[0]
+		e.Equal("suggestions", opened.Prevent, []string{"keep=notes", "expire=never"})
+		e.Equal("in force", opened.InForce, "")
+	}, Passthrough)
+}
