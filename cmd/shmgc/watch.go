@@ -73,6 +73,11 @@ Advanced options:
 				warn(config.Warnings())
 				return control.Reconfigure(optionsOwner(dir, args), options...)
 			}
+			if replace && len(options) == 0 && os.Geteuid() == 0 {
+				if config, err = runningOptions(dir); err != nil {
+					return fmt.Errorf("watch %s: ask the running watcher for its options: %w; give them with -o", name, err)
+				}
+			}
 			config.Replace = replace
 			signals := make(chan os.Signal, 1)
 			if standby {
@@ -92,10 +97,22 @@ Advanced options:
 	flags.BoolVarP(&foreground, "foreground", "f", false, "stay in front and log to stderr")
 	flags.BoolVar(&all, "all", false, "every /dev/shm of every container and sandbox")
 	flags.BoolVar(&stop, "stop", false, "end the watcher")
-	flags.BoolVar(&replace, "replace", false, "take over from the running watcher, if any, with all that it knows; -o replaces all its options")
+	flags.BoolVar(&replace, "replace", false, "take over from the running watcher, if any, with all that it knows; without -o its options stay")
 	flags.BoolVar(&standby, "standby", false, "with -f: once replaced, exit only when the successor has ended")
 	markAdvanced(cmd, "replace", "standby")
 	return cmd
+}
+
+// runningOptions returns those of the watcher of dir, or without one the defaults.
+func runningOptions(dir string) (mountopts.Config, error) {
+	status, err := control.GetStatus(dir)
+	switch {
+	case err == nil && status.Engine == control.EngineWatch && status.All == (dir == control.Everywhere):
+		return mountopts.ParseFor(true, status.Options)
+	case err == nil, errors.Is(err, control.ErrNotMount), errors.Is(err, control.ErrNoWatcher):
+		return mountopts.ParseWatch()
+	}
+	return mountopts.Config{}, err
 }
 
 // standBy returns once dir has no watcher, or at a signal. It is for a process

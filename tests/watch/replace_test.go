@@ -249,3 +249,14 @@ func TestReplaceKeepsAPodBetweenTwoRuns(t *testing.T) {
 		run("off").keeps("file")
 	})
 }
+
+func TestReplaceWithoutOptionsKeepsThem(t *testing.T) {
+	Watched(t, func(e *Env) {
+		e.Mount(Quick, `keep="a b"`)
+		e.Remount("dry_run")
+		before := e.Status()
+		e.Run(Shmgc, "watch", "--replace")
+		e.Equal("it is another", e.Status().SupervisorPID != before.SupervisorPID, true)
+		e.Equal("options", e.Status().Options, before.Options)
+	})
+}
