@@ -69,7 +69,11 @@ again, as PostgreSQL does. Read the report before you delete.`,
 			if err != nil {
 				return usage(err)
 			}
-			warn(config.Warnings())
+			doubts := config.Warnings()
+			if s.Delete && len(doubts) > 0 {
+				return usage(fmt.Errorf("nothing is removed: %s", doubts[0]))
+			}
+			warn(doubts)
 			s.Before, s.Keep, s.KeepKeys, s.DefaultKeep = now.Add(-age), config.Keep, config.KeepKeys, !noDefaultKeep
 			s.DaemonDir = os.Getenv("SHMGC_DIR")
 			stop := showProgress(&s)

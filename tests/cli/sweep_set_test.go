@@ -318,3 +318,11 @@ func TestAnInterruptedSweepFinishesItsSet(t *testing.T) {
 		e.Equal("left", filesLeft(e), []string{})
 	})
 }
+
+func TestSweepRemovesNothingWithAMistypedKeep(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh("touch /dev/shm/index-1")
+		e.Fails(Command(0, Shmgc, "sweep", "--older-than=0", "--delete", "--keep", "index-*,model-*"), 2, "no list")
+		e.Equal("left", filesLeft(e), []string{"index-1"})
+	})
+}
