@@ -30,7 +30,7 @@ var dataSuffixes = []string{
 	".db", ".db3", ".sqlite", ".sqlite3", ".duckdb", ".wal", ".mdb", ".lmdb", ".ldb", ".sst", ".rdb", ".aof", ".rrd",
 	".h5", ".hdf5", ".hdf", ".nc", ".fits", ".arrow", ".feather", ".parquet", ".orc", ".avro", ".tfrecord",
 	".csv", ".tsv", ".json", ".jsonl", ".txt", ".log", ".tar", ".zip", ".gz", ".xz", ".zst", ".iso", ".qcow2",
-	".dat", ".bin", ".raw", ".mmap", ".memmap",
+	".dat", ".bin", ".raw", ".mmap", ".memmap", ".img", ".idx",
 }
 
 // IsDataName reports whether a name ends in a data format's suffix, or is that of

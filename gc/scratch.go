@@ -24,7 +24,7 @@ const (
 //   - Short numbers fit dates and versions, as in PostgreSQL.15: PyTorch's and
 //     PostgreSQL's random ones under nine digits, PyTorch's older torch_PID_N, ompi.PID
 //     under five digits, ompi.HOST.UID and prte.HOST.UID with a uid from 1 to 99 or
-//     root's on a host of under three letters, and libqb's with a client's pid under 100.
+//     root's on a host like a or n1, and libqb's with a client's pid under 100.
 //   - libqb's qb-NAME-PID-blackbox-* is a log, to be read after a crash.
 //   - A program may hand Python's psm_*, and the regions that Triton's clients name,
 //     on to a later one.
@@ -34,7 +34,8 @@ var defaultScratch = byStart(slices.Concat(
 	[]string{"vader_segment.*.*.*[0-9]", "sm_segment.*.*.*[0-9]", "osc_sm.*.*.[0-9]*.*[0-9a-f]", "osc_rdma.*.*.*[0-9]"},
 	endingIn("open_mpi.", digit, 4, 4),
 	// Its session directories. Root's must not look like ompi.4.1.0 or ompi.v4.1.0.
-	[]string{"ompi.[^.][^.][^.]*.0", "prte.[^.][^.][^.]*.0", "prterun.*.[0-9]*.*[0-9]", "prted.*.[0-9]*.*[0-9]"},
+	[]string{"ompi.[^.][^.][^.]*.0", "prte.[^.][^.][^.]*.0", "ompi.[a-z][a-z].0", "prte.[a-z][a-z].0"},
+	[]string{"prterun.*.[0-9]*.*[0-9]", "prted.*.[0-9]*.*[0-9]"},
 	endingIn("ompi.*.", digit, 3, 10),
 	endingIn("prte.*.", digit, 3, 10),
 	endingIn("ompi.", digit, 5, 7),

@@ -10,7 +10,7 @@ import (
 const generatedNames = `
 	vader_segment.node17.1000.5e3a0001.3 vader_segment.node17.5e3a0001.0 sm_segment.node17.0.9c1f0001.12 open_mpi.0007
 	osc_sm.node17.5e3a0001.0.4 osc_sm.node17.5e3a0001.0.3 osc_rdma.node17.5e3a0001.4 osc_rdma.node17.5e3a0001.3.48211
-	ompi.localhost.0 ompi.3f2a9c01b7de.0 ompi.n1.1000 ompi.node17.1843200513 ompi.48211
+	ompi.localhost.0 ompi.vm.0 ompi.3f2a9c01b7de.0 ompi.n1.1000 ompi.node17.1843200513 ompi.48211
 	ompi.node17.1000/pid.48211/0/debugger_attach_fifo
 	prte.node17.0 prte.node17.48211.1000 prterun.node17.48211.0 prted.node17.48211.1000
 	mpich_shar_tmpA3xk9Q mpich_s_shar_tmp0bZZk1 mpich_shm_5c1e77a2_0 mpich_vci_5c1e77a2_1
