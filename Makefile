@@ -44,7 +44,9 @@ clean:
 
 # The quick run leaves to test-full the FUSE paths that are not this kernel's default, and the long tests.
 OTHER_PATHS = /^cached$$|/^userns$$|//^cached$$|//^userns$$
-LONG_TESTS = TreeDeeper|BeyondPathMax|KilledConnections|EmptyOrphans|OneKeptLink|ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|Flood|Chaos|KilledWorkers|SameResults|LargeSet|FromAnOlderNamespace
+LONG_TESTS := TreeDeeper|BeyondPathMax|KilledConnections|EmptyOrphans|OneKeptLink|ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|Flood
+LONG_TESTS := $(LONG_TESTS)|Chaos|KilledWorkers|SameResults|LargeSet|FromAnOlderNamespace|ThatAMountKeeps|AndComesBack|Soak|TestDemo
+LONG_TESTS := $(LONG_TESTS)|Readme|ForkedChildLetsGo|EverySuggestion|LivingStarter|ThatCannotStart|KilledSubshell|OpenRacing|OddRequests
 test: test-programs
 	$(GOTEST) -skip '$(LONG_TESTS)|$(OTHER_PATHS)' ./...
 

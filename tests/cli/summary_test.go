@@ -72,6 +72,10 @@ func fitsEighty(e *Env, text string) {
 // flood has a process make empty files, and kills it.
 func flood(e *Env, count int, name func(i int) string) {
 	a := e.Actor()
+	// A watcher may take what is made right after an exec for a shell's redirect.
+	a.Do("close", a.Do("open", Path("first"), Exclusive, 0o600))
+	a.Do("unlink", Path("first"))
+	e.AwaitHeard()
 	e.Unhurried = true
 	for i := range count {
 		a.Do("close", a.Do("open", Path(name(i)), Exclusive, 0o600))
