@@ -69,13 +69,17 @@ func fitsEighty(e *Env, text string) {
 	}
 }
 
+// heirless starts an actor that leads a session. A watcher may take what is opened
+// right after an exec for a shell's redirect, which would pass to the test.
+func heirless(e *Env) *Actor {
+	a := e.Actor()
+	a.Do("setsid")
+	return a
+}
+
 // flood has a process make empty files, and kills it.
 func flood(e *Env, count int, name func(i int) string) {
-	a := e.Actor()
-	// A watcher may take what is made right after an exec for a shell's redirect.
-	a.Do("close", a.Do("open", Path("first"), Exclusive, 0o600))
-	a.Do("unlink", Path("first"))
-	e.AwaitHeard()
+	a := heirless(e)
 	e.Unhurried = true
 	for i := range count {
 		a.Do("close", a.Do("open", Path(name(i)), Exclusive, 0o600))
@@ -87,7 +91,7 @@ func flood(e *Env, count int, name func(i int) string) {
 
 // visit has a process called reader open a file, and kills it.
 func visit(e *Env, name string) {
-	a := e.Actor()
+	a := heirless(e)
 	a.Do("name", "reader")
 	a.Do("close", a.Do("open", Path(name), unix.O_RDONLY))
 	a.Kill()
