@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -172,6 +173,20 @@ func TestLargeSetIsGoneWhenAStoppedDaemonLetsGo(t *testing.T) {
 		if e.Way == Watch {
 			e.Dead(status.WorkerPID)
 		}
+		e.Await("the tmpfs shows", func() bool { return e.FSType(Shm) == "tmpfs" })
+		e.Equal("files left", len(e.Names()), 0)
+	}, Passthrough)
+}
+
+func TestLargeSetGoesWholeThoughTheWorkerDiesDuringAStop(t *testing.T) {
+	EachPath(t, func(e *Env) {
+		e.Mount(Quick)
+		status := e.Status()
+		beginRemoval(e, 5000, status.WorkerPID)
+		e.Stop(status.WorkerPID)
+		e.Must(unix.Kill(status.SupervisorPID, unix.SIGTERM))
+		time.Sleep(100 * time.Millisecond) // for the supervisor to begin
+		e.Must(unix.Kill(status.WorkerPID, unix.SIGKILL))
 		e.Await("the tmpfs shows", func() bool { return e.FSType(Shm) == "tmpfs" })
 		e.Equal("files left", len(e.Names()), 0)
 	}, Passthrough)

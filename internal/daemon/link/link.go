@@ -124,6 +124,7 @@ type Absence struct {
 type Ready struct {
 	Version     string
 	Passthrough bool
+	Pauses      bool // it knows KindPause
 }
 
 // Message is a received message. FD is -1 if it came with none.

@@ -123,10 +123,24 @@ func (s *Supervisor) idle(w *worker, d time.Duration) {
 	}
 }
 
+// stop has the engine let go, once no set is half removed.
+func (s *Supervisor) stop(w *worker) {
+	if !s.stopping {
+		s.stopping = true
+		s.engine.stop(w)
+	}
+}
+
 // attend returns once w has exited or been killed.
 func (s *Supervisor) attend(w *worker) {
 	ticker := time.NewTicker(pingEvery)
 	defer ticker.Stop()
+	isPausing := false
+	defer func() {
+		if isPausing && !s.stopping { // the successor finishes what w has begun
+			s.Stop()
+		}
+	}()
 	for missed := 0; ; {
 		select {
 		case m, ok := <-w.messages:
@@ -137,6 +151,8 @@ func (s *Supervisor) attend(w *worker) {
 			s.receive(w, m)
 			if m.Kind == link.KindPing {
 				missed = 0
+			} else if m.Kind == link.KindPause {
+				s.stop(w)
 			} else if m.Kind == link.KindTotals && json.Unmarshal(m.Body, &totals) == nil && len(s.totals) == 0 {
 				s.totals <- totals
 			}
@@ -160,9 +176,11 @@ func (s *Supervisor) attend(w *worker) {
 				return
 			}
 		case o := <-s.orders:
-			if o == orderStop && !s.stopping {
-				s.stopping = true
-				s.engine.stop(w)
+			if o == orderStop && w.ready.Pauses {
+				isPausing = true
+				_ = w.socket.Send(link.KindPause, nil) // a dead worker shows in messages
+			} else if o == orderStop {
+				s.stop(w)
 			} else if o == orderTotals {
 				_ = w.socket.Send(link.KindTotals, nil)
 			} else if o == orderUpgrade && !s.stopping && s.prepareUpgrade(w) {

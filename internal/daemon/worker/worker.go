@@ -88,7 +88,7 @@ func (w *worker) start() error {
 		go w.serveMetrics()
 	}
 	// If the supervisor has died meanwhile, answerSupervisor finds that out and replaces it.
-	_ = w.socket.SendJSON(link.KindReady, link.Ready{Version: version.Version, Passthrough: w.passthrough})
+	_ = w.socket.SendJSON(link.KindReady, link.Ready{Version: version.Version, Passthrough: w.passthrough, Pauses: true})
 	return nil
 }
 
