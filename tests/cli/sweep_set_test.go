@@ -279,10 +279,9 @@ func TestSweepGivesARestartThatFoundAPartTheRest(t *testing.T) {
 func TestSweepKeepsASetWithAMountOnItInAnyNamespace(t *testing.T) {
 	eachPlace(t, func(e *Env, on string) {
 		e.Sh("cd /dev/shm; mkdir -p data/a data/b other; touch data/a/f data/b/hidden other/conf other/f free")
+		inOwnMounts(e, "mount --bind /etc/passwd /dev/shm/other/conf")
 		serve(e, on)
-		elsewhere := Command(0, "unshare", "-m", "sh", "-ec",
-			"mount -t tmpfs none /dev/shm/data/b; mount --bind /etc/passwd /dev/shm/other/conf; echo mounted; exec sleep 1000")
-		e.AwaitText(e.Background(elsewhere), "mounted")
+		inOwnMounts(e, "mount -t tmpfs none /dev/shm/data/b")
 		e.Equal("beside it", fates(e, 0, "--delete", Path("data/a")), map[string]string{"f": "for ../b"})
 		fates(e, 0, "--delete")
 		e.Equal("left", filesLeft(e), []string{"data/a/f", "data/b/hidden", "other/conf", "other/f"})

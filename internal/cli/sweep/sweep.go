@@ -93,8 +93,10 @@ func (s *Sweep) open(dir string) error {
 		return err
 	}
 	if fsType == control.FSType || control.Ping(dir) == nil {
-		s.daemon, err = daemonOf(dir)
-		return err
+		if s.daemon, err = daemonOf(dir); err != nil {
+			return err
+		}
+		return s.AddCovered(s.daemon.status.StoreDevice) // which an older namespace may show
 	}
 	var st unix.Statfs_t
 	if unix.Statfs(dir, &st) != nil || st.Type != unix.TMPFS_MAGIC {

@@ -174,7 +174,7 @@ func (s *Sweep) Run() (findings []*control.Finding, err error) {
 	defer s.below.Close()
 	s.covered = map[string]bool{}
 	for _, name := range s.Covered {
-		for _, root := range []string{s.Above, s.Top} { // a mount without ACLs has no Top
+		for _, root := range []string{s.Above, filepath.Join(s.Above, s.Top)} { // in the tmpfs, or in the mount that shows it
 			if below, err := filepath.Rel(root, name.Exact()); err == nil && below != "." {
 				s.covered[below] = true
 			}
