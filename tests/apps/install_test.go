@@ -109,7 +109,7 @@ func TestInstallFromAClone(t *testing.T) {
 		throwaway(e)
 		e.Run(e.Need("git", "git"), "clone", "--quiet", "file://"+Root(), "clone")
 		followReadme(e)
-		e.Sh("cd clone; GOBIN=$PWD/../gobin CGO_ENABLED=0 go install -trimpath ./cmd/shmgc; make install DESTDIR=$PWD/../staged PREFIX=/opt/x")
+		e.Sh("cd clone; GOBIN=$PWD/../gobin CGO_ENABLED=0 go install -trimpath -buildvcs=true ./cmd/shmgc; make install DESTDIR=$PWD/../staged PREFIX=/opt/x")
 		e.Contains(e.Run("gobin/shmgc", "version"), e.Run("git", "-C", "clone", "rev-parse", "HEAD")[:7])
 		e.Contains(e.Run("cat", "staged/opt/x/lib/systemd/system/shmgc.service"), "ExecStart=/opt/x/bin/shmgc ")
 		checkInstalled(e, "/usr/local")
