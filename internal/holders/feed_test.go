@@ -56,3 +56,19 @@ func TestChildWithItsGrandparentsPidIsNoAncestor(t *testing.T) {
 		t.Errorf("a fork of an unknown process is %+v", seen)
 	}
 }
+
+func TestKillOfAnyThreadIsTheEndOfItsProcess(t *testing.T) {
+	for signal, want := range map[unix.Signal]gc.End{unix.SIGKILL: gc.Killed, unix.SIGSYS: gc.Succeeded} {
+		table := tableThatHeard(t,
+			proc.News{What: proc.Forked, PID: serverPID, Parent: daemonPID},
+			proc.News{What: proc.MadeSession, PID: serverPID},
+			proc.News{What: proc.Execed, PID: serverPID},
+		)
+		table.hear(proc.News{What: proc.Forked, PID: serverPID, Thread: workerPID})
+		table.hear(proc.News{What: proc.Ended, PID: serverPID, Thread: workerPID, Status: int(signal)})
+		table.hear(proc.News{What: proc.Ended, PID: serverPID, Thread: serverPID})
+		if got := table.Lookup(Inline{}, serverPID).Holder.End(); got != want {
+			t.Errorf("after %v it has ended as %v", signal, got)
+		}
+	}
+}
