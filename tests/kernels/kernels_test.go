@@ -13,11 +13,11 @@ import (
 // Emulation is slow. So each test runs only in the way that the kernel's default
 // mount works, unless the line says otherwise, and the largest are left to the host.
 var guestTests = flag.String("guest", `
-	core -seeds 1 -test.skip 'TreeDeeper|KilledConnections|EmptyOrphans|OneKeptLink|/cached|/userns|//cached|//userns'
+	core -seeds 1 -test.skip 'TreeDeeper|KilledConnections|EmptyOrphans|OneKeptLink|LargeSet|/cached|/userns|//cached|//userns'
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip /passthrough
-	faults -kills 10 -steps 300 -calm 900ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|/cached|/userns|//cached|//userns'
+	faults -kills 10 -steps 300 -calm 900ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|UpgradeUnderLoad|AndComesBack|/cached|/userns|//cached|//userns'
 	apps -test.run 'TestScript|Checkpoint' -test.skip '/cached|/userns'
-	watch -test.skip 'Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce|RemovesNothingThat|WatcherSoak'
+	watch -test.skip 'Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce|RemovesNothingThat|WatcherSoak|OddRequests'
 	watch -test.run WholeMachine -test.parallel 1
 	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
 

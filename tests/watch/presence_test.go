@@ -38,7 +38,7 @@ func TestUsersLocksAreNoAnnouncement(t *testing.T) {
 			announceAs(e, Alice, path)
 		}
 		e.Run(Shmgc, "sweep")
-		e.Watch(Shm, Quick)
+		e.Watch(Shm, Quick, "collect=dead")
 		segment := e.Actor()
 		id := segment.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
 		e.Await("the segment is seen", func() bool { return e.Status().Segments.Held.Count == 1 })

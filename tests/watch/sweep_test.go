@@ -10,7 +10,7 @@ import (
 func TestSweepAllTakesWhatIsOlderThanTheWatcher(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		const fill = ownShm + "; mkdir /dev/shm/set; touch /dev/shm/old /dev/shm/set/a /dev/shm/set/b"
-		one := startContainer(e, "one", fill+"; touch /dev/shm/bound; mount --bind /etc/passwd /dev/shm/bound")
+		one := startContainer(e, "one", fill+"; touch /dev/shm/bound other; mount --bind other /dev/shm/bound")
 		two := startContainer(e, "two", fill+"; exec 7</dev/shm/set/b")
 		out := startContainer(e, "out", fill, "SHMGC_WATCH=off")
 		e.Sh("touch /dev/shm/old")
