@@ -49,9 +49,10 @@ func nap(d time.Duration) {
 // holder starts a process that makes files and lives on, and returns the seconds that each took.
 func holder(e *Env, files, bytes int) (*exec.Cmd, float64) { return lasting(e, "hold", files, bytes) }
 
-// lasting is holder for any kind of load that lives on.
+// lasting is holder for any kind of load that lives on. It leads a session, or a
+// watcher could pass its files to the benchmark.
 func lasting(e *Env, kind string, rounds, bytes int) (*exec.Cmd, float64) {
-	cmd := Command(0, loadProgram, kind, strconv.Itoa(bytes), strconv.Itoa(rounds))
+	cmd := Session(Command(0, loadProgram, kind, strconv.Itoa(bytes), strconv.Itoa(rounds)))
 	out, err := cmd.StdoutPipe()
 	e.Must(err)
 	defer out.Close()
