@@ -57,7 +57,9 @@ func BenchmarkLinks(b *testing.B) {
 }
 
 func processorTime(e *Env, pid int) float64 {
-	return float64(sum(e, "task/*/schedstat", "", pid)) / 1e9
+	var used unix.Timespec
+	e.Must(unix.ClockGettime(int32(^pid<<3|2), &used)) // as clock_getcpuclockid; it counts threads that have ended
+	return float64(used.Nano()) / 1e9
 }
 
 func BenchmarkMappedOrphans(b *testing.B) {

@@ -96,9 +96,10 @@ func BenchmarkWatchContainers(b *testing.B) {
 			})
 			time.Sleep(12 * time.Second) // until they count as quiet
 			const period = 30 * time.Second
-			before := sum(e, "task/*/schedstat", "", pids...)
+			used := func() float64 { return processorTime(e, pids[0]) + processorTime(e, pids[1]) }
+			before := used()
 			time.Sleep(period)
-			share := float64(sum(e, "task/*/schedstat", "", pids...)-before) / float64(period)
+			share := (used() - before) / period.Seconds()
 			row(count, span(found), mib(memory(e, pids...)), fmt.Sprintf("%.2f%%", 100*share))
 		}
 		row("target", "1 s", "under 40 MiB", "under 0.5%")
