@@ -100,10 +100,12 @@ func (w *mountWorker) withdraw() {
 	_ = mounts.Detach(w.hello.Dir, w.hello.Device) // gone already, or not ours to remove
 }
 
+// awaitEnd returns with the lock, once no set is half removed.
 func (w *mountWorker) awaitEnd(asked, replaced <-chan struct{}) error {
 	ended := make(chan error, 2)
 	end := func(err error) {
-		w.state.Do(w.collector.Finish)
+		w.state.Lock()
+		w.collector.Finish()
 		ended <- err
 	}
 	go func() { end(<-w.conn.Done()) }()
