@@ -124,14 +124,9 @@ func (t *Table) endDying(h *Holder) {
 	}
 }
 
-// speaksForProcess reports whether the status of a thread is its process's, unless
-// others outlive it. Only a seccomp filter kills one thread alone.
-func speaksForProcess(exit proc.News) bool {
-	status := unix.WaitStatus(exit.Status)
-	return exit.Thread == exit.PID || status.Signaled() && status.Signal() != unix.SIGSYS
-}
-
-// readConnector takes in the connector's news.
+// readConnector takes in the connector's news. A process's status is that of its
+// first thread, unless others outlived that one. The kill of another thread before
+// that proves nothing, since seccomp can kill one alone.
 func (t *Table) readConnector() {
 	for exit, ok := t.connector.Read(); ok; exit, ok = t.connector.Read() {
 		t.hear(exit)
@@ -142,7 +137,7 @@ func (t *Table) readConnector() {
 		if h == nil {
 			h = t.byPID[exit.PID]
 		}
-		if h != nil && !h.life.superseded && (speaksForProcess(exit) || h.life.announced != 0) {
+		if h != nil && !h.life.superseded && (exit.Thread == exit.PID || h.life.announced != 0) {
 			h.life.announced = withThread(h.life.announced, exit.Status)
 			if !t.feed.awaitsThreads(h) {
 				t.endDying(h)

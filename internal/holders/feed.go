@@ -86,7 +86,7 @@ func (t *Table) hear(n proc.News) {
 			earlier.life.superseded = true
 		}
 	case entry == nil && n.What == proc.Ended:
-		if earlier, _ := f.endings.Get(n.PID); speaksForProcess(n) || earlier != 0 {
+		if earlier, _ := f.endings.Get(n.PID); n.Thread == n.PID || earlier != 0 {
 			f.endings.Set(n.PID, withThread(earlier, n.Status))
 		}
 	case entry == nil:
@@ -106,7 +106,7 @@ func (t *Table) hear(n proc.News) {
 func (f *feed) threadEnded(entry *lineage, n proc.News) {
 	entry.threads--
 	entry.outlived = entry.outlived || n.Thread == n.PID && entry.threads > 0
-	if speaksForProcess(n) || entry.outlived {
+	if n.Thread == n.PID || entry.outlived {
 		entry.ended = withThread(entry.ended, n.Status)
 	}
 	if entry.threads == 0 {

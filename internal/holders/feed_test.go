@@ -57,8 +57,9 @@ func TestChildWithItsGrandparentsPidIsNoAncestor(t *testing.T) {
 	}
 }
 
-func TestKillOfAnyThreadIsTheEndOfItsProcess(t *testing.T) {
-	for signal, want := range map[unix.Signal]gc.End{unix.SIGKILL: gc.Killed, unix.SIGSYS: gc.Succeeded} {
+// Seccomp kills one thread alone: a filter with SIGSYS, and the strict mode with SIGKILL.
+func TestKillOfOneThreadIsNoCrashOfItsProcess(t *testing.T) {
+	for _, signal := range []unix.Signal{unix.SIGKILL, unix.SIGSYS} {
 		table := tableThatHeard(t,
 			proc.News{What: proc.Forked, PID: serverPID, Parent: daemonPID},
 			proc.News{What: proc.MadeSession, PID: serverPID},
@@ -67,7 +68,7 @@ func TestKillOfAnyThreadIsTheEndOfItsProcess(t *testing.T) {
 		table.hear(proc.News{What: proc.Forked, PID: serverPID, Thread: workerPID})
 		table.hear(proc.News{What: proc.Ended, PID: serverPID, Thread: workerPID, Status: int(signal)})
 		table.hear(proc.News{What: proc.Ended, PID: serverPID, Thread: serverPID})
-		if got := table.Lookup(Inline{}, serverPID).Holder.End(); got != want {
+		if got := table.Lookup(Inline{}, serverPID).Holder.End(); got != gc.Succeeded {
 			t.Errorf("after %v it has ended as %v", signal, got)
 		}
 	}

@@ -18,6 +18,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -98,8 +99,19 @@ static int pause_here(void) {
 
 static void play(void);
 
+// The kernel announces a thread's end after it has woken those who join it. A kill
+// in between would read as that of one thread, in a process that then exited.
+static bool first_thread_runs(void) {
+    char call[8] = "";
+    int file = open("/proc/self/syscall", O_RDONLY);
+    bool runs = read(file, call, sizeof call - 1) > 0 && strcmp(call, "running") == 0;
+    close(file);
+    return runs;
+}
+
 static void *succeed(void *unused) {
     pthread_join(first_thread, &unused);
+    while (first_thread_runs()) usleep(100);
     play();
     exit(0);
 }
