@@ -35,13 +35,17 @@ type SweepOrder struct {
 	KeepKeys    []uint32
 	DefaultKeep bool   // the default keep list counts
 	Covered     []Name // the mount points, from the filesystem's root
+	Bound       []Name // what is bound elsewhere, likewise
 }
 
-// AddCovered adds what any process has mounted on the filesystems.
-func (o *SweepOrder) AddCovered(devices ...uint64) error {
-	points, err := proc.MountPoints(devices...)
+// AddMounts adds what any process has mounted on the filesystems, or has bound from them.
+func (o *SweepOrder) AddMounts(devices ...uint64) error {
+	points, bound, err := proc.MountPoints(devices...)
 	for _, point := range points {
 		o.Covered = append(o.Covered, NameOf(point))
+	}
+	for _, path := range bound {
+		o.Bound = append(o.Bound, NameOf(path))
 	}
 	return err
 }

@@ -19,7 +19,7 @@ func (e *Engine) Sweep(filesystem uint64, dir control.Inode, order control.Sweep
 	for _, s := range sites {
 		devices = append(devices, s.device)
 	}
-	if err := order.AddCovered(devices...); err != nil {
+	if err := order.AddMounts(devices...); err != nil {
 		return nil, err
 	}
 	for _, s := range sites {

@@ -129,6 +129,7 @@ func TestSweepKeepsASetThatItSeesAPartOf(t *testing.T) {
 		e.Sh(`mkdir -p top deep /dev/shm/top/deep; cd /dev/shm; touch top/a top/b top/deep/c
 			cd -; mount --bind /dev/shm/top top; mount --bind /dev/shm/top/deep deep`)
 		e.Equal("bound from deep down", fates(e, 0, "--delete", "deep"), map[string]string{"c": "for .."})
+		e.Sh("umount deep")
 		e.Equal("bound from the top", fates(e, 0, "--delete", "--keep=a", "top"), map[string]string{"a": "keep=a", "b": "for a", "deep/c": "for a"})
 	})
 }
@@ -285,6 +286,33 @@ func TestSweepKeepsASetWithAMountOnItInAnyNamespace(t *testing.T) {
 		e.Equal("beside it", fates(e, 0, "--delete", Path("data/a")), map[string]string{"f": "for ../b"})
 		fates(e, 0, "--delete")
 		e.Equal("left", filesLeft(e), []string{"data/a/f", "data/b/hidden", "other/conf", "other/f"})
+	})
+}
+
+func TestSweepKeepsASetThatIsBoundElsewhere(t *testing.T) {
+	eachPlace(t, func(e *Env, on string) {
+		e.Sh("mkdir bound; touch file; cd /dev/shm; mkdir -p data/model store; touch data/READY data/model/f conf store/f")
+		serve(e, on)
+		elsewhere := Command(0, "unshare", "-m", "sh", "-ec",
+			"mount --bind /dev/shm/data/model bound; mount --bind /dev/shm/conf file; echo mounted; exec sleep 1000")
+		e.AwaitText(e.Background(elsewhere), "mounted")
+		got := fates(e, 0, "--delete")
+		e.Contains(got["data/model/f"], "is bound elsewhere")
+		e.Equal("the rest of its set", got["data/READY"], "for data/model/f")
+		e.Equal("left", filesLeft(e), []string{"conf", "data/READY", "data/model/f"})
+		fates(e, 0, "--delete", Path("data/model"))
+		e.Equal("left when a part is named", filesLeft(e), []string{"conf", "data/READY", "data/model/f"})
+	})
+}
+
+func TestSweepSeesTheMountsOfAProcessWithoutItsFirstThread(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh("mkdir bound /dev/shm/data; touch /dev/shm/data/f /dev/shm/free")
+		elsewhere := Command(0, "unshare", "-m", "sh", "-ec",
+			`mount --bind /dev/shm/data bound; exec "$0" leave_main pause`, Bin+"/test/play")
+		e.AwaitText(e.Background(elsewhere), "\n")
+		fates(e, 0, "--delete")
+		e.Equal("left", filesLeft(e), []string{"data/f"})
 	})
 }
 

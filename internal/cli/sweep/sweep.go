@@ -89,14 +89,14 @@ func (s *Sweep) open(dir string) error {
 	if fsType != "tmpfs" && fsType != control.FSType && fsType != "" {
 		return fmt.Errorf("not on a tmpfs but on %s; sweep is only for shared memory, such as /dev/shm", fsType)
 	}
-	if err := s.AddCovered(place.Device); err != nil {
+	if err := s.AddMounts(place.Device); err != nil {
 		return err
 	}
 	if fsType == control.FSType || control.Ping(dir) == nil {
 		if s.daemon, err = daemonOf(dir); err != nil {
 			return err
 		}
-		return s.AddCovered(s.daemon.status.StoreDevice) // which an older namespace may show
+		return s.AddMounts(s.daemon.status.StoreDevice) // which an older namespace may show
 	}
 	var st unix.Statfs_t
 	if unix.Statfs(dir, &st) != nil || st.Type != unix.TMPFS_MAGIC {

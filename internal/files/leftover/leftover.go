@@ -8,6 +8,7 @@ package leftover
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -122,6 +123,7 @@ type Sweep struct {
 
 	below   *waypoint.Chain
 	covered map[string]bool // the paths of Covered
+	bound   map[string]bool // the paths of Bound, but for Dir and what leads to it: the user has named that
 }
 
 // File is a regular file or a directory.
@@ -132,6 +134,7 @@ type File struct {
 	ID    uint64      // from Host.Identify
 
 	scratch bool
+	bound   bool // a directory that is bound elsewhere, or is below one
 	set     *set // nil for scratch
 	// What Host.SetOf has last said.
 	hostSet   uint64
@@ -172,14 +175,9 @@ const beneath = unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_N
 func (s *Sweep) Run() (findings []*control.Finding, err error) {
 	s.below = waypoint.NewChain(s.Root, beneath)
 	defer s.below.Close()
-	s.covered = map[string]bool{}
-	for _, name := range s.Covered {
-		for _, root := range []string{s.Above, filepath.Join(s.Above, s.Top)} { // in the tmpfs, or in the mount that shows it
-			if below, err := filepath.Rel(root, name.Exact()); err == nil && below != "." {
-				s.covered[below] = true
-			}
-		}
-	}
+	s.covered = s.pathsOf(s.Covered)
+	s.bound = s.pathsOf(s.Bound)
+	maps.DeleteFunc(s.bound, func(path string, _ bool) bool { return s.leadsToDir(path) })
 	t, err := s.look()
 	if err != nil {
 		return nil, err
@@ -191,7 +189,7 @@ func (s *Sweep) Run() (findings []*control.Finding, err error) {
 		}
 	}
 	for _, f := range t.files {
-		isOnTheWay := f.path() == "." || strings.HasPrefix(s.Dir+"/", f.path()+"/") // and could not be read
+		isOnTheWay := f.path() == "." || s.leadsToDir(f.path()) // and could not be read
 		if s.isNamed(f.path()) || isOnTheWay {
 			findings = append(findings, &f.Finding)
 		}
@@ -202,6 +200,25 @@ func (s *Sweep) Run() (findings []*control.Finding, err error) {
 	empty, err := s.directories(t)
 	return append(findings, empty...), err
 }
+
+// pathsOf turns names that start at the filesystem's root into paths.
+func (s *Sweep) pathsOf(names []control.Name) map[string]bool {
+	paths := map[string]bool{}
+	shown := filepath.Join(s.Above, s.Top)
+	for _, name := range names {
+		for _, root := range []string{s.Above, shown} { // in the tmpfs, or in the mount that shows it
+			if below, err := filepath.Rel(root, name.Exact()); err == nil && below != "." && name.Exact() != shown {
+				paths[below] = true
+			}
+		}
+	}
+	return paths
+}
+
+func (s *Sweep) leadsToDir(path string) bool { return strings.HasPrefix(s.Dir+"/", path+"/") }
+
+// isBound reports whether a mount elsewhere shows a name.
+func (s *Sweep) isBound(name Name) bool { return name.Dir.bound || s.bound[name.Path] }
 
 // isNamed reports whether a path is below Dir.
 func (s *Sweep) isNamed(path string) bool {

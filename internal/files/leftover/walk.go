@@ -219,6 +219,7 @@ func (s *Sweep) find(dir *File, fd int, base string) *File {
 	if f.IsDir() {
 		st.Atim = st.Ctim // any listing moves it, and so does a sweep
 		f.Type, f.Size, f.Modified = "directory", 0, lastUse(&st)
+		f.bound = s.isBound(name)
 	}
 	if err != nil {
 		f.Fail("look at it", err)
@@ -250,6 +251,8 @@ func (s *Sweep) judge(f *File, dir int) {
 		f.Settle(control.StateKept, "is outside this directory")
 	case len(f.Names) != int(f.Stat.Nlink) || slices.ContainsFunc(f.Names, isOutside):
 		f.Settle(control.StateKept, "has another name outside this directory")
+	case slices.ContainsFunc(f.Names, s.isBound):
+		f.Settle(control.StateKept, "is bound elsewhere, alone or with its directory")
 	case slices.ContainsFunc(f.Names, func(name Name) bool { return lease.IsAlias(name.Base) }):
 		f.Settle(control.StateKept, "was set aside for a removal; if that was cut short, sweep --delete settles it")
 	case s.spares(f):

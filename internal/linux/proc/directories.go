@@ -170,13 +170,8 @@ func isOn(m *mountinfo.Info, devices []uint64) bool {
 
 func (u Usage) addMounts(tid int, devices []uint64) error {
 	table, err := mountTable(tid)
-	for _, m := range table {
-		if isOn(m, devices) {
-			u.Mounted[strings.TrimPrefix(m.Root, "/")] = true
-		}
-	}
-	for _, point := range pointsOn(table, devices) {
-		u.Mounted[point] = true
+	for _, path := range append(boundFrom(table, devices), pointsOn(table, devices)...) {
+		u.Mounted[path] = true
 	}
 	return err
 }

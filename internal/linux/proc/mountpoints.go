@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path"
@@ -10,33 +11,46 @@ import (
 	"github.com/moby/sys/mountinfo"
 )
 
-// MountPoints returns the paths that have a mount on them for any process. They
-// start at the root of one of the filesystems, and have no leading slash.
-func MountPoints(devices ...uint64) (points []string, err error) {
+// MountPoints returns the paths that have a mount on them for any process, and those
+// that are bound elsewhere. They start at the root of one of the filesystems, and have no leading slash.
+func MountPoints(devices ...uint64) (points, bound []string, err error) {
 	pids, err := PIDs()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	views := map[[2]string]bool{}
 	for _, pid := range pids {
-		namespace, unknown := os.Readlink(Path(pid, "ns/mnt"))
-		root, _ := os.Readlink(Path(pid, "root")) // the table shows only what is below it
+		namespace, tid, unknown := Link(pid, "ns/mnt")
+		tid = cmp.Or(tid, pid)
+		root, _ := os.Readlink(Path(tid, "root")) // the table shows only what is below it
 		view := [2]string{namespace, root}
 		if views[view] {
 			continue
 		}
-		table, err := mountTable(pid)
+		table, err := mountTable(tid)
 		if err != nil && !hasEnded(err) && !os.IsPermission(err) {
-			return nil, fmt.Errorf("read the mounts of process %d: %w", pid, err)
+			return nil, nil, fmt.Errorf("read the mounts of process %d: %w", pid, err)
 		}
 		views[view] = err == nil && unknown == nil
 		points = append(points, pointsOn(table, devices)...)
+		bound = append(bound, boundFrom(table, devices)...)
 	}
 	slices.Sort(points)
-	return slices.Compact(points), nil
+	slices.Sort(bound)
+	return slices.Compact(points), slices.Compact(bound), nil
 }
 
-// pointsOn is MountPoints for one mount table.
+// boundFrom returns what one mount table shows of the filesystems.
+func boundFrom(table []*mountinfo.Info, devices []uint64) (paths []string) {
+	for _, m := range table {
+		if isOn(m, devices) {
+			paths = append(paths, strings.TrimPrefix(m.Root, "/"))
+		}
+	}
+	return paths
+}
+
+// pointsOn returns what one mount table has mounted on the filesystems.
 func pointsOn(table []*mountinfo.Info, devices []uint64) (points []string) {
 	ours := map[int]*mountinfo.Info{}
 	for _, m := range table {
