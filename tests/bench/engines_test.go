@@ -156,7 +156,12 @@ func BenchmarkCleanup(b *testing.B) {
 		spinners := 2 * runtime.NumCPU()
 		interleave(3, leakAndDrain(mountEngine, spinners), leakAndDrain(watchEngine, spinners))
 		row("the same, if they were made while every core was busy", 0, slices.Max(left[mountEngine]), slices.Max(left[watchEngine]))
+	})
+}
 
+func BenchmarkOverflows(b *testing.B) {
+	MeasureWithFeed(b, func(e *Env) {
+		heading("work", "target", mountEngine, watchEngine)
 		row("daemon memory before and after ten overflows, with one file left", "as before", overflows(e, mountEngine), overflows(e, watchEngine))
 	})
 }

@@ -33,11 +33,13 @@ func (w *worker) answerSupervisor(asked, replaced chan<- struct{}) {
 		}
 	}()
 	parting, quitting := map[int]int{}, false
+	var memory trimmer
 	for m, err := w.socket.Receive(); err == nil; m, err = w.socket.Receive() {
 		switch m.Kind {
 		case link.KindPing:
 			w.state.AwaitSignOfLife()             // every request needs the lock
 			_ = w.socket.Send(link.KindPing, nil) // the next Receive tells
+			memory.tick()
 		case link.KindPause:
 			go func() { // pings are answered meanwhile
 				w.state.Do(w.collector.Finish)
