@@ -71,7 +71,7 @@ again, as PostgreSQL does. Read the report before you delete.`,
 			}
 			doubts := config.Warnings()
 			if s.Delete && len(doubts) > 0 {
-				return usage(fmt.Errorf("nothing is removed: %s (if you mean it, put the odd character in brackets)", doubts[0]))
+				return usage(fmt.Errorf("nothing is removed: %s (a character that is meant can stand alone in brackets, as in [.])", doubts[0]))
 			}
 			warn(doubts)
 			s.Before, s.Keep, s.KeepKeys, s.DefaultKeep = now.Add(-age), config.Keep, config.KeepKeys, !noDefaultKeep

@@ -97,7 +97,7 @@ type SweepPage struct {
 func OfferSweep(dir string, order SweepOrder) error {
 	value, _ := json.Marshal(SweepRequest{Order: &order}) // it always encodes
 	if len(value) > MaxReply/2 {
-		return errors.New("there are too many --keep patterns, or mounts below it, for one request")
+		return errors.New("there are too many --keep patterns, or mounts on and from it, for one request")
 	}
 	return setAttr(dir, AttrSweep, string(value))
 }

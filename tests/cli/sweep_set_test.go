@@ -305,6 +305,29 @@ func TestSweepKeepsASetThatIsBoundElsewhere(t *testing.T) {
 	})
 }
 
+// A mount's own top has the same name as this directory.
+func TestSweepKeepsABoundDirectoryNamedStoreUnlessItIsNamed(t *testing.T) {
+	for _, option := range []string{"grace=2s", "noacl"} {
+		for _, order := range [][]string{{"bind", "mount"}, {"mount", "bind"}} {
+			t.Run(option+"/"+order[0], func(t *testing.T) {
+				Isolated(t, func(e *Env) {
+					e.Sh("mkdir bound /dev/shm/store; touch /dev/shm/store/f /dev/shm/free")
+					for _, step := range order {
+						if step == "mount" {
+							e.Mount(option)
+						} else {
+							inOwnMounts(e, "mount --bind /dev/shm/store bound")
+						}
+					}
+					fates(e, 0, "--delete")
+					e.Equal("left", filesLeft(e), []string{"store/f"})
+					e.Equal("when it is named", fates(e, 0, "--delete", Path("store"))["f"], "removed")
+				})
+			})
+		}
+	}
+}
+
 func TestSweepSeesTheMountsOfAProcessWithoutItsFirstThread(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Sh("mkdir bound /dev/shm/data; touch /dev/shm/data/f /dev/shm/free")

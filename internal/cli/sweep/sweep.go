@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -91,6 +92,10 @@ func (s *Sweep) open(dir string) error {
 	}
 	if err := s.AddMounts(place.Device); err != nil {
 		return err
+	}
+	if fsType == control.FSType && strings.HasPrefix(place.Mount.Root+"/", "/"+link.Top+"/") {
+		// That is the whole mount, and not a directory of the same name in it.
+		s.Bound = slices.DeleteFunc(s.Bound, func(name control.Name) bool { return name.Exact() == link.Top })
 	}
 	if fsType == control.FSType || control.Ping(dir) == nil {
 		if s.daemon, err = daemonOf(dir); err != nil {

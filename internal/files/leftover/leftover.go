@@ -204,10 +204,9 @@ func (s *Sweep) Run() (findings []*control.Finding, err error) {
 // pathsOf turns names that start at the filesystem's root into paths.
 func (s *Sweep) pathsOf(names []control.Name) map[string]bool {
 	paths := map[string]bool{}
-	shown := filepath.Join(s.Above, s.Top)
 	for _, name := range names {
-		for _, root := range []string{s.Above, shown} { // in the tmpfs, or in the mount that shows it
-			if below, err := filepath.Rel(root, name.Exact()); err == nil && below != "." && name.Exact() != shown {
+		for _, root := range []string{s.Above, filepath.Join(s.Above, s.Top)} { // in the tmpfs, or in the mount that shows it
+			if below, err := filepath.Rel(root, name.Exact()); err == nil && below != "." {
 				paths[below] = true
 			}
 		}
