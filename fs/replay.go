@@ -7,6 +7,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/control"
 	"shmgc/internal/files"
 	"shmgc/internal/files/store"
 	"shmgc/internal/linux/fusedev"
@@ -189,9 +190,13 @@ func (p replayer) Release(cancel <-chan struct{}, in *fuse.ReleaseIn) {
 	}
 }
 
-// SetXAttr with XATTR_CREATE has succeeded if the attribute has the value.
+// SetXAttr with XATTR_CREATE has succeeded if the attribute has the value. An
+// unpin has succeeded if its object is gone: the unpin let it be collected.
 func (p replayer) SetXAttr(cancel <-chan struct{}, in *fuse.SetXAttrIn, attr string, value []byte) fuse.Status {
 	status := p.filesystem.SetXAttr(cancel, in, attr, value)
+	if gone, isUnpin := control.UnpinError(attr, string(value)); isUnpin && status == fuse.Status(gone) {
+		return fuse.OK
+	}
 	if status != fuse.Status(unix.EEXIST) {
 		return status
 	}

@@ -30,6 +30,23 @@ type Order struct {
 	Unpin     bool   `json:"unpin"`
 }
 
+// UnpinError reports whether setting attr to value is an unpin, and if so with
+// which error the daemon answers when its file or segment is gone.
+func UnpinError(attr, value string) (gone unix.Errno, isUnpin bool) {
+	switch attr {
+	case AttrPin:
+		return unix.ESTALE, value == flag(false)
+	case AttrPinSegment:
+		_, on, ok := ParsePinSegment(value)
+		return unix.EIDRM, ok && !on
+	case AttrPinNamedSegment:
+		var order Order
+		err := json.Unmarshal([]byte(value), &order)
+		return unix.EIDRM, err == nil && order.Unpin
+	}
+	return 0, false
+}
+
 var errOldDaemon = errors.New("its daemon is of an earlier release, which cannot do that; upgrade it with shmgc reload")
 
 // give sets an attribute of name to an order.

@@ -1,6 +1,7 @@
 package faults_test
 
 import (
+	"fmt"
 	"os"
 	"testing"
 
@@ -67,4 +68,27 @@ func otherRequests(e *Env) {
 	second.Kill()
 	e.Run(Shmgc, "unpin", Path("pinned"))
 	e.Run(Shmgc, "mount", "-o", "remount,nokeep")
+}
+
+// An unpinned orphan can be collected before a successor answers the unpin.
+func TestUnpinOfAnOrphanSurvivesACrash(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Must(unix.Mount(Bin+"/test/shmgc-checked", Shmgc, "", unix.MS_BIND, ""))
+		e.Setenv(checked.CrashVariable, checked.BeforeReply)
+		e.Mount("grace=0")
+		maker := e.Shimmed(0)
+		var names, pinned []string
+		for i := range 15 {
+			name := fmt.Sprint("pinned-", i)
+			maker.Do("munmap", maker.Make(name, 4096), 4096)
+			segment := maker.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
+			names = append(names, name, Segment(segment))
+			pinned = append(pinned, Path(name), Segment(segment))
+		}
+		e.Run(append([]string{Shmgc, "pin"}, pinned...)...)
+		maker.Kill()
+		e.Kept(names...)
+		e.Run(append([]string{Shmgc, "unpin"}, pinned...)...)
+		e.Empty()
+	})
 }
