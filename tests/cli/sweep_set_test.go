@@ -328,6 +328,15 @@ func TestSweepKeepsABoundDirectoryNamedStoreUnlessItIsNamed(t *testing.T) {
 	}
 }
 
+func TestSweepTakesADirectoryNamedStoreThoughTheMountIsCoveredElsewhere(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh("mkdir /dev/shm/store; touch /dev/shm/store/f")
+		e.Mount()
+		inOwnMounts(e, "mount -t tmpfs private /dev/shm")
+		e.Equal("its file", fates(e, 0, "--delete")["store/f"], "removed")
+	})
+}
+
 func TestSweepSeesTheMountsOfAProcessWithoutItsFirstThread(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.Sh("mkdir bound /dev/shm/data; touch /dev/shm/data/f /dev/shm/free")

@@ -95,7 +95,9 @@ func (s *Sweep) open(dir string) error {
 	}
 	if fsType == control.FSType && strings.HasPrefix(place.Mount.Root+"/", "/"+link.Top+"/") {
 		// That is the whole mount, and not a directory of the same name in it.
-		s.Bound = slices.DeleteFunc(s.Bound, func(name control.Name) bool { return name.Exact() == link.Top })
+		isTop := func(name control.Name) bool { return name.Exact() == link.Top }
+		s.Bound = slices.DeleteFunc(s.Bound, isTop)
+		s.Covered = slices.DeleteFunc(s.Covered, isTop)
 	}
 	if fsType == control.FSType || control.Ping(dir) == nil {
 		if s.daemon, err = daemonOf(dir); err != nil {
