@@ -121,8 +121,9 @@ func TestReclaimTakesASetWholeOrNotAtAll(t *testing.T) {
 
 		big := login(e)
 		big.Do("write", big.Do("open", Path("big"), Create, 0o600), 800<<10)
-		write(big, "small").Kill()
-		reader = read(login(e), "small")
+		write(big, "small")
+		reader = read(login(e), "small") // first, since a tight store reclaims orphans ahead of time
+		big.Kill()
 		fd := next.Do("open", Path("wanted"), Create, 0o600)
 		next.Fails(unix.ENOSPC, "fallocate", fd, 512<<10)
 		reader.Kill()
