@@ -4,6 +4,8 @@ package faults_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +20,21 @@ const firstWatcher = Bin + "/released/d5d1f40/shmgc"
 
 const watchOptions = Quick + ",collect=dead,log=" + LogFile
 
+// feedOf names a supervisor's one netlink socket. /proc/net/netlink would not do: it
+// repeats lines while other tests make sockets.
+func feedOf(pid int) string {
+	paths, _ := filepath.Glob(proc.Path(pid, "fd/*"))
+	for _, path := range paths {
+		protocol := make([]byte, 32)
+		_, err := unix.Getxattr(path, "system.sockprotoname", protocol)
+		if err == nil && unix.ByteSliceToString(protocol) == "NETLINK" {
+			name, _ := os.Readlink(path)
+			return name
+		}
+	}
+	return ""
+}
+
 func TestReleasedWatcherIsReplacedWithItsFeed(t *testing.T) {
 	Watched(t, func(e *Env) {
 		old := Command(0, firstWatcher, "watch", "-f", "-o", watchOptions)
@@ -27,17 +44,14 @@ func TestReleasedWatcherIsReplacedWithItsFeed(t *testing.T) {
 		a.Make("held", 4096)
 		a.Make("pinned", 4096)
 		e.Run(Shmgc, "pin", Path("pinned"))
-		descriptors := func() string {
-			return e.Sh(fmt.Sprintf("for fd in /proc/%d/fd/*; do readlink $fd; done", e.Status().SupervisorPID))
-		}
-		feed := e.Sh(fmt.Sprintf(`for inode in $(awk '$2 == 11 { print $10 }' /proc/net/netlink); do
-			ls -l /proc/%d/fd | grep -o "socket:.$inode." || true; done`, old.Process.Pid))
+		feed := feedOf(old.Process.Pid)
 		e.Contains(feed, "socket:")
 
 		e.Fails(Command(0, "unshare", "--pid", "--fork", "--mount-proc", Shmgc, "watch", "--replace"), 1, "cannot be taken over", "--stop")
 		e.Run(Shmgc, "watch", "--replace", "-o", watchOptions)
 		e.Must(old.Wait())
-		e.Contains(descriptors(), feed)
+		supervisor := e.Status().SupervisorPID
+		e.Await("the new supervisor has "+feed, func() bool { return feedOf(supervisor) == feed })
 		e.Equal("warnings", e.Status().Warnings, []string{})
 		e.Kept("held")
 		a.Kill()
