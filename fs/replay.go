@@ -190,11 +190,10 @@ func (p replayer) Release(cancel <-chan struct{}, in *fuse.ReleaseIn) {
 	}
 }
 
-// SetXAttr with XATTR_CREATE has succeeded if the attribute has the value. An
-// unpin has succeeded if its object is gone: the unpin let it be collected.
+// SetXAttr with XATTR_CREATE has succeeded if the attribute has the value.
 func (p replayer) SetXAttr(cancel <-chan struct{}, in *fuse.SetXAttrIn, attr string, value []byte) fuse.Status {
 	status := p.filesystem.SetXAttr(cancel, in, attr, value)
-	if gone, isUnpin := control.UnpinError(attr, string(value)); isUnpin && status == fuse.Status(gone) {
+	if control.UnpinsWhatIsGone(attr, string(value), unix.Errno(status)) {
 		return fuse.OK
 	}
 	if status != fuse.Status(unix.EEXIST) {

@@ -30,22 +30,26 @@ type Order struct {
 	Unpin     bool   `json:"unpin"`
 }
 
-// UnpinError reports whether setting attr to value is an unpin, and if so with
-// which error the daemon answers when its file or segment is gone.
-func UnpinError(attr, value string) (gone unix.Errno, isUnpin bool) {
+// UnpinsWhatIsGone reports whether setting attr to value is an unpin, and errno says
+// that its file or segment is gone. If a worker has died over that request, this counts
+// as success: the first attempt may have let the object be collected.
+func UnpinsWhatIsGone(attr, value string, errno unix.Errno) bool {
 	switch attr {
 	case AttrPin:
-		return unix.ESTALE, value == flag(false)
+		return value == flag(false) && errno == unix.ESTALE
 	case AttrPinSegment:
 		_, on, ok := ParsePinSegment(value)
-		return unix.EIDRM, ok && !on
+		return ok && !on && errno == unix.EIDRM
 	case AttrPinNamedSegment:
 		var order Order
 		err := json.Unmarshal([]byte(value), &order)
-		return unix.EIDRM, err == nil && order.Unpin
+		return err == nil && order.Unpin && isNoSegment(errno)
 	}
-	return 0, false
+	return false
 }
+
+// isNoSegment reports whether a daemon has found no such segment, or no such namespace.
+func isNoSegment(err error) bool { return errors.Is(err, unix.EIDRM) || errors.Is(err, unix.EINVAL) }
 
 var errOldDaemon = errors.New("its daemon is of an earlier release, which cannot do that; upgrade it with shmgc reload")
 
@@ -70,7 +74,7 @@ func give(name, attr string, order Order) error {
 		return explain(name, err)
 	}
 	switch {
-	case errors.Is(err, unix.EINVAL), errors.Is(err, unix.EIDRM):
+	case isNoSegment(err):
 		err = errors.New("no such segment; shmgc ls lists the names")
 	case errors.Is(err, unix.ENOPROTOOPT):
 		err = errors.New("this daemon has sysv=off and removes no segment")

@@ -100,7 +100,7 @@ func askWatcher(name string, r Request) ([]byte, error) {
 // exchange asks again if the worker dies over the request.
 func exchange(socket string, r Request) (reply Reply, err error) {
 	deadline := time.Now().Add(answerTime)
-	for range 32 {
+	for attempt := range 32 {
 		conn, dialErr := net.Dial("unix", socket)
 		if dialErr != nil {
 			return reply, dialErr
@@ -110,6 +110,9 @@ func exchange(socket string, r Request) (reply Reply, err error) {
 			err = json.NewDecoder(conn).Decode(&reply)
 		}
 		conn.Close()
+		if attempt > 0 && UnpinsWhatIsGone(r.Attr, r.Value, reply.Errno) {
+			reply.Errno = 0
+		}
 		if err == nil || time.Now().After(deadline) {
 			break
 		}
