@@ -49,7 +49,7 @@ func TestExpiryTakesWholeSetsAndOnlyWhatThePolicyKeeps(t *testing.T) {
 		write(login(e), "old", "used").Exit()
 		write(login(e), "listed", "with-listed").Exit()
 		reader := read(login(e), "used")
-		e.Kept("segment", "old")
+		e.Kept() // with no stat of them: after a stale name, a mount takes that for a use
 		expires := e.Entry("segment").Expires
 		if left := time.Until(expires); left > time.Hour || left < 50*time.Minute {
 			e.Fatalf("it expires in %v", left)
@@ -57,7 +57,7 @@ func TestExpiryTakesWholeSetsAndOnlyWhatThePolicyKeeps(t *testing.T) {
 		e.Equal("the expiry of a set that is held", e.Entry("old").Expires.IsZero(), true)
 		e.Contains(e.Run(Shmgc, "ls"), "expires ")
 		e.KillWorker()
-		e.Kept("segment")
+		e.Kept()
 		if moved := e.Entry("segment").Expires.Sub(expires).Abs(); moved > 20*time.Millisecond {
 			e.Fatalf("a handover moves the expiry by %v", moved)
 		}
