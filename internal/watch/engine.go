@@ -64,6 +64,7 @@ type Engine struct {
 	workers   [4]int // the pids of this worker and its predecessors, whose opens make no holder
 	removals  removals
 	makers    map[*holders.Holder]*maker
+	trails    map[*site]*trails
 	discovery discovery
 	ended     chan struct{}
 	// backlogPlanned says that takeInBacklog is about to be called.
@@ -75,7 +76,7 @@ func New(config Config) *Engine {
 	e := &Engine{
 		config: config, bySource: map[collector.SourceID]*site{}, byFilesystem: map[uint64]*site{},
 		lastSource: collector.Segments, ended: make(chan struct{}), discovery: newDiscovery(),
-		makers: map[*holders.Holder]*maker{},
+		makers: map[*holders.Holder]*maker{}, trails: map[*site]*trails{},
 	}
 	config.Holders.AfterDeath(e.makerDied)
 	config.State.Add(e)

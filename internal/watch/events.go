@@ -21,6 +21,7 @@ import (
 
 func (b batch) handle(group int, event fanotify.Event) {
 	if event.Mask&fanotify.Overflow != 0 {
+		b.engine.endTrails(group)
 		for _, s := range b.engine.sites() {
 			if s.group == group {
 				s.loseSight("more happened on a tmpfs than the daemon could keep up with (fs.fanotify.max_queued_events)")
@@ -112,19 +113,31 @@ func (b batch) nameChanged(s *site, event fanotify.Event, own bool) error {
 	if err == nil {
 		n = b.nameFound(s, event, own, name, id, &st)
 	}
-	if lost == nil || s.staged[lost] != nil {
-		return err
+	if lost != nil && s.staged[lost] == nil {
+		b.nameLost(s, event, own, name, lost, n)
 	}
+	if event.Mask&fanotify.Renamed != 0 && event.Mask&fanotify.OnDir == 0 && !own {
+		b.followRename(s, event, n)
+	}
+	return err
+}
+
+// nameLost takes in that a name no longer leads to lost, but to n or nowhere.
+func (b batch) nameLost(s *site, event fanotify.Event, own bool, name files.Name, lost, n *files.Node) {
 	if n != nil && (event.Mask&fanotify.Unnamed == 0 || event.Mask&unix.FAN_MOVED_TO != 0) {
 		s.table.Replacing(n, lost) // or it may have been
 	}
-	if len(lost.Names) == 0 && s.table.Unlinked(lost) {
-		if event.Mask&fanotify.Deleted != 0 && !own {
-			b.noteUnlink(s, lost, name, event.PID)
-		}
+	if len(lost.Names) > 0 || !s.table.Unlinked(lost) {
+		return
+	}
+	if event.Mask&fanotify.Deleted != 0 && !own {
+		b.noteUnlink(s, lost, name, event.PID)
+	}
+	if event.Mask&unix.FAN_MOVED_TO != 0 && lost.IsRegular() && lost.Flags.IsPlain() {
+		b.noteReplaced(s, event, lost)
+	} else {
 		s.table.DropTree(lost)
 	}
-	return err
 }
 
 // nameFound takes in that a name leads to an inode like st, and returns its node or
@@ -226,6 +239,7 @@ func (b batch) fileOf(s *site, event fanotify.Event) (*files.Node, error) {
 		var st unix.Stat_t
 		err := s.store.StatID(id, &st)
 		if isGone(err) || err == nil && st.Nlink == 0 {
+			b.noteGoneFile(s, event)
 			return s.successorOf(event), nil
 		} else if err != nil {
 			return nil, err

@@ -203,6 +203,7 @@ func (e *Engine) takeIn(group, most int) {
 		chunk := firstEvents(s.waiting(), chunkEvents)
 		if len(chunk) == 0 {
 			e.groups.emptyAt[group] = now
+			e.endTrails(group)
 			return
 		}
 		e.handle(group, chunk, e.groups.emptyAt[group])

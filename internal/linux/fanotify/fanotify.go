@@ -35,6 +35,7 @@ func NewGroup() (Group, error) {
 const (
 	Named    = unix.FAN_CREATE | unix.FAN_MOVED_TO
 	Unnamed  = unix.FAN_DELETE | unix.FAN_MOVED_FROM
+	Renamed  = unix.FAN_MOVED_FROM | unix.FAN_MOVED_TO
 	Created  = unix.FAN_CREATE
 	Deleted  = unix.FAN_DELETE
 	Opened   = unix.FAN_OPEN
