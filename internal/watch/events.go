@@ -117,7 +117,7 @@ func (b batch) nameChanged(s *site, event fanotify.Event, own bool) error {
 		b.nameLost(s, event, own, name, lost, n)
 	}
 	if event.Mask&fanotify.Renamed != 0 && event.Mask&fanotify.OnDir == 0 && !own {
-		b.followRename(s, event, n)
+		s.noteRename(event)
 	}
 	return err
 }
@@ -133,8 +133,8 @@ func (b batch) nameLost(s *site, event fanotify.Event, own bool, name files.Name
 	if event.Mask&fanotify.Deleted != 0 && !own {
 		b.noteUnlink(s, lost, name, event.PID)
 	}
-	if event.Mask&unix.FAN_MOVED_TO != 0 && lost.IsRegular() && lost.Flags.IsPlain() {
-		b.noteReplaced(s, event, lost)
+	if event.Mask&fanotify.Renamed != 0 && lost.IsRegular() && lost.Flags.IsPlain() {
+		s.noteGoneNode(event, lost)
 	} else {
 		s.table.DropTree(lost)
 	}
@@ -239,7 +239,7 @@ func (b batch) fileOf(s *site, event fanotify.Event) (*files.Node, error) {
 		var st unix.Stat_t
 		err := s.store.StatID(id, &st)
 		if isGone(err) || err == nil && st.Nlink == 0 {
-			b.noteGoneFile(s, event)
+			s.noteGoneWriter(event)
 			return s.successorOf(event), nil
 		} else if err != nil {
 			return nil, err

@@ -192,26 +192,30 @@ func (s *site) catchUp() { s.engine.catchUp(s.group) }
 func (e *Engine) catchUp(group int) {
 	const longestEvent = 384
 	e.takeIn(group, len(e.groups.spools[group].waiting())+(fanotify.QueueLength()+1)*longestEvent)
+	e.followTrails(group) // in a flood they have not ended
 }
 
 // takeIn handles a group's events until there are no more, or so many bytes of them were handled.
 func (e *Engine) takeIn(group, most int) {
 	s := e.groups.spools[group]
-	for handled := 0; handled < most; {
+	for handled := 0; ; {
 		now := state.Now()
 		s.fill()
 		chunk := firstEvents(s.waiting(), chunkEvents)
 		if len(chunk) == 0 {
-			e.groups.emptyAt[group] = now
 			e.endTrails(group)
+			e.groups.emptyAt[group] = now
+			return
+		}
+		if handled > 0 {
+			e.spoolAll()
+		}
+		if handled >= most {
 			return
 		}
 		e.handle(group, chunk, e.groups.emptyAt[group])
 		s.advance(len(chunk))
 		handled += len(chunk)
-		if len(s.waiting()) > 0 {
-			e.spoolAll()
-		}
 	}
 }
 

@@ -83,13 +83,23 @@ func (s *site) resume() {
 		s.table.SettleSweep()
 	}
 	hasFiles := false
+	var nameless []*files.Node // as those on the predecessor's trails are
 	for n := range s.table.All() {
 		hasFiles = hasFiles || n.Collectable()
 		s.lookOutFor(n, n.Maker)
+		if n.IsRegular() && len(n.Names) == 0 {
+			nameless = append(nameless, n)
+		}
 	}
-	if hasFiles && s.use() == nil {
-		_, _ = s.store.NewestInode() // which opening by id depends on; a full store has no answer
-		s.walk()
+	if !hasFiles && len(nameless) == 0 || s.use() != nil {
+		return
+	}
+	_, _ = s.store.NewestInode() // which opening by id depends on; a full store has no answer
+	s.walk()
+	for _, n := range nameless {
+		if s.table.Unlinked(n) {
+			s.table.Drop(n)
+		}
 	}
 }
 

@@ -1,34 +1,36 @@
 package watch
 
 import (
-	"slices"
-
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
 	"shmgc/internal/files"
+	"shmgc/internal/holders"
 	"shmgc/internal/linux/fanotify"
 )
 
 // A plain file that is renamed over another takes its holders and its place in a
 // set. Several such renames can happen before the watcher looks, and then the files
-// in between are gone. A trail carries what is known of them to the files that are left.
+// in between are gone. What is known of those is noted under their names until the
+// queue is empty, and then passed on.
 //
 // The kernel merges events, so it is not known which rename took which name where.
-// All that one process has renamed therefore shares a trail, which only keeps more.
-// Trails last until the queue is empty, when each of those renames has been heard of.
+// Instead the names that one process has renamed from or to form a trail, and trails
+// that share a name are one. Each file that a trail has led to inherits from all that
+// have left a name of it. That can only keep more.
 
-type trail struct {
-	writers  []int                // the pids that have opened files that are gone
-	replaced *files.Node          // stands for the files that were renamed over, or is nil
-	ends     map[*files.Node]bool // the plain files that the renames have led to
+// stop is a name on a trail.
+type stop struct {
+	left, reached bool          // a rename was from it, or to it
+	writers       []int         // the pids that have opened files here that are gone
+	gone          []*files.Node // those that the table had here. They stay in it, without a name
+	next          *stop         // toward the one that stands for the trail
 }
 
 // trails are those of one site.
 type trails struct {
-	byName    map[eventName]*trail
-	byRenamer map[int]*trail
-	replaced  []*files.Node // are gone, and stay in the table as long as the trails
+	stops    map[eventName]*stop
+	renamers map[int]*stop // by pid, one that the process has renamed from or to
 }
 
 type eventName struct {
@@ -36,105 +38,130 @@ type eventName struct {
 	base string
 }
 
-func nameOf(event fanotify.Event) eventName { return eventName{event.Dir, string(event.Name)} }
-
-func (s *site) trails() *trails {
+// stopOf returns the stop at the name of an event, which may be new.
+func (s *site) stopOf(event fanotify.Event) *stop {
 	all := s.engine.trails
 	if all[s] == nil {
-		all[s] = &trails{byName: map[eventName]*trail{}, byRenamer: map[int]*trail{}}
+		all[s] = &trails{stops: map[eventName]*stop{}, renamers: map[int]*stop{}}
 	}
-	return all[s]
+	stops, name := all[s].stops, eventName{event.Dir, string(event.Name)}
+	if stops[name] == nil {
+		stops[name] = &stop{}
+	}
+	return stops[name]
 }
 
-// trailOf returns the trail under a key, which may be new.
-func trailOf[K comparable](trails map[K]*trail, key K) *trail {
-	if trails[key] == nil {
-		trails[key] = &trail{}
-	}
-	return trails[key]
-}
-
-// noteGoneFile takes in an event about a file that is gone.
-func (b batch) noteGoneFile(s *site, event fanotify.Event) {
-	b.extend(s, trailOf(s.trails().byName, nameOf(event)), &trail{writers: []int{event.PID}})
-}
-
-// noteReplaced takes in that a plain file is gone since another was renamed to its name.
-func (b batch) noteReplaced(s *site, event fanotify.Event, old *files.Node) {
-	t := s.trails()
-	t.replaced = append(t.replaced, old)
-	b.extend(s, trailOf(t.byName, nameOf(event)), &trail{replaced: old})
-}
-
-// followRename takes in a rename from or to a name. That leads to n by now, which may be nil.
-func (b batch) followRename(s *site, event fanotify.Event, n *files.Node) {
-	t, name := s.trails(), nameOf(event)
-	renamers, names := trailOf(t.byRenamer, event.PID), trailOf(t.byName, name)
-	if event.Mask&unix.FAN_MOVED_TO != 0 {
-		b.addEnd(s, renamers, n)
-		b.extend(s, names, renamers)
-	}
-	if event.Mask&unix.FAN_MOVED_FROM != 0 {
-		b.extend(s, renamers, names)
-		t.byName[name] = renamers // an open that came before may be heard of later
-	}
-}
-
-func (b batch) addEnd(s *site, t *trail, n *files.Node) {
-	if n == nil || !n.IsRegular() || !n.Flags.IsPlain() || t.ends[n] {
-		return
-	}
-	if t.ends == nil {
-		t.ends = map[*files.Node]bool{}
-	}
-	t.ends[n] = true
-	b.inherit(s, n, t)
-}
-
-// extend adds to t what it lacks of other, and tells that to its ends.
-func (b batch) extend(s *site, t, other *trail) {
-	var news trail
-	for _, pid := range other.writers {
-		if !slices.Contains(t.writers, pid) {
-			news.writers = append(news.writers, pid)
+// trail returns the stop that stands for all on its trail.
+func (at *stop) trail() *stop {
+	for ; at.next != nil; at = at.next {
+		if at.next.next != nil {
+			at.next = at.next.next
 		}
 	}
-	if other.replaced != t.replaced {
-		news.replaced = other.replaced
-	}
-	if len(news.writers) == 0 && news.replaced == nil {
-		return
-	}
-	t.writers = append(t.writers, news.writers...)
-	if t.replaced == nil {
-		t.replaced = news.replaced
-	} else if news.replaced != nil {
-		s.table.Replacing(t.replaced, news.replaced)
-	}
-	for n := range t.ends {
-		b.inherit(s, n, &news)
+	return at
+}
+
+// noteGoneWriter takes in an open or a change of a file that is gone, and was never in the table.
+func (s *site) noteGoneWriter(event fanotify.Event) {
+	at := s.stopOf(event)
+	if last := len(at.writers) - 1; last < 0 || at.writers[last] != event.PID {
+		at.writers = append(at.writers, event.PID)
 	}
 }
 
-func (b batch) inherit(s *site, n *files.Node, from *trail) {
-	for _, pid := range from.writers {
-		b.tell(s, n, gc.Act{Deed: gc.Opened}, pid)
+// noteGoneNode takes in that the plain file which had the name of a rename is gone.
+func (s *site) noteGoneNode(event fanotify.Event, n *files.Node) {
+	at := s.stopOf(event)
+	at.gone = append(at.gone, n)
+}
+
+func (s *site) noteRename(event fanotify.Event) {
+	at := s.stopOf(event)
+	at.left = at.left || event.Mask&unix.FAN_MOVED_FROM != 0
+	at.reached = at.reached || event.Mask&unix.FAN_MOVED_TO != 0
+	renamers := s.engine.trails[s].renamers
+	if earlier := renamers[event.PID]; earlier == nil {
+		renamers[event.PID] = at
+	} else if earlier.trail() != at.trail() {
+		at.trail().next = earlier.trail()
 	}
-	if from.replaced != nil {
-		s.table.Replacing(n, from.replaced)
+}
+
+// legacy is what the gone files of a trail pass on.
+type legacy struct {
+	writers map[int]bool
+	node    *files.Node // has taken the place of all the others, or is nil
+}
+
+// legacies returns that of each trail.
+func (t *trails) legacies(table *files.Table) map[*stop]legacy {
+	all := map[*stop]legacy{}
+	for _, at := range t.stops {
+		if !at.left || len(at.writers)+len(at.gone) == 0 {
+			continue
+		}
+		l, ok := all[at.trail()]
+		if !ok {
+			l.writers = map[int]bool{}
+		}
+		for _, pid := range at.writers {
+			l.writers[pid] = true
+		}
+		for _, n := range at.gone {
+			if l.node != nil && l.node.Tracked() {
+				table.Replacing(l.node, n)
+			} else {
+				l.node = n
+			}
+		}
+		all[at.trail()] = l
+	}
+	return all
+}
+
+// followTrails has the files that a group's trails have led to inherit. It may be repeated.
+func (e *Engine) followTrails(group int) {
+	for s, t := range e.trails {
+		if s.group == group && len(t.renamers) > 0 && !s.isEnded() {
+			batch{e, e.groups.emptyAt[group], map[int]holders.Sighting{}}.follow(s, t)
+		}
+	}
+}
+
+func (b batch) follow(s *site, t *trails) {
+	legacies := t.legacies(s.table)
+	for name, at := range t.stops {
+		n := s.table.At(files.Name{Dir: s.table.Known(s.idOf(name.dir)), Base: name.base})
+		if !at.reached || n == nil || !n.IsRegular() || !n.Flags.IsPlain() {
+			continue
+		}
+		for _, old := range at.gone { // which may have gained holders since
+			s.table.Replacing(n, old)
+		}
+		l := legacies[at.trail()]
+		if l.node != nil {
+			s.table.Replacing(n, l.node)
+		}
+		for pid := range l.writers {
+			b.tell(s, n, gc.Act{Deed: gc.Opened}, pid)
+		}
+		b.engine.config.State.Step()
 	}
 }
 
 // endTrails is for a group whose events are all taken in, or lost.
 func (e *Engine) endTrails(group int) {
+	e.followTrails(group)
 	for s, t := range e.trails {
 		if s.group != group {
 			continue
 		}
 		delete(e.trails, s)
-		for _, n := range t.replaced {
-			if !s.isEnded() && s.table.Known(n.ID) == n {
-				s.table.Drop(n)
+		for _, at := range t.stops {
+			for _, n := range at.gone {
+				if !s.isEnded() && s.table.Known(n.ID) == n {
+					s.table.Drop(n)
+				}
 			}
 		}
 	}

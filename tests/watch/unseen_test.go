@@ -3,6 +3,8 @@ package watch_test
 import (
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	. "shmgc/tests/harness"
 )
 
@@ -67,4 +69,63 @@ func TestFileThatHasMovedOnStillTakesThePlaceOfTheOneItReplaced(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A writer's steps and a holder's early ones are seen in time, and the holder's late
+// ones are not. Each case leaves data in one set with state.
+func TestLateRenamesKeepWhatAMountKeeps(t *testing.T) {
+	const replace = "open last wc write close rename last state "
+	for name, c := range map[string]struct{ writer, early, late string }{
+		"version_seen_in_time": {
+			writer: "open data wc write close open new wc write close pause",
+			late:   "rename new state " + replace,
+		},
+		"open_between_merged_renames": {
+			writer: "open data wc write close pause",
+			early:  "open state wc close",
+			late:   "rename state away rename away state { setsid exec open data w close open state w close pause die } " + replace,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			Watched(t, func(e *Env) {
+				watchWithFeed(e, true, Quick, "collect=dead")
+				writer := playToPause(e, c.writer)
+				holder := playToPause(e, c.early+" pause "+c.late+"pause")
+				outwait(e)
+				last := 0
+				whileStopped(e, func() {
+					e.Must(unix.Kill(holder.cmd.Process.Pid, unix.SIGUSR1))
+					for pid := holder.paused(); pid != holder.cmd.Process.Pid; pid = holder.paused() {
+						last = pid
+					}
+				})
+				outwait(e)
+				writer.kill()
+				if last != 0 {
+					playToEnd(e, last)
+				}
+				allStay(e, "data", "state")
+				holder.kill()
+				allGo(e, "data", "state")
+			})
+		})
+	}
+}
+
+func TestPinPassesOnlyToTheFileThatReplacesIt(t *testing.T) {
+	Watched(t, func(e *Env) {
+		watchWithFeed(e, true, Quick, "collect=dead")
+		var makers []*player
+		for _, name := range []string{"pinned", "other", "a", "b"} {
+			makers = append(makers, playToPause(e, "open "+name+" wc close pause"))
+		}
+		e.Run(Shmgc, "pin", Path("pinned"))
+		whileStopped(e, func() { makers = append(makers, playToPause(e, "rename a pinned rename b other pause")) })
+		outwait(e)
+		for _, maker := range makers {
+			maker.kill()
+		}
+		allGo(e, "other")
+		allStay(e, "pinned")
+	})
 }
