@@ -30,5 +30,5 @@ func (e *Engine) KeepOptOut(r journal.Site) {
 	}
 	s := e.addSite(e.lastSource+1, r.Filesystem, r.Device, int(r.Group))
 	s.name, s.cgroup = r.Name, r.Cgroup
-	s.optOut()
+	s.optOut(optedOutEarlier)
 }

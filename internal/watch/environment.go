@@ -120,7 +120,7 @@ func (s *site) exclude(reason, detail string) {
 	if s.exclusion().Reason == "" {
 		s.engine.discovery.exclusions[s] = unwatched("", reason, detail)
 	}
-	s.optOut()
+	s.optOut(detail)
 }
 
 // exclusion returns why this worker has opted a site out, or zero.

@@ -81,6 +81,8 @@ func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer repo
 	}
 }
 
+const optedOutEarlier = "an earlier worker has opted it out"
+
 // listUnwatched says why nothing is collected on one filesystem, or for 0 on each such /dev/shm.
 func (e *Engine) listUnwatched(filesystem uint64) []control.Unwatched {
 	byDevice := map[uint64]control.Unwatched{}
@@ -99,7 +101,7 @@ func (e *Engine) listUnwatched(filesystem uint64) []control.Unwatched {
 		switch {
 		case filesystem != 0 && s.filesystem != filesystem:
 		case s.optedOut:
-			byDevice[s.device] = unwatched(s.name, cmp.Or(why.Reason, control.ReasonOptedOut), cmp.Or(why.Detail, "an earlier worker has opted it out"))
+			byDevice[s.device] = unwatched(s.name, cmp.Or(why.Reason, control.ReasonOptedOut), cmp.Or(why.Detail, optedOutEarlier))
 		case s.reach.failure != nil:
 			byDevice[s.device] = unwatchedFor(s.name, s.reach.failure)
 		default:

@@ -117,12 +117,12 @@ func (s *site) loseSight(why string) {
 }
 
 // optOut keeps all that is on the site, now and later.
-func (s *site) optOut() {
+func (s *site) optOut(why string) {
 	if !s.optedOut {
 		s.optedOut = true
 		s.save()
 		s.engine.config.Collector.Pin(&s.table.Root.Object, true)
-		s.engine.config.Log.Info("opted out", "tmpfs", s.label())
+		s.engine.config.Log.Info("opted out", "tmpfs", s.label(), "why", why)
 	}
 }
 

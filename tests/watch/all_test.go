@@ -134,6 +134,7 @@ func TestContainerThatCannotBeAskedCountsAsOptedOut(t *testing.T) {
 		c.leak("file")
 		e.Kept()
 		e.Equal("its file", c.has("file"), true)
+		e.Contains(e.Log(), `msg="opted out"`, "cannot be read")
 	})
 }
 
