@@ -23,6 +23,7 @@ import (
 type stop struct {
 	left, reached bool          // a rename was from it, or to it
 	writers       []int         // the pids that have opened files here that are gone
+	written       uint64        // the id of one such file
 	gone          []*files.Node // those that the table had here. They stay in it, without a name
 	next          *stop         // toward the one that stands for the trail
 }
@@ -64,6 +65,7 @@ func (at *stop) trail() *stop {
 // noteGoneWriter takes in an open or a change of a file that is gone, and was never in the table.
 func (s *site) noteGoneWriter(event fanotify.Event) {
 	at := s.stopOf(event)
+	at.written = s.idOf(event.File)
 	if last := len(at.writers) - 1; last < 0 || at.writers[last] != event.PID {
 		at.writers = append(at.writers, event.PID)
 	}
@@ -87,36 +89,36 @@ func (s *site) noteRename(event fanotify.Event) {
 	}
 }
 
-// legacy is what the gone files of a trail pass on.
-type legacy struct {
-	writers map[int]bool
-	node    *files.Node // has taken the place of all the others, or is nil
-}
-
-// legacies returns that of each trail.
-func (t *trails) legacies(table *files.Table) map[*stop]legacy {
-	all := map[*stop]legacy{}
+// legacies returns for each trail one node that has taken the place of all the gone
+// files that left its names. Each file that inherits then has one node to inherit from.
+func (b batch) legacies(s *site, t *trails) map[*stop]*files.Node {
+	all := map[*stop]*files.Node{}
 	for _, at := range t.stops {
-		if !at.left || len(at.writers)+len(at.gone) == 0 {
+		if !at.left {
 			continue
 		}
-		l, ok := all[at.trail()]
-		if !ok {
-			l.writers = map[int]bool{}
-		}
-		for _, pid := range at.writers {
-			l.writers[pid] = true
+		if len(at.writers) > 0 {
+			b.enterGoneFile(s, at)
 		}
 		for _, n := range at.gone {
-			if l.node != nil && l.node.Tracked() {
-				table.Replacing(l.node, n)
-			} else {
-				l.node = n
+			if legacy := all[at.trail()]; legacy != nil {
+				s.table.Replacing(legacy, n)
+			} else if n.Tracked() {
+				all[at.trail()] = n
 			}
 		}
-		all[at.trail()] = l
+		b.engine.config.State.Step()
 	}
 	return all
+}
+
+// enterGoneFile adds a node that stands for all that the writers of a stop have opened.
+func (b batch) enterGoneFile(s *site, at *stop) {
+	n := s.table.Ensure(at.written, unix.S_IFREG)
+	for _, pid := range at.writers {
+		b.tell(s, n, gc.Act{Deed: gc.Made}, pid)
+	}
+	at.writers, at.gone = nil, append(at.gone, n)
 }
 
 // followTrails has the files that a group's trails have led to inherit. It may be repeated.
@@ -129,7 +131,7 @@ func (e *Engine) followTrails(group int) {
 }
 
 func (b batch) follow(s *site, t *trails) {
-	legacies := t.legacies(s.table)
+	legacies := b.legacies(s, t)
 	for name, at := range t.stops {
 		n := s.table.At(files.Name{Dir: s.table.Known(s.idOf(name.dir)), Base: name.base})
 		if !at.reached || n == nil || !n.IsRegular() || !n.Flags.IsPlain() {
@@ -138,12 +140,8 @@ func (b batch) follow(s *site, t *trails) {
 		for _, old := range at.gone { // which may have gained holders since
 			s.table.Replacing(n, old)
 		}
-		l := legacies[at.trail()]
-		if l.node != nil {
-			s.table.Replacing(n, l.node)
-		}
-		for pid := range l.writers {
-			b.tell(s, n, gc.Act{Deed: gc.Opened}, pid)
+		if legacy := legacies[at.trail()]; legacy != nil {
+			s.table.Replacing(n, legacy)
 		}
 		b.engine.config.State.Step()
 	}
