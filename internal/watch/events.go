@@ -21,7 +21,7 @@ import (
 
 func (b batch) handle(group int, event fanotify.Event) {
 	if event.Mask&fanotify.Overflow != 0 {
-		b.engine.endTrails(group)
+		b.engine.endTrails(group, 0)
 		for _, s := range b.engine.sites() {
 			if s.group == group {
 				s.loseSight("more happened on a tmpfs than the daemon could keep up with (fs.fanotify.max_queued_events)")
@@ -127,15 +127,16 @@ func (b batch) nameLost(s *site, event fanotify.Event, own bool, name files.Name
 	if n != nil && (event.Mask&fanotify.Unnamed == 0 || event.Mask&unix.FAN_MOVED_TO != 0) {
 		s.table.Replacing(n, lost) // or it may have been
 	}
-	if len(lost.Names) > 0 || !s.table.Unlinked(lost) {
+	if len(lost.Names) > 0 {
 		return
 	}
-	if event.Mask&fanotify.Deleted != 0 && !own {
+	isUnlinked := s.table.Unlinked(lost)
+	if isUnlinked && event.Mask&fanotify.Deleted != 0 && !own {
 		b.noteUnlink(s, lost, name, event.PID)
 	}
-	if event.Mask&fanotify.Renamed != 0 && lost.IsRegular() && lost.Flags.IsPlain() {
-		s.noteGoneNode(event, lost)
-	} else {
+	if isPlainFile(lost) {
+		s.noteNameless(event, lost)
+	} else if isUnlinked {
 		s.table.DropTree(lost)
 	}
 }
@@ -257,6 +258,9 @@ func (b batch) fileOf(s *site, event fanotify.Event) (*files.Node, error) {
 		if err := b.nameChanged(s, event, false); err != nil && !isGone(err) {
 			return nil, err
 		}
+	}
+	if isPlainFile(n) && len(n.Names) == 0 {
+		s.noteNameless(event, n)
 	}
 	return s.table.Known(id), nil
 }

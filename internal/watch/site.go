@@ -97,9 +97,7 @@ func (s *site) resume() {
 	_, _ = s.store.NewestInode() // which opening by id depends on; a full store has no answer
 	s.walk()
 	for _, n := range nameless {
-		if s.table.Unlinked(n) {
-			s.table.Drop(n)
-		}
+		s.dropIfUnlinked(n)
 	}
 }
 

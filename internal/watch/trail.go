@@ -1,6 +1,8 @@
 package watch
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
@@ -24,7 +26,7 @@ type stop struct {
 	left, reached bool          // a rename was from it, or to it
 	writers       []int         // the pids that have opened files here that are gone
 	written       uint64        // the id of one such file
-	gone          []*files.Node // those that the table had here. They stay in it, without a name
+	nameless      []*files.Node // were last seen here. They stay in the table, even if they are gone
 	next          *stop         // toward the one that stands for the trail
 }
 
@@ -71,10 +73,11 @@ func (s *site) noteGoneWriter(event fanotify.Event) {
 	}
 }
 
-// noteGoneNode takes in that the plain file which had the name of a rename is gone.
-func (s *site) noteGoneNode(event fanotify.Event, n *files.Node) {
-	at := s.stopOf(event)
-	at.gone = append(at.gone, n)
+// noteNameless takes in that a plain file has had the name of an event, and now has none that is known.
+func (s *site) noteNameless(event fanotify.Event, n *files.Node) {
+	if at := s.stopOf(event); len(at.nameless) == 0 || at.nameless[len(at.nameless)-1] != n {
+		at.nameless = append(at.nameless, n)
+	}
 }
 
 func (s *site) noteRename(event fanotify.Event) {
@@ -89,78 +92,92 @@ func (s *site) noteRename(event fanotify.Event) {
 	}
 }
 
-// legacies returns for each trail one node that has taken the place of all the gone
-// files that left its names. Each file that inherits then has one node to inherit from.
-func (b batch) legacies(s *site, t *trails) map[*stop]*files.Node {
-	all := map[*stop]*files.Node{}
-	for _, at := range t.stops {
-		if !at.left {
-			continue
+// goneFrom returns the plain files that were last seen at a stop. It adds one that
+// stands for all that the stop's writers have opened.
+func (b batch) goneFrom(s *site, at *stop) []*files.Node {
+	deed := gc.Made
+	for _, pid := range at.writers {
+		n := s.table.Ensure(at.written, unix.S_IFREG)
+		if deed == gc.Made {
+			at.nameless = append(at.nameless, n)
 		}
-		if len(at.writers) > 0 {
-			b.enterGoneFile(s, at)
-		}
-		for _, n := range at.gone {
-			if legacy := all[at.trail()]; legacy != nil {
-				s.table.Replacing(legacy, n)
-			} else if n.Tracked() {
-				all[at.trail()] = n
-			}
-		}
-		b.engine.config.State.Step()
+		b.tell(s, n, gc.Act{Deed: deed}, pid)
+		deed = gc.Opened
 	}
-	return all
+	at.writers = nil
+	return slices.DeleteFunc(slices.Clone(at.nameless), func(n *files.Node) bool { return len(n.Names) > 0 || !isPlainFile(n) })
 }
 
-// enterGoneFile adds a node that stands for all that the writers of a stop have opened.
-func (b batch) enterGoneFile(s *site, at *stop) {
-	n := s.table.Ensure(at.written, unix.S_IFREG)
-	for _, pid := range at.writers {
-		b.tell(s, n, gc.Act{Deed: gc.Made}, pid)
+func isPlainFile(n *files.Node) bool {
+	return n != nil && n.Tracked() && n.IsRegular() && n.Flags.IsPlain()
+}
+
+// inheritFirst has the first of the plain files among nodes take the place of the others, and returns it or nil.
+func (s *site) inheritFirst(nodes ...*files.Node) (first *files.Node) {
+	for _, n := range nodes {
+		switch {
+		case !isPlainFile(n) || n == first:
+		case first == nil:
+			first = n
+		default:
+			s.table.Replacing(first, n)
+		}
 	}
-	at.writers, at.gone = nil, append(at.gone, n)
+	s.engine.config.State.Step()
+	return first
 }
 
 // followTrails has the files that a group's trails have led to inherit. It may be repeated.
 func (e *Engine) followTrails(group int) {
 	for s, t := range e.trails {
-		if s.group == group && len(t.renamers) > 0 && !s.isEnded() {
-			batch{e, e.groups.emptyAt[group], map[int]holders.Sighting{}}.follow(s, t)
+		if s.group == group {
+			s.follow(t)
 		}
 	}
 }
 
-func (b batch) follow(s *site, t *trails) {
-	legacies := b.legacies(s, t)
+func (s *site) follow(t *trails) {
+	if len(t.renamers) == 0 || s.isEnded() {
+		return
+	}
+	b := batch{s.engine, s.engine.groups.emptyAt[s.group], map[int]holders.Sighting{}}
+	// One node stands for all that have left a trail's names, or else the work
+	// would be their number times that of the files that inherit.
+	legacies := map[*stop]*files.Node{}
+	for _, at := range t.stops {
+		if at.left {
+			legacies[at.trail()] = s.inheritFirst(legacies[at.trail()], s.inheritFirst(b.goneFrom(s, at)...))
+		}
+	}
 	for name, at := range t.stops {
-		n := s.table.At(files.Name{Dir: s.table.Known(s.idOf(name.dir)), Base: name.base})
-		if !at.reached || n == nil || !n.IsRegular() || !n.Flags.IsPlain() {
-			continue
+		if at.reached {
+			there := s.table.At(files.Name{Dir: s.table.Known(s.idOf(name.dir)), Base: name.base})
+			s.inheritFirst(there, s.inheritFirst(b.goneFrom(s, at)...), legacies[at.trail()])
 		}
-		for _, old := range at.gone { // which may have gained holders since
-			s.table.Replacing(n, old)
-		}
-		if legacy := legacies[at.trail()]; legacy != nil {
-			s.table.Replacing(n, legacy)
-		}
-		b.engine.config.State.Step()
 	}
 }
 
-// endTrails is for a group whose events are all taken in, or lost.
-func (e *Engine) endTrails(group int) {
-	e.followTrails(group)
+// maxStops bounds the trails of a site in a flood that never pauses.
+const maxStops = 1 << 16
+
+// endTrails ends a group's trails that have at least so many stops.
+func (e *Engine) endTrails(group, stops int) {
 	for s, t := range e.trails {
-		if s.group != group {
+		if s.group != group || len(t.stops) < stops {
 			continue
 		}
+		s.follow(t)
 		delete(e.trails, s)
 		for _, at := range t.stops {
-			for _, n := range at.gone {
-				if !s.isEnded() && s.table.Known(n.ID) == n {
-					s.table.Drop(n)
-				}
+			for _, n := range at.nameless {
+				s.dropIfUnlinked(n)
 			}
 		}
+	}
+}
+
+func (s *site) dropIfUnlinked(n *files.Node) {
+	if len(n.Names) == 0 && !s.isEnded() && s.table.Known(n.ID) == n && s.use() == nil && s.table.Unlinked(n) {
+		s.table.Drop(n)
 	}
 }

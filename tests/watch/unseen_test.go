@@ -129,3 +129,20 @@ func TestPinPassesOnlyToTheFileThatReplacesIt(t *testing.T) {
 		allStay(e, "pinned")
 	})
 }
+
+func TestVersionThatWasRemovedUnseenStillJoinsTwoSets(t *testing.T) {
+	Watched(t, func(e *Env) {
+		watchWithFeed(e, true, Quick, "collect=dead")
+		holder := playToPause(e, "open held wc close open state wc close pause")
+		outwait(e)
+		var writer *player
+		whileStopped(e, func() {
+			writer = playToPause(e, "open data wc close open new wc close rename new state remove state pause")
+		})
+		outwait(e)
+		writer.kill()
+		allStay(e, "data", "held")
+		holder.kill()
+		allGo(e, "data", "held")
+	})
+}
