@@ -50,15 +50,16 @@ func (t *Table) Unlinked(n *Node) bool {
 }
 
 // DropTree is Drop for a node that was removed, and for what the table still has below it.
-func (t *Table) DropTree(n *Node) {
+// A node there that loses its last name is left in the table if spares says so.
+func (t *Table) DropTree(n *Node, spares func(Name, *Node) bool) {
 	for name, below := range t.names {
 		if n.children == 0 {
 			break
 		}
 		if name.Dir == n {
 			t.DropName(name)
-			if len(below.Names) == 0 && t.Unlinked(below) {
-				t.DropTree(below)
+			if len(below.Names) == 0 && !spares(name, below) && t.Unlinked(below) {
+				t.DropTree(below, spares)
 			}
 		}
 	}
@@ -127,7 +128,7 @@ func (t *Table) DropUnlinked(progress func()) {
 			progress()
 		}
 		if n != t.Root && t.Unlinked(n) {
-			t.DropTree(n)
+			t.DropTree(n, func(Name, *Node) bool { return false })
 		}
 	}
 }

@@ -134,10 +134,10 @@ func (b batch) nameLost(s *site, event fanotify.Event, own bool, name files.Name
 	if isUnlinked && event.Mask&fanotify.Deleted != 0 && !own {
 		b.noteUnlink(s, lost, name, event.PID)
 	}
-	if isPlainFile(lost) {
-		s.noteNameless(event, lost)
-	} else if isUnlinked {
-		s.table.DropTree(lost)
+	if !s.noteNameless(s.nameIn(event), lost) && isUnlinked {
+		s.table.DropTree(lost, func(had files.Name, below *files.Node) bool {
+			return s.noteNameless(stopName{had.Dir.ID, had.Base}, below)
+		})
 	}
 }
 
@@ -259,8 +259,8 @@ func (b batch) fileOf(s *site, event fanotify.Event) (*files.Node, error) {
 			return nil, err
 		}
 	}
-	if isPlainFile(n) && len(n.Names) == 0 {
-		s.noteNameless(event, n)
+	if len(n.Names) == 0 {
+		s.noteNameless(s.nameIn(event), n)
 	}
 	return s.table.Known(id), nil
 }

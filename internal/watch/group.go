@@ -211,7 +211,7 @@ func (e *Engine) takeIn(group, most int) {
 			e.spoolAll()
 		}
 		if handled >= most {
-			e.endTrails(group, maxStops)
+			e.endTrails(group, maxNotes)
 			return
 		}
 		e.handle(group, chunk, e.groups.emptyAt[group])

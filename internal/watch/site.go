@@ -96,9 +96,7 @@ func (s *site) resume() {
 	}
 	_, _ = s.store.NewestInode() // which opening by id depends on; a full store has no answer
 	s.walk()
-	for _, n := range nameless {
-		s.dropIfUnlinked(n)
-	}
+	s.dropUnlinked(nameless)
 }
 
 // Missed implements files.Watch.

@@ -32,26 +32,33 @@ type stop struct {
 
 // trails are those of one site.
 type trails struct {
-	stops    map[eventName]*stop
+	stops    map[stopName]*stop
 	renamers map[int]*stop // by pid, one that the process has renamed from or to
+	notes    int           // how often something was noted
 }
 
-type eventName struct {
-	dir  fanotify.Handle
+// stopName is a name in the directory with an id, which may be gone.
+type stopName struct {
+	dir  uint64
 	base string
 }
 
-// stopOf returns the stop at the name of an event, which may be new.
-func (s *site) stopOf(event fanotify.Event) *stop {
-	all := s.engine.trails
-	if all[s] == nil {
-		all[s] = &trails{stops: map[eventName]*stop{}, renamers: map[int]*stop{}}
+func (s *site) nameIn(event fanotify.Event) stopName {
+	return stopName{s.idOf(event.Dir), string(event.Name)}
+}
+
+// stopAt returns the stop at a name, which may be new, for something to be noted there.
+func (s *site) stopAt(name stopName) *stop {
+	t := s.engine.trails[s]
+	if t == nil {
+		t = &trails{stops: map[stopName]*stop{}, renamers: map[int]*stop{}}
+		s.engine.trails[s] = t
 	}
-	stops, name := all[s].stops, eventName{event.Dir, string(event.Name)}
-	if stops[name] == nil {
-		stops[name] = &stop{}
+	if t.stops[name] == nil {
+		t.stops[name] = &stop{}
 	}
-	return stops[name]
+	t.notes++
+	return t.stops[name]
 }
 
 // trail returns the stop that stands for all on its trail.
@@ -66,22 +73,26 @@ func (at *stop) trail() *stop {
 
 // noteGoneWriter takes in an open or a change of a file that is gone, and was never in the table.
 func (s *site) noteGoneWriter(event fanotify.Event) {
-	at := s.stopOf(event)
+	at := s.stopAt(s.nameIn(event))
 	at.written = s.idOf(event.File)
 	if last := len(at.writers) - 1; last < 0 || at.writers[last] != event.PID {
 		at.writers = append(at.writers, event.PID)
 	}
 }
 
-// noteNameless takes in that a plain file has had the name of an event, and now has none that is known.
-func (s *site) noteNameless(event fanotify.Event, n *files.Node) {
-	if at := s.stopOf(event); len(at.nameless) == 0 || at.nameless[len(at.nameless)-1] != n {
-		at.nameless = append(at.nameless, n)
+// noteNameless takes in that n has had a name, and now has none that is known.
+// It reports whether n is a plain file, which the end of the trail then drops if it is gone.
+func (s *site) noteNameless(name stopName, n *files.Node) (isNoted bool) {
+	if !isPlainFile(n) {
+		return false
 	}
+	at := s.stopAt(name)
+	at.nameless = append(at.nameless, n)
+	return true
 }
 
 func (s *site) noteRename(event fanotify.Event) {
-	at := s.stopOf(event)
+	at := s.stopAt(s.nameIn(event))
 	at.left = at.left || event.Mask&unix.FAN_MOVED_FROM != 0
 	at.reached = at.reached || event.Mask&unix.FAN_MOVED_TO != 0
 	renamers := s.engine.trails[s].renamers
@@ -151,33 +162,43 @@ func (s *site) follow(t *trails) {
 	}
 	for name, at := range t.stops {
 		if at.reached {
-			there := s.table.At(files.Name{Dir: s.table.Known(s.idOf(name.dir)), Base: name.base})
+			there := s.table.At(files.Name{Dir: s.table.Known(name.dir), Base: name.base})
 			s.inheritFirst(there, s.inheritFirst(b.goneFrom(s, at)...), legacies[at.trail()])
 		}
 	}
 }
 
-// maxStops bounds the trails of a site in a flood that never pauses.
-const maxStops = 1 << 16
+// maxNotes bounds the trails of a site in a flood that never pauses.
+const maxNotes = 1 << 16
 
-// endTrails ends a group's trails that have at least so many stops.
-func (e *Engine) endTrails(group, stops int) {
+// endTrails ends a group's trails that have at least so many notes.
+func (e *Engine) endTrails(group, notes int) {
 	for s, t := range e.trails {
-		if s.group != group || len(t.stops) < stops {
+		if s.group != group || t.notes < notes {
 			continue
 		}
 		s.follow(t)
 		delete(e.trails, s)
+		var nameless []*files.Node
 		for _, at := range t.stops {
-			for _, n := range at.nameless {
-				s.dropIfUnlinked(n)
-			}
+			nameless = append(nameless, at.nameless...)
 		}
+		s.dropUnlinked(nameless)
 	}
 }
 
-func (s *site) dropIfUnlinked(n *files.Node) {
-	if len(n.Names) == 0 && !s.isEnded() && s.table.Known(n.ID) == n && s.use() == nil && s.table.Unlinked(n) {
-		s.table.Drop(n)
+// dropUnlinked drops those of the nodes that are gone.
+func (s *site) dropUnlinked(nodes []*files.Node) {
+	if len(nodes) == 0 || s.isEnded() {
+		return
+	}
+	if s.use() != nil {
+		s.missed()
+		return
+	}
+	for _, n := range nodes {
+		if len(n.Names) == 0 && s.table.Known(n.ID) == n && s.table.Unlinked(n) {
+			s.table.Drop(n)
+		}
 	}
 }

@@ -146,3 +146,17 @@ func TestVersionThatWasRemovedUnseenStillJoinsTwoSets(t *testing.T) {
 		allGo(e, "data", "held")
 	})
 }
+
+func TestFileInADirectoryThatIsGoneStillPassesItsHoldersOn(t *testing.T) {
+	Watched(t, func(e *Env) {
+		watchWithFeed(e, true, Quick, "collect=dead")
+		holder := playToPause(e, "mkdir d open d/state wc close pause")
+		outwait(e)
+		whileStopped(e, func() {
+			e.Run("setsid", "-w", "sh", "-ec", "cd /dev/shm; mv d e; echo >e/new; mv e/new e/state; mv e/state out; rmdir e")
+		})
+		allStay(e, "out")
+		holder.kill()
+		allGo(e, "out")
+	})
+}
