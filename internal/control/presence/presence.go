@@ -108,15 +108,9 @@ type lock struct {
 
 // Find returns all daemons of this machine.
 func Find() (Daemons, error) {
-	locks := map[lock]int{}
-	for range 2 { // a listing may skip a line while locks come and go
-		table, err := os.ReadFile("/proc/locks")
-		if err != nil {
-			return nil, fmt.Errorf("look for shmgc daemons: %w", err)
-		}
-		for l, holders := range parseLocks(string(table)) {
-			locks[l] = max(locks[l], holders)
-		}
+	locks, err := countLocks()
+	if err != nil {
+		return nil, fmt.Errorf("look for shmgc daemons: %w", err)
 	}
 	found := Daemons{}
 	for _, l := range believable(locks) {
@@ -126,6 +120,37 @@ func Find() (Daemons, error) {
 		found[l.file][l.offset] = true
 	}
 	return found, nil
+}
+
+// countLocks returns how many hold each lock. A listing may skip or repeat a line
+// while locks come and go, so a third is read if the first two differ.
+func countLocks() (map[lock]int, error) {
+	var listings []map[lock]int
+	for len(listings) < 2 || len(listings) == 2 && !maps.Equal(listings[0], listings[1]) {
+		table, err := os.ReadFile("/proc/locks")
+		if err != nil {
+			return nil, err
+		}
+		listings = append(listings, parseLocks(string(table)))
+	}
+	return middleCounts(listings), nil
+}
+
+// middleCounts returns each lock that is in any listing, with the median of its counts or else 1.
+func middleCounts(listings []map[lock]int) map[lock]int {
+	locks := map[lock]int{}
+	for _, listing := range listings {
+		maps.Copy(locks, listing)
+	}
+	for l := range locks {
+		var counts []int
+		for _, listing := range listings {
+			counts = append(counts, listing[l])
+		}
+		slices.Sort(counts)
+		locks[l] = max(counts[len(counts)/2], 1)
+	}
+	return locks
 }
 
 // parseLocks counts lines like "1: OFDLCK ADVISORY READ -1 00:1a:1 START END".
