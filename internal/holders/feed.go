@@ -5,7 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/state"
 )
 
 // The feed is the proc connector's news of every fork, exec and exit. From it a
@@ -33,6 +36,7 @@ type lineage struct {
 	ended          uint32 // wait status + 1, or 0
 	threads        int    // that have not ended
 	outlived       bool   // its first thread has ended before the others
+	awaited        bool   // see awaitEnding
 	depth          int
 }
 
@@ -129,6 +133,17 @@ func (f *feed) endingOf(h *Holder) uint32 {
 	}
 	ended, _ := f.endings.Get(h.PID)
 	return ended
+}
+
+// awaitEnding waits, once and briefly, until the feed has told how a dead process
+// ended. The kernel wakes its parent first, which can hold that news up.
+func (t *Table) awaitEnding(entry *lineage) {
+	deadline := state.Now() + announcementTime/10
+	for !entry.awaited && t.feed.living[entry.pid] == entry && state.Now() < deadline {
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(t.connector.FD), Events: unix.POLLIN}}, 10) // the feed tells
+		t.Reap()
+	}
+	entry.awaited = true
 }
 
 // fromFeed describes a dead process that was never in the table, and remembers that.

@@ -193,6 +193,7 @@ func (t *Table) recall(r Request, pid int) Sighting {
 		return known
 	}
 	if entry := t.feed.find(pid); entry != nil {
+		t.awaitEnding(entry)
 		return t.fromFeed(r, entry, 0)
 	}
 	return Sighting{Vanished: true}
