@@ -21,7 +21,7 @@ import (
 
 func (b batch) handle(group int, event fanotify.Event) {
 	if event.Mask&fanotify.Overflow != 0 {
-		b.engine.endTrails(group, 0)
+		b.engine.endTrails(group)
 		for _, s := range b.engine.sites() {
 			if s.group == group {
 				s.loseSight("more happened on a tmpfs than the daemon could keep up with (fs.fanotify.max_queued_events)")

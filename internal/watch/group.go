@@ -203,7 +203,7 @@ func (e *Engine) takeIn(group, most int) {
 		s.fill()
 		chunk := firstEvents(s.waiting(), chunkEvents)
 		if len(chunk) == 0 {
-			e.endTrails(group, 0)
+			e.endTrails(group)
 			e.groups.emptyAt[group] = now
 			return
 		}
@@ -211,7 +211,7 @@ func (e *Engine) takeIn(group, most int) {
 			e.spoolAll()
 		}
 		if handled >= most {
-			e.endTrails(group, maxNotes)
+			e.limitTrails()
 			return
 		}
 		e.handle(group, chunk, e.groups.emptyAt[group])

@@ -87,7 +87,9 @@ func (s *site) noteNameless(name stopName, n *files.Node) (isNoted bool) {
 		return false
 	}
 	at := s.stopAt(name)
-	at.nameless = append(at.nameless, n)
+	if last := len(at.nameless) - 1; last < 0 || at.nameless[last] != n {
+		at.nameless = append(at.nameless, n)
+	}
 	return true
 }
 
@@ -168,23 +170,37 @@ func (s *site) follow(t *trails) {
 	}
 }
 
-// maxNotes bounds the trails of a site in a flood that never pauses.
-const maxNotes = 1 << 16
-
-// endTrails ends a group's trails that have at least so many notes.
-func (e *Engine) endTrails(group, notes int) {
+// endTrails is for a group whose events are all taken in, or lost.
+func (e *Engine) endTrails(group int) {
 	for s, t := range e.trails {
-		if s.group != group || t.notes < notes {
-			continue
+		if s.group == group {
+			s.endTrails(t)
 		}
-		s.follow(t)
-		delete(e.trails, s)
-		var nameless []*files.Node
-		for _, at := range t.stops {
-			nameless = append(nameless, at.nameless...)
-		}
-		s.dropUnlinked(nameless)
 	}
+}
+
+// maxNotes bounds the trails of a site. A full spool has about as many events.
+const maxNotes = 1 << 19
+
+// limitTrails takes a flood that never pauses for an overflow, since a trail that is cut passes nothing on.
+func (e *Engine) limitTrails() {
+	for s, t := range e.trails {
+		if t.notes > maxNotes && !s.isEnded() {
+			s.endTrails(t)
+			s.loseSight("more happened on a tmpfs without a pause than the daemon could follow")
+			_ = s.prepare() // or else the next event does
+		}
+	}
+}
+
+func (s *site) endTrails(t *trails) {
+	s.follow(t)
+	delete(s.engine.trails, s)
+	var nameless []*files.Node
+	for _, at := range t.stops {
+		nameless = append(nameless, at.nameless...)
+	}
+	s.dropUnlinked(nameless)
 }
 
 // dropUnlinked drops those of the nodes that are gone.
