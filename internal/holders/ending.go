@@ -137,7 +137,7 @@ func (t *Table) readConnector() {
 		if h == nil {
 			h = t.byPID[exit.PID]
 		}
-		if h != nil && !h.life.superseded && (exit.Thread == exit.PID || h.life.announced != 0) {
+		if h != nil && !h.life.superseded && (exit.Thread == exit.PID || h.life.announced != 0 || t.feed.wasOutlived(exit.PID)) {
 			h.life.announced = withThread(h.life.announced, exit.Status)
 			if !t.feed.awaitsThreads(h) {
 				t.endDying(h)

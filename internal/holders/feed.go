@@ -120,6 +120,13 @@ func (f *feed) threadEnded(entry *lineage, n proc.News) {
 	}
 }
 
+// wasOutlived reports whether a process's first thread has ended before the others,
+// which may be before the process became a holder.
+func (f *feed) wasOutlived(pid int) bool {
+	entry := f.find(pid)
+	return entry != nil && entry.outlived
+}
+
 // awaitsThreads reports whether the status of a process is that of a thread whose end is yet to be heard of.
 func (f *feed) awaitsThreads(h *Holder) bool {
 	entry := f.living[h.PID]

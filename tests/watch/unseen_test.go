@@ -153,7 +153,7 @@ func TestFileInADirectoryThatIsGoneStillPassesItsHoldersOn(t *testing.T) {
 		holder := playToPause(e, "mkdir d open d/state wc close pause")
 		outwait(e)
 		whileStopped(e, func() {
-			e.Run("setsid", "-w", "sh", "-ec", "cd /dev/shm; mv d e; echo >e/new; mv e/new e/state; mv e/state out; rmdir e")
+			e.Output(Session(Command(0, "sh", "-ec", "cd /dev/shm; mv d e; echo >e/new; mv e/new e/state; mv e/state out; rmdir e")))
 		})
 		allStay(e, "out")
 		holder.kill()
