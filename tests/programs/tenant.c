@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -47,6 +48,15 @@ static void use_another_segment(const char *name) {
     must(shm_unlink(another), "unlink");
 }
 
+// A predecessor that was killed before it had sized that segment has left a plain file, which stays.
+static void remove_unsized(const char *name) {
+    char path[200];
+    struct stat st;
+    snprintf(path, sizeof path, "/dev/shm%s.brief", name);
+    if (stat(path, &st) == 0 && st.st_size == 0)
+        must(unlink(path), "unlink");
+}
+
 static void list(void) {
     DIR *dir = opendir("/dev/shm");
     if (dir == NULL)
@@ -72,6 +82,7 @@ int main(int argc, char **argv) {
     if (segment == MAP_FAILED)
         err(1, "mmap");
     must(close(fd), "close");
+    remove_unsized(name);
 
     for (long round = 1; !stop; round++) {
         *segment = round;
