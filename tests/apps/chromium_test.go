@@ -13,10 +13,10 @@ import (
 	. "shmgc/tests/harness"
 )
 
-// visitsPage counts its visits in the profile.
+// visitsPage says whether the profile remembers it.
 const visitsPage = `<script>
-	localStorage.visits = Number(localStorage.visits || 0) + 1;
-	console.log("visit " + localStorage.visits + ".");
+	console.log(localStorage.visited ? "a later visit" : "the first visit");
+	localStorage.visited = true;
 </script>`
 
 // chromium returns the command that shows visitsPage.
@@ -29,11 +29,14 @@ func chromium(e *Env, profile string, flags ...string) []string {
 
 func TestKilledChromiumKeepsItsWholeProfile(t *testing.T) {
 	eachPolicy(t, func(e *Env, s setup) {
-		e.Contains(e.Try(Session(Command(0, chromium(e, Scratch+"/profile", "--dump-dom")...))).Err, "visit 1.")
+		// Chromium sometimes exits before it has stored the visit, on any filesystem.
+		e.Await("the profile remembers a visit", func() bool {
+			return strings.Contains(e.Try(Session(Command(0, chromium(e, Scratch+"/profile", "--dump-dom")...))).Err, "a later visit")
+		})
 		s.start(e)
 		script := e.Script("cp -a profile /dev/shm; " + Pause)
 		browser := startService(e, chromium(e, Path("profile"))...)
-		e.AwaitText(browser.printed, "visit 2.")
+		e.AwaitText(browser.printed, "a later visit")
 		browser.signalGroup(unix.SIGSTOP)
 		s.outlastGrace(e)
 		// What it had not yet renamed into place is scratch.
@@ -51,7 +54,7 @@ func TestKilledChromiumLeavesNothingOfAThrowawayProfile(t *testing.T) {
 profile = tempfile.mkdtemp(dir="/dev/shm")
 subprocess.run([word.replace("PROFILE", profile) for word in sys.argv[1:]])`
 		job := startService(e, append([]string{debianPython, "-c", driver}, chromium(e, "PROFILE")...)...)
-		e.AwaitText(job.printed, "visit 1.")
+		e.AwaitText(job.printed, "the first visit")
 		s.outlastGrace(e)
 		e.Equal("its symlinks", e.Sh("find /dev/shm/tmp* -maxdepth 1 -type l | wc -l"), "3\n")
 		killSession(e, job.cmd)
