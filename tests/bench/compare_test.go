@@ -66,7 +66,10 @@ func (f field) compare(title, target string, rounds int, work func() float64) {
 	for _, name := range f.names {
 		fns = append(fns, f.on(name, work))
 	}
-	results := interleave(rounds, fns...)
+	f.print(title, target, interleave(rounds, fns...))
+}
+
+func (f field) print(title, target string, results [][]float64) {
 	cells := []any{title, target, span(median(results[0]))}
 	for _, values := range results[1:] {
 		cells = append(cells, ratio(values, results[0]))
