@@ -46,6 +46,8 @@ type life struct {
 	starterSavedIn uint64 // the epoch of the journal that has its starter
 	traceOnResume  bool
 
+	descent *descent // nil until it unlinks another's file
+
 	stat   proc.Stat
 	family []*Holder // the process that it was forked from, and so on upward
 	cgroup *Holder

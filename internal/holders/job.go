@@ -2,8 +2,10 @@ package holders
 
 import (
 	"slices"
+	"time"
 
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/state"
 )
 
 // BelongsTo reports whether the caller is one of some holders, or a part of the
@@ -28,26 +30,49 @@ func (t *Table) BelongsTo(r Request, some []*Holder) (caller *Holder, belongs bo
 			pids = append(pids, h.PID)
 		}
 	}
-	pid := caller.PID
-	r.Aside(func() { belongs = isDescendant(pid, pids) || isTrackerOf(pid, pids) })
+	own := t.descentOf(r, caller)
+	belongs = slices.ContainsFunc(pids, func(pid int) bool { return slices.Contains(own.from, pid) })
+	if pid := caller.PID; !belongs && own.isTracker {
+		r.Aside(func() { belongs = tracksAny(pid, pids) })
+	}
 	return caller, belongs
 }
 
-// isDescendant also knows an orphan by the leader of its session.
-func isDescendant(pid int, of []int) bool {
-	stat, _ := proc.StatPromptly(pid)
-	return slices.ContainsFunc(append(proc.Ancestors(pid), stat.Session), func(ancestor int) bool { return slices.Contains(of, ancestor) })
+// descent is where a process comes from, as /proc had it at some time.
+type descent struct {
+	read time.Duration
+	// from are its ancestors, and for the sake of an orphan the leader of its session.
+	from      []int
+	isTracker bool
+}
+
+// descentLife is how long a descent is used, since a process that unlinks one file often unlinks thousands.
+const descentLife = 100 * time.Millisecond
+
+// descentOf may step aside.
+func (t *Table) descentOf(r Request, h *Holder) (d descent) {
+	if h.Alive() && h.life.descent != nil && state.Now()-h.life.descent.read < descentLife {
+		return *h.life.descent
+	}
+	pid := h.PID
+	var err error
+	wasRead := r.Aside(func() {
+		var stat proc.Stat
+		stat, err = proc.StatPromptly(pid)
+		d = descent{state.Now(), append(proc.Ancestors(pid), stat.Session), proc.IsResourceTracker(pid)}
+	})
+	if wasRead && err == nil && h.Alive() {
+		h.life.descent = &d
+	}
+	return d
 }
 
 // maxTracked bounds the holders that a tracker is compared with.
 const maxTracked = 64
 
-// isTrackerOf reports whether pid is a resource tracker that was started in the
-// session of one of these processes, or by one of its ancestors.
-func isTrackerOf(pid int, of []int) bool {
-	if !proc.IsResourceTracker(pid) {
-		return false
-	}
+// tracksAny reports whether the resource tracker pid was started in the session
+// of one of these processes, or by one of its ancestors.
+func tracksAny(pid int, of []int) bool {
 	tracker, err := proc.StatPromptly(pid)
 	return err == nil && slices.ContainsFunc(of[:min(len(of), maxTracked)], func(holder int) bool {
 		stat, err := proc.StatPromptly(holder)
