@@ -31,10 +31,9 @@ type anchors struct {
 	// unlinked lost its last name most recently. Its space comes back with its
 	// FORGET, which the kernel may be about to send.
 	unlinked *files.Node
-	// newest was made most recently and is still open. Under passthrough newestFD
-	// is the descriptor that made it, saved for the truncate that usually follows.
-	newest   *files.Node
-	newestFD int
+	// newest was made most recently under passthrough, and is still open. It has the
+	// descriptor that made it, for the truncate or the chmod that usually follows.
+	newest files.Inode
 }
 
 const lingerTime = 100 * time.Millisecond
@@ -62,8 +61,8 @@ func (f *filesystem) anchor(n *files.Node, madeFD int, uid uint32) error {
 		unix.Close(fd)
 		return err
 	}
-	f.closeNewest(f.anchors.newest)
-	f.anchors.newest, f.anchors.newestFD = n, fd
+	f.closeNewest(f.anchors.newest.Node)
+	f.anchors.newest = files.Inode{Node: n, FD: fd}
 	return nil
 }
 
@@ -101,10 +100,15 @@ func (f *filesystem) anchorByRegistration(n *files.Node, fd int) error {
 	return nil
 }
 
+func (f *filesystem) isNewest(id uint64) bool {
+	n := f.anchors.newest.Node
+	return n != nil && n.ID == id
+}
+
 func (f *filesystem) closeNewest(n *files.Node) {
-	if n != nil && f.anchors.newest == n {
-		unix.Close(f.anchors.newestFD)
-		f.anchors.newest = nil
+	if n != nil && f.anchors.newest.Node == n {
+		unix.Close(f.anchors.newest.FD)
+		f.anchors.newest = files.Inode{}
 	}
 }
 

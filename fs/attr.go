@@ -75,6 +75,8 @@ func (f *filesystem) setAttr(r *fusedev.Request, in *fuse.SetAttrIn, st *unix.St
 	var err error
 	if size, ok := in.GetSize(); ok {
 		i, err = f.truncate(r, in, int64(size))
+	} else if f.isNewest(in.NodeId) {
+		i = f.anchors.newest
 	} else {
 		i, err = f.table.Borrow(in.NodeId)
 	}
@@ -89,7 +91,7 @@ func (f *filesystem) setAttr(r *fusedev.Request, in *fuse.SetAttrIn, st *unix.St
 		err = unix.Fchownat(i.FD, "", int(int32(uid)), int(int32(gid)), unix.AT_EMPTY_PATH)
 	}
 	if mode, ok := in.GetMode(); ok && err == nil {
-		err = unix.Chmod(proc.FDPath(i.FD), mode)
+		err = f.chmod(i, mode)
 	} else if err == nil && empty {
 		err = dropSetID(i.FD, in.Caller.Gid)
 	}
@@ -104,6 +106,13 @@ func (f *filesystem) setAttr(r *fusedev.Request, in *fuse.SetAttrIn, st *unix.St
 		err = unix.Fstat(i.FD, st)
 	}
 	return i.Node, err
+}
+
+func (f *filesystem) chmod(i files.Inode, mode uint32) error {
+	if i == f.anchors.newest {
+		return unix.Fchmod(i.FD, mode)
+	}
+	return unix.Chmod(proc.FDPath(i.FD), mode) // since fchmod takes no O_PATH descriptor
 }
 
 // strangerChowns reports whether an empty SETATTR is a chown to -1:-1 that would

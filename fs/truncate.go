@@ -48,8 +48,8 @@ func (f *filesystem) truncate(r *fusedev.Request, in *fuse.SetAttrIn, size int64
 
 // openToTruncate needs no new descriptor for the file that was made last.
 func (f *filesystem) openToTruncate(id uint64) (files.Inode, error) {
-	if n := f.anchors.newest; n != nil && n.ID == id {
-		return files.Inode{Node: n, FD: f.anchors.newestFD}, nil
+	if f.isNewest(id) {
+		return f.anchors.newest, nil
 	}
 	return f.table.OpenRegular(id, unix.O_WRONLY)
 }
