@@ -104,15 +104,21 @@ var defaultKeep = byStart(
 	"slsDetectorPackage_*", // the configuration of a detector
 )
 
-// globsByStart has globs under their first byte. None starts with a wildcard.
-type globsByStart [256][]string
+// globsByStart has globs under their first startLength bytes, none of which is a wildcard.
+type globsByStart map[string][]string
 
-func byStart(globs ...string) *globsByStart {
-	var list globsByStart
+const startLength = 3
+
+func byStart(globs ...string) globsByStart {
+	list := globsByStart{}
 	for _, glob := range globs {
-		list[glob[0]] = append(list[glob[0]], glob)
+		start := glob[:startLength]
+		if strings.ContainsAny(start, `*?[\`) {
+			panic("a wildcard comes too early in " + glob)
+		}
+		list[start] = append(list[start], glob)
 	}
-	return &list
+	return list
 }
 
 // WithScratch returns flags with Scratch brought up to date, if f has any names.
@@ -204,13 +210,12 @@ func match(globs []string, name string) string {
 
 // match returns the first glob that matches a part of name.
 // A subdirectory may be bound as some container's /dev/shm, so any depth counts.
-func (list *globsByStart) match(name string) string {
-	for i := range len(name) {
-		if i > 0 && name[i-1] != '/' {
+func (list globsByStart) match(name string) string {
+	for part := range strings.SplitSeq(name, "/") {
+		if len(part) < startLength {
 			continue
 		}
-		for _, glob := range list[name[i]] {
-			part, _, _ := strings.Cut(name[i:], "/")
+		for _, glob := range list[part[:startLength]] {
 			if ok, _ := path.Match(glob, part); ok {
 				return glob
 			}

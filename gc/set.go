@@ -73,6 +73,14 @@ func (o *Object[T, H]) SetFiles() int {
 	return o.set.files()
 }
 
+// SetUsed returns when o, or any file of its set, was last held or in use.
+func (o *Object[T, H]) SetUsed() Time {
+	if o.set == nil {
+		return o.Used
+	}
+	return max(o.Used, o.set.used)
+}
+
 // FramesASet reports whether o is a directory that stays for the files of its set.
 func (o *Object[T, H]) FramesASet() bool {
 	return o.Flags&(Dataless|Scratch) == Dataless && o.set != nil && o.set.files() > 0

@@ -46,7 +46,7 @@ func (t *Table) namesToInspect(n *Node, file *lease.File) ([]Name, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(present) < len(next) || t.config.Collector.Policy().Keeps(n.Flags, t.verifiedFacts(present)) != "" {
+	if len(present) < len(next) || t.config.Collector.Policy().Keeps(n.Flags, t.verifiedFacts(n, present)) != "" {
 		delete(t.audits, n)
 		return next, nil
 	}
@@ -56,9 +56,9 @@ func (t *Table) namesToInspect(n *Node, file *lease.File) ([]Name, error) {
 }
 
 // verifiedFacts is facts, with gc.Moved unless the directories are where the table has them.
-func (t *Table) verifiedFacts(names []Name) gc.Facts {
+func (t *Table) verifiedFacts(n *Node, names []Name) gc.Facts {
 	facts := t.facts(names)
-	if t.belowMovedDirectory(names) {
+	if t.belowMovedDirectory(names, n.SetUsed()) {
 		facts.Flags |= gc.Moved
 	}
 	return facts

@@ -128,7 +128,7 @@ func (t *Table) examine(n *Node, some []Name, file *lease.File) (seen collector.
 	if len(n.Names)-len(some)+len(names) != links || !isAboutAll && len(names) < len(some) {
 		seen.Lasting = gc.Moved
 	}
-	seen.Facts = t.verifiedFacts(names)
+	seen.Facts = t.verifiedFacts(n, names)
 	seen.Facts.Partial = !isAboutAll
 	seen.Facts.Bytes = file.Stat.Blocks * 512
 	seen.Subject = subject("", &file.Stat)

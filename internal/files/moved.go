@@ -3,30 +3,70 @@ package files
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/files/store"
+	"shmgc/internal/state"
 )
 
-// belowMovedDirectory reports whether any directory above these names may not be
-// where the table has it. Its real place might be pinned, or match a keep=.
-func (t *Table) belowMovedDirectory(names []Name) bool {
-	var verified map[*Node]bool
+// A walk from the root shows that a directory is where the table has it. The next
+// file is mostly in the same directory or in one next to it, which takes one step
+// from there. So a tree takes no walk for each of its files.
+
+// walkLife is how long a walk from the root can be built on.
+const walkLife = 10 * time.Millisecond
+
+// walk is the last walk from the root, and the steps after it.
+type walk struct {
+	began    time.Duration
+	revision uint64 // of the collector's pins and policy
+	at       *Node  // the directory that it has come to
+}
+
+// belowMovedDirectory reports whether any directory above these names may not be where
+// the table has it. Its real place might be pinned, or match a keep=. No move is
+// missed that was made before since, or before the last change of a pin or the policy.
+func (t *Table) belowMovedDirectory(names []Name, since time.Duration) bool {
+	revision := t.config.Collector.Revision()
 	for _, name := range names {
-		if name.Dir == t.Root || verified[name.Dir] {
+		if name.Dir == t.Root {
 			continue
 		}
-		way, leadsToRoot := t.wayUp(name.Dir)
-		if !leadsToRoot || !t.isInPlace(way) {
-			return true
+		isRecent := t.walk.began > max(since, state.Now()-walkLife) && t.walk.revision == revision
+		if !isRecent || !t.isNextTo(t.walk.at, name.Dir) {
+			began := state.Now()
+			if way, leadsToRoot := t.wayUp(name.Dir); !leadsToRoot || !t.isInPlace(way) {
+				return true
+			}
+			t.walk.began, t.walk.revision = began, revision
 		}
-		if verified == nil {
-			verified = map[*Node]bool{}
-		}
-		verified[name.Dir] = true
+		t.walk.at = name.Dir
 	}
 	return false
+}
+
+// isNextTo reports whether dir is from, or its child or its parent in both the table and the store.
+func (t *Table) isNextTo(from, dir *Node) bool {
+	var step string
+	switch {
+	case dir == from:
+		return true
+	case len(dir.Names) > 0 && dir.Names[0].Dir == from:
+		step = dir.Names[0].Base
+	case len(from.Names) > 0 && from.Names[0].Dir == dir:
+		step = ".."
+	default:
+		return false
+	}
+	fd, err := t.Open(from, unix.O_PATH)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	var st unix.Stat_t
+	return store.Stat(fd, step, &st) == nil && st.Dev == t.config.Store.Device && store.Same(dir.ID, &st)
 }
 
 // wayUp returns dir and the directories above it, without the root.

@@ -14,6 +14,7 @@ import (
 	"shmgc/internal/files/leftover"
 	"shmgc/internal/history"
 	"shmgc/internal/holders"
+	"shmgc/internal/state"
 )
 
 // Programs that are older than the mount may still reach their files behind it.
@@ -43,7 +44,7 @@ func (t *Table) NewSweeper(dirID uint64, order control.SweepOrder, by *holders.H
 	dir := t.Known(dirID)
 	if dir == t.Root {
 		return s, nil
-	} else if dir == nil || !dir.IsDir() || len(dir.Names) == 0 || t.belowMovedDirectory([]Name{{Dir: dir}}) {
+	} else if dir == nil || !dir.IsDir() || len(dir.Names) == 0 || t.belowMovedDirectory([]Name{{Dir: dir}}, state.Now()) {
 		return nil, errors.New("the directory was moved or removed")
 	}
 	s.Dir, _ = t.Path(dir.Names[0])

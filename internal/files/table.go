@@ -74,6 +74,7 @@ type Table struct {
 	surveyor surveyor
 	audits   map[*Node]audit // dropped when the node gains a name
 	closes   closes
+	walk     walk
 
 	// blindUntil is when files may last have been made unseen: see NoteBlindness.
 	blindUntil uint64
