@@ -50,8 +50,8 @@ type Death[T, H any] struct {
 // Ended is Died for a process. Unless it was killed, its holds on what it wrote or
 // inherited pass to its heir. So do those that are Unsure. Those on segments never do.
 func (m *Machine[T, H]) Ended(h *Holder[T, H], d Death[T, H], now Time) {
-	for o, hold := range h.objects {
-		role, exited := hold.role, d.End != Killed
+	exited := d.End != Killed
+	m.endHolds(h, now, func(o *Object[T, H], role Role) {
 		if role&Maker != 0 && exited && o.Flags.passesOn() {
 			o.Flags |= MakerExited
 		}
@@ -65,8 +65,7 @@ func (m *Machine[T, H]) Ended(h *Holder[T, H], d Death[T, H], now Time) {
 		if o.Flags.passesOn() && (exited && role&(Maker|Writer|Heir) != 0 || role&Unsure != 0) {
 			m.pass(o, d, Heir|role&Unsure)
 		}
-	}
-	m.Died(h, now)
+	})
 }
 
 func (m *Machine[T, H]) pass(o *Object[T, H], d Death[T, H], role Role) {

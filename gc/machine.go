@@ -208,9 +208,17 @@ func (m *Machine[T, H]) HoldAs(o *Object[T, H], h *Holder[T, H], role Role) bool
 
 // Died ends all of h's holds, and passes none on.
 func (m *Machine[T, H]) Died(h *Holder[T, H], now Time) {
+	m.endHolds(h, now, func(*Object[T, H], Role) {})
+}
+
+// endHolds ends all of h's holds, and calls before just before each. It goes through
+// them only once, since nothing else is served meanwhile.
+func (m *Machine[T, H]) endHolds(h *Holder[T, H], now Time, before func(*Object[T, H], Role)) {
 	for o, ended := range h.objects {
+		before(o, ended.role)
 		if len(o.holders) == 1 {
 			o.Last = h.Value
+			m.checks.reserve(len(h.objects))
 		}
 		m.unlist(o, h, ended.index, now)
 	}

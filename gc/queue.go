@@ -1,6 +1,9 @@
 package gc
 
-import "container/heap"
+import (
+	"container/heap"
+	"slices"
+)
 
 // queue is a heap of objects, earliest first.
 type queue[T, H any] []entry[T, H]
@@ -14,6 +17,13 @@ type entry[T, H any] struct {
 
 func (q *queue[T, H]) push(o *Object[T, H])   { heap.Push(q, o) }
 func (q *queue[T, H]) remove(o *Object[T, H]) { heap.Remove(q, int(o.index)) }
+
+// reserve makes room for so many more at once, if q is full.
+func (q *queue[T, H]) reserve(more int) {
+	if len(*q) == cap(*q) {
+		*q = slices.Grow(*q, more)
+	}
+}
 
 // enqueue moves o to a place in q, which may be nil.
 func (o *Object[T, H]) enqueue(q *queue[T, H], at Time) {

@@ -44,12 +44,17 @@ func (f *file) epoch() *atomic.Uint64  { return (*atomic.Uint64)(unsafe.Pointer(
 func (f *file) length() *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&f.mem[8])) }
 
 func (f *file) resize(size int) (err error) {
-	if f.mem != nil {
-		_ = unix.Munmap(f.mem) // fails only for a bad range
-		f.mem = nil
+	if err := unix.Ftruncate(f.fd, int64(size)); err != nil {
+		return err
 	}
-	if err = unix.Ftruncate(f.fd, int64(size)); err == nil && size > 0 {
+	switch {
+	case size == 0:
+		_ = unix.Munmap(f.mem) // fails if it is empty
+		f.mem = nil
+	case f.mem == nil:
 		f.mem, err = unix.Mmap(f.fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	default:
+		f.mem, err = unix.Mremap(f.mem, size, unix.MREMAP_MAYMOVE)
 	}
 	return err
 }
