@@ -19,33 +19,38 @@ func packDataSet(e *Env) {
 	e.Sh("tar cf set.tar set; rm -r set")
 }
 
-// BenchmarkDataSet stages a data set, reads it and removes it. The benchmark holds
-// the files meanwhile, as the script that staged them would.
-func BenchmarkDataSet(b *testing.B) {
-	Measure(b, func(e *Env) {
-		packDataSet(e)
-		steps := []struct{ title, target, command string }{
-			{"`tar x`", "bindfs x 0.7", "tar xf set.tar -C /dev/shm"},
-			{"`cat` of each", "bindfs x 0.9", "find /dev/shm/set -type f -exec cat {} + > /dev/null"},
-			{"`rm -r`", "bindfs", "rm -r /dev/shm/set"},
-		}
-		f := newField(e, "shmgc", "floor", "bindfs", "loopback")
-		times := make([][][]float64, len(steps)) // by step, filesystem and round
-		for i := range times {
-			times[i] = make([][]float64, len(f.names))
-		}
-		var runs []func() float64
-		for on, name := range f.names {
-			runs = append(runs, f.on(name, func() float64 {
-				for i, step := range steps {
-					times[i][on] = append(times[i][on], timed(func() { e.Sh(step.command) }))
-				}
-				return 0
-			}))
-		}
-		interleave(*samples, runs...)
-		for i, step := range steps {
-			f.print(step.title, step.target, times[i])
-		}
-	})
+// BenchmarkDataSet has the daemon in the host's pid namespace.
+func BenchmarkDataSet(b *testing.B) { MeasureWithFeed(b, dataSet) }
+
+// BenchmarkDataSetInAContainer has it in a pid namespace of its own, where the kernel
+// may not cache the attributes of a directory whose maker lives.
+func BenchmarkDataSetInAContainer(b *testing.B) { Measure(b, dataSet) }
+
+// dataSet stages a data set, reads it and removes it. The benchmark holds the
+// files meanwhile, as the script that staged them would.
+func dataSet(e *Env) {
+	packDataSet(e)
+	steps := []struct{ title, target, command string }{
+		{"`tar x`", "bindfs x 0.7", "tar xf set.tar -C /dev/shm"},
+		{"`cat` of each", "bindfs x 0.9", "find /dev/shm/set -type f -exec cat {} + > /dev/null"},
+		{"`rm -r`", "bindfs", "rm -r /dev/shm/set"},
+	}
+	f := newField(e, "shmgc", "floor", "bindfs", "loopback")
+	times := make([][][]float64, len(steps)) // by step, filesystem and round
+	for i := range times {
+		times[i] = make([][]float64, len(f.names))
+	}
+	var runs []func() float64
+	for on, name := range f.names {
+		runs = append(runs, f.on(name, func() float64 {
+			for i, step := range steps {
+				times[i][on] = append(times[i][on], timed(func() { e.Sh(step.command) }))
+			}
+			return 0
+		}))
+	}
+	interleave(min(*samples, 5), runs...)
+	for i, step := range steps {
+		f.print(step.title, step.target, times[i])
+	}
 }
