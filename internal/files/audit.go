@@ -58,7 +58,8 @@ func (t *Table) namesToInspect(n *Node, file *lease.File) ([]Name, error) {
 // verifiedFacts is facts, with gc.Moved unless the directories are where the table has them.
 func (t *Table) verifiedFacts(n *Node, names []Name) gc.Facts {
 	facts := t.facts(names)
-	if t.belowMovedDirectory(names, n.SetUsed()) {
+	isDecided := n.Flags&gc.Condemned != 0 // it was verified with its set, which now goes whole
+	if !isDecided && t.belowMovedDirectory(names, n.SetUsed()) {
 		facts.Flags |= gc.Moved
 	}
 	return facts

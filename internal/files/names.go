@@ -178,29 +178,26 @@ func (t *Table) Path(name Name) (string, gc.Flags) {
 	if name.Dir == t.Root {
 		return name.Base, flags
 	}
-	length, top := len(name.Base), name.Dir
-	for depth := 1; top != t.Root; depth++ {
-		flags |= top.Flags & gc.AnyPin
-		if len(top.Names) == 0 || depth > t.maxDepth() {
-			return joinedPath(name, length), flags | gc.Moved
+	// It is put together from its end, so that a deep tree is climbed only once.
+	backward := appendBackward(t.pathBuffer[:0], name.Base)
+	for depth, dir := 1, name.Dir; dir != t.Root; depth, dir = depth+1, dir.Names[0].Dir {
+		flags |= dir.Flags & gc.AnyPin
+		if len(dir.Names) == 0 || depth > t.maxDepth() {
+			flags |= gc.Moved
+			break
 		}
-		length += len(top.Names[0].Base) + 1
-		top = top.Names[0].Dir
+		backward = appendBackward(append(backward, '/'), dir.Names[0].Base)
 	}
-	return joinedPath(name, length), flags
+	slices.Reverse(backward)
+	t.pathBuffer = backward
+	return string(backward), flags
 }
 
-// joinedPath returns as much of the end of a name's path as has this length.
-func joinedPath(name Name, length int) string {
-	path := make([]byte, length)
-	for end := length; ; name = name.Dir.Names[0] {
-		end -= copy(path[end-len(name.Base):], name.Base)
-		if end == 0 {
-			return string(path)
-		}
-		end--
-		path[end] = '/'
+func appendBackward(bytes []byte, text string) []byte {
+	for i := len(text) - 1; i >= 0; i-- {
+		bytes = append(bytes, text[i])
 	}
+	return bytes
 }
 
 // IsEndOf reports whether name could be where the path ours leads, given that the

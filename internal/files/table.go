@@ -76,6 +76,8 @@ type Table struct {
 	closes   closes
 	walk     walk
 
+	pathBuffer []byte // for Path
+
 	// blindUntil is when files may last have been made unseen: see NoteBlindness.
 	blindUntil uint64
 	// stateLost says that clients may know nodes that the table does not.
