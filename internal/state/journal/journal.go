@@ -115,6 +115,7 @@ func (j *Journal) write(record []byte) {
 		// A worker that cannot record a holder must not go on. Its successor
 		// resumes from the last commit.
 		if err := j.current.resize(max(minSize, 2*need)); err != nil {
+			j.muted = true // a deferred unlock must not commit half an operation
 			panic(fmt.Errorf("grow the saved state: %w", err))
 		}
 	}

@@ -39,3 +39,36 @@ func TestShortLivedWorkersStillRewrite(t *testing.T) {
 		j.Close()
 	}
 }
+
+func TestOperationThatDoesNotFitIsNotCommittedInPart(t *testing.T) {
+	var files [2]int
+	for i := range files {
+		fd, err := unix.MemfdCreate("journal", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+		if err != nil {
+			t.Fatal(err)
+		}
+		files[i] = fd
+	}
+	j, err := Open(files)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer j.Close()
+	j.Rewrite(func() {})
+	before, _ := j.Saved()
+	if _, err := unix.FcntlInt(uintptr(j.current.fd), unix.F_ADD_SEALS, unix.F_SEAL_GROW); err != nil {
+		t.Fatal(err)
+	}
+	defer func() {
+		if recover() == nil {
+			t.Error("the worker goes on")
+		}
+		j.Commit()
+		if after, err := j.Saved(); len(after) != len(before) {
+			t.Errorf("%d bytes are saved, and %d were before (%v)", len(after), len(before), err)
+		}
+	}()
+	for range minSize {
+		j.Append(&Issued{1})
+	}
+}
