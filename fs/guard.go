@@ -21,7 +21,7 @@ const maxPermits = 1024
 func (f *filesystem) SetGuard(on bool) { f.guard = on }
 
 // intrusionAt returns how the caller stands to the file at a name, or nil unless
-// it is a stranger and some holder lives. It steps aside.
+// it is a stranger and some holder lives. It may step aside.
 func (f *filesystem) intrusionAt(r *fusedev.Request, dirID uint64, base string) *files.Intrusion {
 	n := f.table.At(files.Name{Dir: f.table.Known(dirID), Base: base})
 	if n == nil || !n.IsRegular() || len(n.Holders()) == 0 || len(n.Holders()) == 1 && n.HeldByPID(r.Thread().ID) {

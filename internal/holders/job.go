@@ -32,7 +32,7 @@ func (t *Table) BelongsTo(r Request, some []*Holder) (caller *Holder, belongs bo
 	}
 	own := t.descentOf(r, caller)
 	belongs = slices.ContainsFunc(pids, func(pid int) bool { return slices.Contains(own.from, pid) })
-	if pid := caller.PID; !belongs && own.isTracker {
+	if pid := caller.PID; !belongs && own.isOfTracker(r, pid) {
 		r.Aside(func() { belongs = tracksAny(pid, pids) })
 	}
 	return caller, belongs
@@ -43,28 +43,40 @@ type descent struct {
 	read time.Duration
 	// from are its ancestors, and for the sake of an orphan the leader of its session.
 	from      []int
-	isTracker bool
+	isTracker *bool // nil until it matters, since reading a command line can block
+}
+
+// isOfTracker reports whether pid, whose descent it is, is a resource tracker. It may step aside.
+func (d *descent) isOfTracker(r Request, pid int) (isTracker bool) {
+	if d.isTracker != nil {
+		return *d.isTracker
+	}
+	if r.Aside(func() { isTracker = proc.IsResourceTracker(pid) }) {
+		d.isTracker = &isTracker
+	}
+	return isTracker
 }
 
 // descentLife is how long a descent is used, since a process that unlinks one file often unlinks thousands.
 const descentLife = 100 * time.Millisecond
 
 // descentOf may step aside.
-func (t *Table) descentOf(r Request, h *Holder) (d descent) {
+func (t *Table) descentOf(r Request, h *Holder) *descent {
 	if h.Alive() && h.life.descent != nil && state.Now()-h.life.descent.read < descentLife {
-		return *h.life.descent
+		return h.life.descent
 	}
 	pid := h.PID
+	var d descent
 	var err error
 	wasRead := r.Aside(func() {
 		var stat proc.Stat
 		stat, err = proc.StatPromptly(pid)
-		d = descent{state.Now(), append(proc.Ancestors(pid), stat.Session), proc.IsResourceTracker(pid)}
+		d = descent{read: state.Now(), from: append(proc.Ancestors(pid), stat.Session)}
 	})
 	if wasRead && err == nil && h.Alive() {
 		h.life.descent = &d
 	}
-	return d
+	return &d
 }
 
 // maxTracked bounds the holders that a tracker is compared with.
