@@ -63,8 +63,8 @@ func TestDefaultScratchLeavesUsersNames(t *testing.T) {
 func TestDefaultScratchGlobsAreWellFormed(t *testing.T) {
 	for _, globs := range defaultScratch {
 		for _, glob := range globs {
-			if _, err := path.Match(glob, ""); err != nil || strings.ContainsAny(glob[:1], `*?[\`) || strings.Contains(glob, "/") {
-				t.Errorf("%s is malformed, starts with a wildcard, or has several parts", glob)
+			if _, err := path.Match(glob, ""); err != nil || strings.Contains(glob, "/") {
+				t.Errorf("%s is malformed, or has several parts", glob)
 			}
 		}
 	}

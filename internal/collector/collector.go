@@ -53,6 +53,7 @@ type Collector struct {
 	paused  bool
 
 	revision uint64
+	asked    gc.Time
 }
 
 // New returns a Collector with nothing tracked, and adds it to the state.

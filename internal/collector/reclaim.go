@@ -17,6 +17,7 @@ func (c *Collector) Reclaim(o *Object, caller proc.Thread) bool {
 
 // ReclaimYielding is Reclaim, and calls yield now and then if that takes long.
 func (c *Collector) ReclaimYielding(o *Object, caller proc.Thread, yield func()) bool {
+	c.asked = state.Now()
 	for o.Unheld() {
 		why := occasion{inTheWay, c.holders.Caller(caller)}
 		if o.InSet() {

@@ -122,6 +122,7 @@ func (c *Collector) checkSet(o *Object, why occasion, yield func()) Outcome {
 	if round == nil || c.paused {
 		return Wanted
 	}
+	c.asked = state.Now()
 	r := &Removal{round: round, events: map[*Object]history.Event{}, revision: c.revision}
 	if !c.confirm(r, why, yield) {
 		c.machine.Abandon(round, state.Now())

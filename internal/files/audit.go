@@ -59,7 +59,7 @@ func (t *Table) namesToInspect(n *Node, file *lease.File) ([]Name, error) {
 func (t *Table) verifiedFacts(n *Node, names []Name) gc.Facts {
 	facts := t.facts(names)
 	isDecided := n.Flags&gc.Condemned != 0 // it was verified with its set, which now goes whole
-	if !isDecided && t.belowMovedDirectory(names, n.SetUsed()) {
+	if !isDecided && t.belowMovedDirectory(names, max(n.SetUsed(), t.config.Collector.Asked())) {
 		facts.Flags |= gc.Moved
 	}
 	return facts

@@ -26,8 +26,9 @@ type walk struct {
 }
 
 // belowMovedDirectory reports whether any directory above these names may not be where
-// the table has it. Its real place might be pinned, or match a keep=. No move is
-// missed that was made before since, or before the last change of a pin or the policy.
+// the table has it. Its real place might be pinned, or match a keep=. A move of the last
+// walkLife can be missed, unless it was made before since, or before the last change
+// of a directory's pin or of the policy.
 func (t *Table) belowMovedDirectory(names []Name, since time.Duration) bool {
 	revision := t.config.Collector.Revision()
 	for _, name := range names {
@@ -38,6 +39,7 @@ func (t *Table) belowMovedDirectory(names []Name, since time.Duration) bool {
 		if !isRecent || !t.isNextTo(t.walk.at, name.Dir) {
 			began := state.Now()
 			if way, leadsToRoot := t.wayUp(name.Dir); !leadsToRoot || !t.isInPlace(way) {
+				t.walk = walk{}
 				return true
 			}
 			t.walk.began, t.walk.revision = began, revision

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"shmgc/gc"
+	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
 )
 
@@ -36,12 +37,43 @@ func TestStepFromTheLastWalkFindsAMovedNeighbour(t *testing.T) {
 	}
 }
 
+func TestStepUpFindsAParentThatWasExchanged(t *testing.T) {
+	f := newFixture(t, t.TempDir())
+	outer := f.make(f.Root, "outer", true)
+	inOuter, inInner := f.make(outer, "file", false), f.make(f.make(outer, "inner", true), "file", false)
+	if f.isMoved(inInner) {
+		t.Fatal("it is in place")
+	}
+	f.stayRecent()
+	f.must(os.Rename(f.dir+"/outer", f.dir+"/kept"))
+	f.must(os.Mkdir(f.dir+"/outer", 0o700))
+	f.must(os.Rename(f.dir+"/kept/inner", f.dir+"/outer/inner"))
+	if !f.isMoved(inOuter) {
+		t.Error("the move was missed")
+	}
+}
+
+func TestCondemnedFileGoesWithItsSetWhereverItIsMoved(t *testing.T) {
+	f := newFixture(t, t.TempDir())
+	file := f.make(f.make(f.Root, "staging", true), "file", false)
+	f.must(os.Rename(f.dir+"/staging", f.dir+"/other"))
+	if !f.isMoved(file) {
+		t.Error("the move was missed")
+	}
+	if f.config.Collector.SetFlags(&file.Object, gc.Condemned); f.isMoved(file) {
+		t.Error("a part of the set would stay")
+	}
+}
+
 func TestLastWalkIsNotBuiltOnAfterAChange(t *testing.T) {
 	changes := map[string]func(f fixture, file, fellow *Node){
 		"the file was used":  func(f fixture, file, _ *Node) { f.config.Collector.Changed(&file.Object) },
 		"its set was used":   func(f fixture, _, fellow *Node) { f.config.Collector.Changed(&fellow.Object) },
 		"the policy changed": func(f fixture, _, _ *Node) { f.config.Collector.SetPolicy(gc.Policy{}) },
-		"time has passed":    func(fixture, *Node, *Node) { time.Sleep(walkLife) },
+		"a reclaim began": func(f fixture, _, _ *Node) {
+			f.config.Collector.Reclaim(&f.make(f.Root, "in-the-way", false).Object, proc.Thread{})
+		},
+		"time has passed": func(fixture, *Node, *Node) { time.Sleep(walkLife) },
 	}
 	for name, change := range changes {
 		t.Run(name, func(t *testing.T) {
