@@ -33,6 +33,7 @@ type Journal struct {
 	limit   int // the end at which a Rewrite is due
 	writer  codec
 	muted   bool
+	failure error // why a record is missing
 }
 
 type file struct {
@@ -115,8 +116,8 @@ func (j *Journal) write(record []byte) {
 		// A worker that cannot record a holder must not go on. Its successor
 		// resumes from the last commit.
 		if err := j.current.resize(max(minSize, 2*need)); err != nil {
-			j.muted = true // a deferred unlock must not commit half an operation
-			panic(fmt.Errorf("grow the saved state: %w", err))
+			j.failure = fmt.Errorf("grow the saved state: %w", err)
+			panic(j.failure)
 		}
 	}
 	j.end += copy(j.current.mem[j.end:], record)
@@ -125,6 +126,9 @@ func (j *Journal) write(record []byte) {
 // Commit makes the records appended so far count, all or none, and reports
 // whether the log has grown enough for a Rewrite.
 func (j *Journal) Commit() (due bool) {
+	if j.failure != nil {
+		panic(j.failure) // a deferred unlock must neither commit half an operation nor let others in
+	}
 	if j.muted {
 		return false
 	}

@@ -59,16 +59,21 @@ func TestOperationThatDoesNotFitIsNotCommittedInPart(t *testing.T) {
 	if _, err := unix.FcntlInt(uintptr(j.current.fd), unix.F_ADD_SEALS, unix.F_SEAL_GROW); err != nil {
 		t.Fatal(err)
 	}
-	defer func() {
-		if recover() == nil {
-			t.Error("the worker goes on")
+	overfill := func() {
+		for range minSize {
+			j.Append(&Issued{1})
 		}
-		j.Commit()
-		if after, err := j.Saved(); len(after) != len(before) {
-			t.Errorf("%d bytes are saved, and %d were before (%v)", len(after), len(before), err)
-		}
-	}()
-	for range minSize {
-		j.Append(&Issued{1})
 	}
+	if !panics(overfill) || !panics(func() { j.Commit() }) {
+		t.Error("the worker goes on")
+	}
+	if after, err := j.Saved(); len(after) != len(before) {
+		t.Errorf("%d bytes are saved, and %d were before (%v)", len(after), len(before), err)
+	}
+}
+
+func panics(fn func()) (did bool) {
+	defer func() { did = recover() != nil }()
+	fn()
+	return false
 }
