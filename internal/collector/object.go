@@ -125,8 +125,8 @@ func (c *Collector) Reconsider() {
 // Revision changes whenever a name may have come to be kept.
 func (c *Collector) Revision() uint64 { return c.revision }
 
-// Asked returns when the last reclaim or the last check of a set began. What a
-// source has found out about a name before then is too old for it.
+// Asked returns when the last reclaim or the last check of a set began. Neither may
+// rely on a look at a directory that was taken before then for another object.
 func (c *Collector) Asked() gc.Time { return c.asked }
 
 // Closed is Changed for an object that was found in use, and may not be any more.

@@ -53,6 +53,20 @@ func TestStepUpFindsAParentThatWasExchanged(t *testing.T) {
 	}
 }
 
+func TestWalkThatFindsAMoveEndsTheLastOne(t *testing.T) {
+	f := newFixture(t, t.TempDir())
+	outer := f.make(f.Root, "outer", true)
+	one, two := f.make(f.make(outer, "one", true), "file", false), f.make(f.make(outer, "two", true), "file", false)
+	if f.isMoved(one) {
+		t.Fatal("it is in place")
+	}
+	f.stayRecent()
+	f.must(os.Rename(f.dir+"/outer", f.dir+"/kept"))
+	if !f.isMoved(two) || !f.isMoved(one) {
+		t.Error("the move was missed")
+	}
+}
+
 func TestCondemnedFileGoesWithItsSetWhereverItIsMoved(t *testing.T) {
 	f := newFixture(t, t.TempDir())
 	file := f.make(f.make(f.Root, "staging", true), "file", false)
