@@ -135,7 +135,7 @@ func BenchmarkFiles(b *testing.B) {
 			row(files, span(each), perFile, span(median(handovers)), span(gone-grace), span(slices.Max(others)))
 			unmount()
 		}
-		row("target", "under 1.5x growth", "under 1024 B", "under 100 ms at 100000", "3 s at 100000", "")
+		row("target", "under 1.5x growth", "under 1024 B", "under 100 ms at 100000", "3 s at 100000", "under 20 ms")
 	})
 }
 
