@@ -79,6 +79,29 @@ func TestCondemnedFileGoesWithItsSetWhereverItIsMoved(t *testing.T) {
 	}
 }
 
+func TestSetWhoseGraceEndsBuildsOnNoEarlierWalk(t *testing.T) {
+	f := newFixture(t, t.TempDir())
+	c := f.config.Collector
+	file, fellow := f.make(f.make(f.Root, "staging", true), "file", false), f.make(f.Root, "fellow", false)
+	c.SetFlags(&fellow.Object, gc.Data)
+	c.SetFlags(&file.Object, gc.Data)
+	c.Join(&file.Object, &fellow.Object)
+	before := state.Now()
+	c.Start()
+	defer f.config.State.Do(c.Pause)
+	for isGone := false; !isGone; time.Sleep(time.Millisecond) {
+		if state.Now()-before > time.Minute {
+			t.Fatal("the set stays")
+		}
+		f.config.State.Do(func() { isGone = !file.Tracked() && !fellow.Tracked() })
+	}
+	f.config.State.Do(func() {
+		if c.Asked() < before {
+			t.Error("a walk from before its check could have been built on")
+		}
+	})
+}
+
 func TestLastWalkIsNotBuiltOnAfterAChange(t *testing.T) {
 	changes := map[string]func(f fixture, file, fellow *Node){
 		"the file was used":  func(f fixture, file, _ *Node) { f.config.Collector.Changed(&file.Object) },

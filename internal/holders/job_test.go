@@ -35,3 +35,12 @@ func TestDescentIsReadOnceForManyUnlinks(t *testing.T) {
 		t.Errorf("/proc was read %d times", *r.asides)
 	}
 }
+
+func TestCommandLineOfADescendantIsNotRead(t *testing.T) {
+	table, _ := newTable(t, 10)
+	parent := table.Caller(proc.Thread{ID: os.Getpid()})
+	caller, belongs := table.BelongsTo(request{table, sleeper(t).Process.Pid}, []*Holder{parent})
+	if !belongs || caller.life.descent.isTracker != nil {
+		t.Errorf("it belongs to its parent: %v, with the descent %+v", belongs, caller.life.descent)
+	}
+}
