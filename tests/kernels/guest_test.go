@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -50,17 +49,11 @@ func (g guest) run(t *testing.T) {
 		"-accel", "tcg", "-m", "3G", "-nic", "none", "-display", "none", "-serial", "file:"+g.dir()+"/console.log", "-no-reboot",
 		"-kernel", g.dir()+"/vmlinuz", "-initrd", g.initramfs(t), "-append", "console="+machine.console+" quiet panic=-1 mitigations=off")...)
 	qemu.Stderr = os.Stderr
-	err := qemu.Run()
+	if err := qemu.Run(); err != nil {
+		t.Errorf("qemu: %v", err)
+	}
 	out, _ := os.ReadFile(g.dir() + "/console.log")
-	console := strings.ReplaceAll(string(out), "\r", "")
-	if err != nil || !strings.Contains(console, "tests ended with 0\n") || !strings.Contains(console, "kernel "+g.series+".") {
-		t.Fatalf("%v\n%s", err, regexp.MustCompile(`(?m)^=== .*\n`).ReplaceAllString(console, ""))
-	}
-	passed := regexp.MustCompile(`(?m)^ *--- PASS: .*`).FindAllString(console, -1)
-	if len(passed) == 0 || strings.Contains(console, "--- SKIP") {
-		t.Fatalf("tests were left out:\n%s", console)
-	}
-	t.Logf("%d tests passed:\n%s", len(passed), strings.ReplaceAll(strings.Join(passed, "\n"), "--- PASS: ", ""))
+	report(t, strings.ReplaceAll(string(out), "\r", ""), g.series)
 }
 
 func need(t *testing.T, program, debianPackage string) string {
