@@ -78,7 +78,7 @@ func TestUnpinOfAnOrphanSurvivesACrash(t *testing.T) {
 		e.Mount("grace=0")
 		maker := e.Shimmed(0)
 		var names, pinned []string
-		for i := range 15 {
+		for i := range Fewer(15) {
 			name := fmt.Sprint("pinned-", i)
 			maker.Do("munmap", maker.Make(name, 4096), 4096)
 			segment := maker.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
