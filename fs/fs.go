@@ -116,13 +116,14 @@ func New(config Config) Filesystem {
 	return f
 }
 
-// Serve begins to answer requests. It is called without the lock.
+// Serve answers the requests that earlier workers left, and takes those that Conn.Serve
+// reads from now on. It is called without the lock.
 func (f *filesystem) Serve() {
 	f.State.Do(f.table.SettleSweep)
 	if f.Passthrough {
 		f.State.Do(func() { f.State.BeforeUnlock(f.watchSpace) })
 	}
-	f.Conn.Serve(f, replayer{f}, f.State)
+	f.Conn.Resume(f, replayer{f}, f.State)
 }
 
 // Census counts the regular files by state, and says whether it got to all of

@@ -3,6 +3,7 @@ package faults_test
 import (
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -142,4 +143,19 @@ func TestMountMakesWayForAPlainTmpfsAndComesBack(t *testing.T) {
 			}, way)
 		})
 	}
+}
+
+// Many clients keep a request waiting for each new worker, which dies over it at once.
+func TestWorkerThatIsKilledOverItsFirstRequestHasNotFailed(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		mountCrashing(e, checked.BeforeReply)
+		var clients sync.WaitGroup
+		for range Fewer(100) {
+			clients.Go(func() { _ = unix.Statfs(Shm, new(unix.Statfs_t)) })
+		}
+		clients.Wait()
+		log := e.Log()
+		e.Contains(log, "failures=0")
+		e.Equal("ends that were no failure", strings.Count(log, "failures=0"), strings.Count(log, "replacing the worker"))
+	})
 }

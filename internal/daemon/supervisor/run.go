@@ -55,7 +55,7 @@ func (s *Supervisor) Run() error {
 			failures = 0
 		}
 		if w.upgradeTo < 0 {
-			s.log.Warn("replacing the worker", "pid", w.pid, "cause", w.end())
+			s.log.Warn("replacing the worker", "pid", w.pid, "cause", w.end(), "failures", failures)
 			s.backOff(w, failures)
 		}
 		switch {

@@ -13,15 +13,15 @@ type engine interface {
 
 	// descriptor returns the number of the one that only this engine's workers start with.
 	descriptor() int
-	// start takes over the state and the descriptors that the supervisor kept, and begins to serve.
+	// start takes over the state and the descriptors that the supervisor kept, and the work that was left.
 	start(config mountopts.Config, kept map[uint64]int) error
 	// status describes all that is served.
 	status(viewer report.Viewer) (control.Status, metrics.Latency)
 	// withdraw does the supervisor's part of a stop, when there is no supervisor.
 	withdraw()
-	// awaitEnd returns when the process may exit: because there is nothing left to
+	// serve returns when the process may exit: because there is nothing left to
 	// serve, some time after it was asked to, or at once when it is replaced.
-	awaitEnd(asked, replaced <-chan struct{}) error
+	serve(asked, replaced <-chan struct{}) error
 
 	// These are called with the lock.
 

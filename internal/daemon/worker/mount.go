@@ -100,15 +100,17 @@ func (w *mountWorker) withdraw() {
 	_ = mounts.Detach(w.hello.Dir, w.hello.Device) // gone already, or not ours to remove
 }
 
-// awaitEnd returns with the lock, once no set is half removed.
-func (w *mountWorker) awaitEnd(asked, replaced <-chan struct{}) error {
+// serve is where new requests are first read. The supervisor has heard by now that this
+// worker is ready, so a kill over one of them does not count as a failure to start.
+// It returns with the lock, once no set is half removed.
+func (w *mountWorker) serve(asked, replaced <-chan struct{}) error {
 	ended := make(chan error, 2)
 	end := func(err error) {
 		w.state.Lock()
 		w.collector.Finish()
 		ended <- err
 	}
-	go func() { end(<-w.conn.Done()) }()
+	go func() { end(w.conn.Serve()) }()
 	go func() {
 		<-asked
 		w.awaitQuiet()

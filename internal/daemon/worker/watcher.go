@@ -108,8 +108,8 @@ func (w *watchWorker) handOver() map[uint64]int {
 // withdraw has nothing to do, since the tmpfs is as it was.
 func (w *watchWorker) withdraw() {}
 
-// awaitEnd returns with the lock, once no name is set aside.
-func (w *watchWorker) awaitEnd(asked, replaced <-chan struct{}) error {
+// serve returns with the lock, once no name is set aside.
+func (w *watchWorker) serve(asked, replaced <-chan struct{}) error {
 	select {
 	case <-w.watcher.Ended():
 	case <-asked:

@@ -54,7 +54,7 @@ func Main(args []string) error {
 	}
 	asked, replaced := make(chan struct{}), make(chan struct{})
 	go w.answerSupervisor(asked, replaced)
-	return w.engine.awaitEnd(asked, replaced)
+	return w.engine.serve(asked, replaced)
 }
 
 func (w *worker) start() error {

@@ -120,9 +120,9 @@ func (c *Conn) negotiate(fs fuse.RawFileSystem, passthrough bool) (h handlers, r
 // ACLs reports whether the kernel enforces POSIX ACLs on this connection.
 func (c *Conn) ACLs() bool { return c.init.mem[aclsOffset] != 0 }
 
-// Serve has replayer answer the requests that earlier workers left, and then
-// starts to read requests for fs. Handlers run with lock held.
-func (c *Conn) Serve(fs, replayer fuse.RawFileSystem, lock sync.Locker) {
+// Resume has replayer answer the requests that earlier workers left. New ones
+// are for fs, and wait for Serve. Handlers run with lock held.
+func (c *Conn) Resume(fs, replayer fuse.RawFileSystem, lock sync.Locker) {
 	c.lock = lock
 	c.fresh, _ = c.negotiate(fs, true)
 	replays, _ := c.negotiate(replayer, true)
@@ -135,11 +135,14 @@ func (c *Conn) Serve(fs, replayer fuse.RawFileSystem, lock sync.Locker) {
 		}
 	}
 	c.left = nil
-	go c.readRequests()
 }
 
-// Done yields nil once the filesystem is unmounted, or what else ended it.
-func (c *Conn) Done() <-chan error { return c.done }
+// Serve answers new requests, after Resume. It returns nil once the filesystem is
+// unmounted, or what else ended it.
+func (c *Conn) Serve() error {
+	go c.readRequests()
+	return <-c.done
+}
 
 // unanswered reports whether the kernel still waits for the request in s. One
 // that was answered must not run again: its caller has moved on, and a second

@@ -5,7 +5,7 @@ import "shmgc/internal/base/checked"
 // suspectDeaths is how many workers must have died over a request for DropSuspects.
 const suspectDeaths = 5
 
-// DropSuspects has Serve fail the requests over which several workers have died, without trying them again.
+// DropSuspects has Resume fail the requests over which several workers have died, without trying them again.
 func (c *Conn) DropSuspects() {
 	for _, s := range c.left {
 		if s.mem[deathsOffset] >= suspectDeaths {
