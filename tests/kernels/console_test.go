@@ -44,17 +44,18 @@ func outcomes(t *testing.T, console string) (all []outcome) {
 	return all
 }
 
-// report gives each test that a guest did not pass a failing subtest of its name. So the
-// summary at the end of go test's output names it, however long the console is.
+// report judges a guest by its console. Each test that did not pass gets a failing subtest
+// of its name, so that the summary at the end of go test's output names it.
 func report(t *testing.T, console, series string) {
 	all := outcomes(t, console)
 	bad := slices.DeleteFunc(slices.Clone(all), func(o outcome) bool { return o.action == "pass" })
 	t.Logf("%d tests passed", len(all)-len(bad))
+	// The verdict does not rest on outcomes, which misses a line that a kernel message has split.
+	if len(all) == 0 || strings.Contains(console, "--- SKIP") ||
+		!strings.Contains(console, "kernel "+series+".") || !strings.Contains(console, "tests ended with 0\n") {
+		t.Errorf("not all tests passed on Linux %s. The console ends:\n%s", series, console[max(len(console)-20000, 0):])
+	}
 	for _, o := range bad {
 		t.Run(o.name, func(t *testing.T) { t.Error(o.output) })
-	}
-	ranThrough := strings.Contains(console, "kernel "+series+".") && strings.Contains(console, "tests ended with 0\n")
-	if len(all) == 0 || len(bad) == 0 && !ranThrough {
-		t.Errorf("the tests did not run to their end on Linux %s. The console ends:\n%s", series, console[max(len(console)-20000, 0):])
 	}
 }

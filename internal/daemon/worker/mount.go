@@ -100,8 +100,8 @@ func (w *mountWorker) withdraw() {
 	_ = mounts.Detach(w.hello.Dir, w.hello.Device) // gone already, or not ours to remove
 }
 
-// serve is where new requests are first read. The supervisor has heard by now that this
-// worker is ready, so a kill over one of them does not count as a failure to start.
+// serve is where new requests are first read. Ready has been sent by now, so a kill
+// over one of them does not count as a failure to start.
 // It returns with the lock, once no set is half removed.
 func (w *mountWorker) serve(asked, replaced <-chan struct{}) error {
 	ended := make(chan error, 2)
