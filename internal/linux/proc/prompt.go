@@ -17,38 +17,49 @@ const (
 // ErrStuck says that a process could not be asked about in time.
 var ErrStuck = errors.New("the process does not answer")
 
-// stuck has the processes for which a read was given up and has not returned.
+// wait is a read of a process, and how long its caller waits for it.
+type wait struct {
+	pid   int
+	limit time.Duration
+}
+
+// stuck has the reads that were given up and have not returned.
 var stuck = struct {
 	sync.Mutex
-	pids map[int]bool
-}{pids: map[int]bool{}}
+	waits map[wait]bool
+}{waits: map[wait]bool{}}
 
-func setStuck(pid int, is bool) {
+func setStuck(w wait, is bool) {
 	stuck.Lock()
 	defer stuck.Unlock()
 	if is {
-		stuck.pids[pid] = true
+		stuck.waits[w] = true
 	} else {
-		delete(stuck.pids, pid)
+		delete(stuck.waits, w)
 	}
+}
+
+// isHopeless reports whether the process has outlasted as long a wait already. A shorter
+// one proves nothing: a process with many mappings, or a busy machine, is only slow.
+func (w wait) isHopeless() bool {
+	stuck.Lock()
+	defer stuck.Unlock()
+	return stuck.waits[w] || stuck.waits[wait{w.pid, patience}] || len(stuck.waits) >= maxStuck
 }
 
 // Promptly returns what read finds out about a process, or ErrStuck. If the
 // result comes too late, discard gets it, unless that is nil.
 func Promptly[T any](pid int, read func() (T, error), discard func(T)) (T, error) {
-	return within(patience, pid, read, discard)
+	return within(wait{pid, patience}, read, discard)
 }
 
 // AtOnce is Promptly for a caller that holds up every request meanwhile.
 func AtOnce[T any](pid int, read func() (T, error), discard func(T)) (T, error) {
-	return within(patience/20, pid, read, discard)
+	return within(wait{pid, patience / 20}, read, discard)
 }
 
-func within[T any](limit time.Duration, pid int, read func() (T, error), discard func(T)) (result T, err error) {
-	stuck.Lock()
-	hopeless := stuck.pids[pid] || len(stuck.pids) >= maxStuck
-	stuck.Unlock()
-	if hopeless {
+func within[T any](w wait, read func() (T, error), discard func(T)) (result T, err error) {
+	if w.isHopeless() {
 		return result, ErrStuck
 	}
 	type answer struct {
@@ -60,19 +71,19 @@ func within[T any](limit time.Duration, pid int, read func() (T, error), discard
 		result, err := read()
 		answers <- answer{result, err}
 	}()
-	timeout := time.NewTimer(limit)
+	timeout := time.NewTimer(w.limit)
 	defer timeout.Stop()
 	select {
 	case a := <-answers:
 		return a.result, a.err
 	case <-timeout.C:
 	}
-	setStuck(pid, true)
+	setStuck(w, true)
 	go func() {
 		if late := <-answers; late.err == nil && discard != nil {
 			discard(late.result)
 		}
-		setStuck(pid, false)
+		setStuck(w, false)
 	}()
 	return result, ErrStuck
 }
