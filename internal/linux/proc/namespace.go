@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,6 +31,19 @@ func PlaceOf(pid int) (Place, error) {
 		}
 		return p, err
 	}, nil)
+}
+
+// Namespace returns a process's namespace of a kind, such as "mnt:[4026531841]",
+// or "" if it has ended. It may wait; see ReadStat.
+func Namespace(pid int, kind string) string {
+	link, _, _ := Link(pid, "ns/"+kind)
+	return link
+}
+
+// NamespaceInode returns the number in Namespace.
+func NamespaceInode(pid int, kind string) uint64 {
+	inode, _ := strconv.ParseUint(strings.Trim(strings.TrimPrefix(Namespace(pid, kind), kind), ":[]"), 10, 64)
+	return inode
 }
 
 // OpenNamespace opens a process's namespace of a kind, such as "mnt". It may wait; see ReadStat.

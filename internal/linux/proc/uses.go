@@ -2,7 +2,6 @@ package proc
 
 import (
 	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -17,24 +16,9 @@ func Environment(pid int) ([]string, error) {
 	return strings.Split(string(text), "\x00"), err
 }
 
-// Namespace returns a process's namespace of a kind, such as "mnt:[4026531841]".
-func Namespace(pid int, kind string) string {
-	link, _ := AtOnce(pid, func() (string, error) {
-		link, _, err := Link(pid, "ns/"+kind)
-		return link, err
-	}, nil)
-	return link
-}
-
-// NamespaceInode returns the number in Namespace.
-func NamespaceInode(pid int, kind string) uint64 {
-	inode, _ := strconv.ParseUint(strings.Trim(strings.TrimPrefix(Namespace(pid, kind), kind), ":[]"), 10, 64)
-	return inode
-}
-
 // OpenLink opens what one of a process's links leads to.
 func OpenLink(pid int, name string, flags int) (int, error) {
-	return AtOnce(pid, func() (int, error) { return unix.Open(Path(pid, name), flags|unix.O_CLOEXEC, 0) }, func(late int) { unix.Close(late) })
+	return Promptly(pid, func() (int, error) { return unix.Open(Path(pid, name), flags|unix.O_CLOEXEC, 0) }, func(late int) { unix.Close(late) })
 }
 
 // LastPID returns some text that changes whenever a process or a thread is made.
