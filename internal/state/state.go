@@ -5,10 +5,10 @@
 // each change to the journal. Unlock commits, so a successor sees what was done
 // under one holding of the lock either whole or not at all.
 //
-// Nothing waits for another process while it has the lock, with two exceptions that
-// give up after 100 ms: sending the supervisor a descriptor, and looking for a process
-// in another IPC namespace. Background work calls Yield after each object, 128 files
-// of a set, or 256 names of one file.
+// On a mount nothing waits for another process while it has the lock, with two exceptions
+// that give up after 100 ms: sending the supervisor a descriptor, and looking for a process
+// in another IPC namespace. A watcher holds up no program, and waits as proc.Promptly does.
+// Background work calls Yield after each object, 128 files of a set, or 256 names of one file.
 package state
 
 import (
@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/base/checked"
+	"shmgc/internal/linux/proc"
 	"shmgc/internal/state/journal"
 )
 
@@ -135,12 +136,13 @@ func (s *State) LetOthersIn() {
 func (s *State) Step() { s.steps.Add(1) }
 
 // AwaitSignOfLife returns once the lock could be had, or whoever has it has made
-// a Step. It is called without the lock.
+// a Step, or has given up on a process that is stuck. It is called without the lock.
 func (s *State) AwaitSignOfLife() {
-	before := s.steps.Load()
+	progress := func() uint64 { return s.steps.Load() + proc.Timeouts() }
+	before := progress()
 	had := make(chan struct{})
 	go s.Do(func() { close(had) })
-	for s.steps.Load() == before {
+	for progress() == before {
 		select {
 		case <-had:
 			return

@@ -3,6 +3,7 @@ package proc
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -28,6 +29,11 @@ var stuck = struct {
 	sync.Mutex
 	waits map[wait]bool
 }{waits: map[wait]bool{}}
+
+var timeouts atomic.Uint64
+
+// Timeouts counts the reads that were given up.
+func Timeouts() uint64 { return timeouts.Load() }
 
 func setStuck(w wait, is bool) {
 	stuck.Lock()
@@ -78,6 +84,7 @@ func within[T any](w wait, read func() (T, error), discard func(T)) (result T, e
 		return a.result, a.err
 	case <-timeout.C:
 	}
+	timeouts.Add(1)
 	setStuck(w, true)
 	go func() {
 		if late := <-answers; late.err == nil && discard != nil {

@@ -28,7 +28,7 @@ func TestSlowReadCostsAPatientCallerNoAnswer(t *testing.T) {
 	})
 }
 
-func TestStuckProcessIsWaitedForOnce(t *testing.T) {
+func TestProcessThatIsStuckIsWaitedForOnce(t *testing.T) {
 	type ask func(int, func() (bool, error), func(bool)) (bool, error)
 	for name, c := range map[string]struct{ first, second ask }{
 		"both_hurried":         {AtOnce[bool], AtOnce[bool]},
