@@ -46,7 +46,7 @@ clean:
 OTHER_PATHS = /^cached$$|/^userns$$|//^cached$$|//^userns$$
 LONG_TESTS := TreeDeeper|BeyondPathMax|KilledConnections|EmptyOrphans|OneKeptLink|ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|Flood
 LONG_TESTS := $(LONG_TESTS)|Chaos|KilledWorkers|SameResults|LargeSet|FromAnOlderNamespace|ThatAMountKeeps|AndComesBack|Soak|TestDemo
-LONG_TESTS := $(LONG_TESTS)|Readme|ForkedChildLetsGo|EverySuggestion|LivingStarter|ThatCannotStart|KilledSubshell|OpenRacing|OddRequests|UnpinOfAnOrphan
+LONG_TESTS := $(LONG_TESTS)|Readme|ForkedChildLetsGo|EverySuggestion|LivingStarter|ThatCannotStart|KilledSubshell|OpenRacing|OddRequests|UnpinOfAnOrphan|TestStuck
 test: test-programs
 	$(GOTEST) -skip '$(LONG_TESTS)|$(OTHER_PATHS)' ./...
 

@@ -92,8 +92,8 @@ func (e *Engine) begin(candidates []*candidate) {
 }
 
 func (e *Engine) refuseServed(candidates []*candidate) {
-	others, err := presence.Find()
-	others = others.Except(e.config.Announcer).WithEarlyReleases()
+	others, err := presence.FindAll()
+	others = others.Except(e.config.Announcer)
 	for _, c := range candidates {
 		if c.err == nil {
 			c.err = err

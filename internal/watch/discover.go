@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -57,9 +58,11 @@ type discovery struct {
 // member is a process that was seen.
 type member struct {
 	since    time.Duration
-	view     *view // nil if it has none, or could not be asked
-	hadElder bool  // in its view, who spoke for the container
-	met      bool  // it has used a site
+	view     *view  // nil if it has none, or could not be asked
+	ipc      uint64 // its IPC namespace, when it last told that
+	isStuck  bool   // at the last look, it or its mount table did not answer
+	hadElder bool   // in its view, who spoke for the container
+	met      bool   // it has used a site
 }
 
 func newDiscovery() discovery {
@@ -248,7 +251,8 @@ func (e *Engine) lookAtProcess(pid int, m *member) {
 	if errors.Is(err, os.ErrPermission) && proc.Alive(pid) {
 		e.config.History.Warn("the daemon may not look at some processes, and so misses their containers; see its AppArmor or SELinux profile")
 	}
-	if errors.Is(err, proc.ErrStuck) {
+	m.isStuck = errors.Is(err, proc.ErrStuck)
+	if m.isStuck {
 		m.since, d.hasYoung = d.round, true
 		d.isUnsure = d.isUnsure || m.view == nil
 		return
@@ -257,7 +261,9 @@ func (e *Engine) lookAtProcess(pid int, m *member) {
 		return
 	}
 	v := d.enter(place.Namespace, pid).viewFrom(place.Root)
-	if errors.Is(v.namespace.failure, proc.ErrStuck) {
+	m.ipc = cmp.Or(place.IPC, m.ipc)
+	m.isStuck = errors.Is(v.namespace.failure, proc.ErrStuck)
+	if m.isStuck {
 		m.since, d.hasYoung = d.round, true
 	}
 	if isYoung || v != m.view {

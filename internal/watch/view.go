@@ -84,9 +84,9 @@ func (e *Engine) judge(v *view) {
 	d := &e.discovery
 	v.findEldest()
 	isReread := v.judged != v.namespace.read
-	if isReread {
-		place, _ := proc.PlaceOf(v.eldest) // or else it has none for now
-		v.judged, v.ipc = v.namespace.read, place.IPC
+	v.judged = v.namespace.read
+	if eldest := v.members[v.eldest]; eldest != nil {
+		v.ipc = eldest.ipc
 	}
 	mount := v.namespace.table.At(v.dir)
 	stands := !isReread || v.unwatched.Reason == control.ReasonOtherPurpose // whoever had it for that may come back
@@ -185,6 +185,10 @@ func (e *Engine) meet(s *site, pid int) {
 	}
 	d.round = state.Now()
 	m := e.lookAsNew(pid)
+	if m.isStuck {
+		s.excludeAsUnreadable(proc.ErrStuck)
+		return
+	}
 	m.met = true
 	if m.view == nil {
 		return

@@ -22,11 +22,11 @@ import (
 
 // checkUnserved fails if a daemon serves the tmpfs with this device and id.
 func checkUnserved(device, filesystem uint64) error {
-	announced, err := presence.Find()
+	daemons, err := presence.FindAll()
 	if err != nil {
 		return err
 	}
-	if err := announced.WithEarlyReleases().CheckUnserved(device, filesystem); err != nil {
+	if err := daemons.CheckUnserved(device, filesystem); err != nil {
 		return fmt.Errorf("%w, and its daemon cannot be reached from here; run sweep where that runs", err)
 	}
 	return nil
@@ -57,7 +57,11 @@ func trackedSegments(namedDir string, swept *daemon) (map[string]bool, error) {
 	if err := q.askMounts(); err != nil {
 		return nil, err
 	}
-	for _, w := range presence.MountWorkers() {
+	workers, err := presence.MountWorkers()
+	if err != nil {
+		return nil, err
+	}
+	for _, w := range workers {
 		if slices.ContainsFunc(q.answers, func(s control.Status) bool { return s.WorkerPID == w.PID }) {
 			continue
 		}

@@ -48,13 +48,15 @@ func (a author) may(l lock, owner uint32) bool {
 	switch {
 	case !a.isAdmin:
 		return false
-	case a.uid == 0 || int(a.uid) == os.Getuid():
+	case isTrusted(a.uid):
 		return true
 	case l.offset == serving:
 		return a.uid == owner && l.file.Inode == mounts.RootOfTmpfs
 	}
 	return l.offset == ofNamespace(a.namespace)
 }
+
+func isTrusted(uid uint32) bool { return uid == 0 || int(uid) == os.Getuid() }
 
 // believable returns those of the locks that count. Each comes with how many hold it.
 //

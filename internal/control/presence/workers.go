@@ -22,18 +22,27 @@ type Worker struct {
 }
 
 // MountWorkers returns the workers that /proc shows, but for those known to be watchers.
-func MountWorkers() (all []Worker) {
+// It fails if a process of root's or of this user's may be one, and does not answer.
+func MountWorkers() (all []Worker, err error) {
 	pids, _ := proc.PIDs() // without /proc, Find has failed already
 	for _, pid := range pids {
 		if !isNamedLikeADaemon(pid) {
 			continue
 		}
-		w, _ := proc.Promptly(pid, func() (Worker, error) { return workerAt(pid), nil }, nil) // anybody can take that name
+		w, err := proc.Promptly(pid, func() (Worker, error) { return workerAt(pid), nil }, nil)
+		if err != nil && runsAsTrustedUser(pid) { // anybody can take that name
+			return nil, fmt.Errorf("look for shmgc daemons: pid %d may be one, and %w", pid, err)
+		}
 		if w.PID != 0 {
 			all = append(all, w)
 		}
 	}
-	return all
+	return all, nil
+}
+
+func runsAsTrustedUser(pid int) bool {
+	uid, err := proc.RealUID(pid)
+	return err == nil && isTrusted(uid)
 }
 
 func workerAt(pid int) Worker {
@@ -63,12 +72,20 @@ func fileAt(path string) (file File, owner uint32) {
 	return File{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino}, st.Uid
 }
 
-// WithEarlyReleases returns the daemons, and the mounts that only MountWorkers shows.
-func (all Daemons) WithEarlyReleases() Daemons {
-	more := Daemons{}
-	for _, w := range MountWorkers() {
-		more[w.Store] = Daemon{serving: true}
+// FindAll is Find, with the mounts that only MountWorkers shows.
+func FindAll() (Daemons, error) {
+	announced, err := Find()
+	if err != nil {
+		return nil, err
 	}
-	maps.Copy(more, all)
-	return more
+	workers, err := MountWorkers()
+	if err != nil {
+		return nil, err
+	}
+	all := Daemons{}
+	for _, w := range workers {
+		all[w.Store] = Daemon{serving: true}
+	}
+	maps.Copy(all, announced)
+	return all, nil
 }

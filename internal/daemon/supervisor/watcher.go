@@ -148,11 +148,11 @@ func watchable(dir string) (mounts.Place, error) {
 
 // checkUnserved fails if a daemon serves the tmpfs with this device and id.
 func checkUnserved(device, filesystem uint64) error {
-	daemons, err := presence.Find()
+	daemons, err := presence.FindAll()
 	if err != nil {
 		return err
 	}
-	err = daemons.WithEarlyReleases().CheckUnserved(device, filesystem)
+	err = daemons.CheckUnserved(device, filesystem)
 	if errors.Is(err, presence.ErrWatched) {
 		return fmt.Errorf("%w already; end that with shmgc watch --stop, or take it over with --replace (for watch --all, add --all)", err)
 	} else if err != nil {
