@@ -343,10 +343,16 @@ func (e *Engine) ipcNamespaces() map[uint64]sysv.Container {
 		if v.members[v.eldest] == nil {
 			v.findEldest()
 		}
-		if v.site != nil && v.site.optedOut {
-			excluded[v.ipc] = true
-		} else if v.site != nil && v.ipc != 0 {
-			found[v.ipc] = sysv.Container{PID: v.eldest, Name: v.site.name, Active: max(v.active, found[v.ipc].Active)}
+		if v.site == nil {
+			continue
+		}
+		candidates := v.ipcNamespaces()
+		for _, ipc := range candidates {
+			if v.site.optedOut {
+				excluded[ipc] = true
+			} else if len(candidates) == 1 {
+				found[ipc] = sysv.Container{PID: v.eldest, Name: v.site.name, Active: max(v.active, found[ipc].Active)}
+			}
 		}
 	}
 	maps.DeleteFunc(found, func(inode uint64, _ sysv.Container) bool { return excluded[inode] })

@@ -25,9 +25,8 @@ type view struct {
 	namespace *namespace
 	dir       string // of its /dev/shm, in the namespace
 	members   map[int]*member
-	eldest    int   // of the members
-	newcomers []int // of the members, whose environment is yet to be read
-	ipc       uint64
+	eldest    int           // of the members
+	newcomers []int         // of the members, whose environment is yet to be read
 	active    time.Duration // when a member was last new
 
 	// What the last judgement found.
@@ -64,15 +63,25 @@ func (v *view) findEldest() {
 		v.eldest = rivals[0]
 		return
 	}
-	earliest := uint64(math.MaxUint64)
+	earliest, isSure := uint64(math.MaxUint64), true
 	for _, pid := range rivals {
-		if stat, _ := readStat(pid); stat.Start < earliest && proc.Alive(pid) { // one that does not answer counts as old
-			v.eldest, earliest = pid, stat.Start
+		if stat, err := readStat(pid); stat.Start < earliest && proc.Alive(pid) { // one that does not answer counts as old
+			v.eldest, earliest, isSure = pid, stat.Start, err == nil
 		}
 	}
 	for _, pid := range rivals {
-		v.members[pid].hadElder = v.members[pid].hadElder || pid != v.eldest
+		v.members[pid].hadElder = v.members[pid].hadElder || isSure && pid != v.eldest
 	}
+}
+
+// ipcNamespaces returns those of the members that may be the eldest. Mostly there is one.
+func (v *view) ipcNamespaces() (all []uint64) {
+	for pid, m := range v.members {
+		if (pid == v.eldest || !m.hadElder) && m.ipc != 0 && !slices.Contains(all, m.ipc) {
+			all = append(all, m.ipc)
+		}
+	}
+	return all
 }
 
 func readStat(pid int) (proc.Stat, error) {
@@ -85,9 +94,6 @@ func (e *Engine) judge(v *view) {
 	v.findEldest()
 	isReread := v.judged != v.namespace.read
 	v.judged = v.namespace.read
-	if eldest := v.members[v.eldest]; eldest != nil {
-		v.ipc = eldest.ipc
-	}
 	mount := v.namespace.table.At(v.dir)
 	stands := !isReread || v.unwatched.Reason == control.ReasonOtherPurpose // whoever had it for that may come back
 	if v.site != nil {

@@ -28,6 +28,13 @@ func stall(e *Env, pid int) {
 	e.Stop(daemon.WorkerPID)
 }
 
+// stallFile has every read of one of a process's files wait for ever.
+func stallFile(e *Env, pid int, name string) {
+	never := fmt.Sprint("never", pid)
+	e.Must(unix.Mkfifo(never, 0o600))
+	e.Must(unix.Mount(never, proc.Path(pid, name), "", unix.MS_BIND, ""))
+}
+
 func TestStuckUserOfATmpfsMayHaveOptedOut(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		watchAll(e)
@@ -43,44 +50,52 @@ func TestStuckUserOfATmpfsMayHaveOptedOut(t *testing.T) {
 }
 
 func TestStuckContainerKeepsItsOptOutOfSysV(t *testing.T) {
-	Isolated(t, func(e *Env) {
-		watchAll(e)
-		off := startContainer(e, "off", ownShm, "SHMGC_WATCH=off")
-		awaitUnwatched(e, "off", control.ReasonOptedOut)
-		cmd := Command(0, "nsenter", "--ipc", "-t", fmt.Sprint(off.PID), "unshare", "--mount", "sh", "-ec", ownShm+"; exec "+ActorProgram)
-		cmd.Env = append(os.Environ(), "HOSTNAME=neighbour")
-		e.Start(cmd)
-		e.Await("its neighbour is watched", func() bool { return slices.Contains(watched(e), "neighbour") })
-		var maker *Actor
-		whileStopped(e, func() {
-			maker = off.enter()
-			stall(e, off.PID)
-		})
-		awaitRound(e)
-		maker.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
-		other := watchedContainer(e, "other")
-		tracked := "[other] " + Segment(other.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600))
-		e.AwaitText(func() string { return e.Run(Shmgc, "ls", "--all") }, tracked)
-		e.Equal("segments that are tracked", strings.Count(e.Run(Shmgc, "ls", "--all"), "sysv:"), 1)
+	t.Parallel()
+	for name, getStuck := range map[string]func(container){
+		"first_process": func(c container) { stall(c.e, c.PID) },
+		"visitor": func(c container) { // whose IPC namespace is the host's
+			stallFile(c.e, c.e.Start(Command(0, "nsenter", "--mount", "-t", fmt.Sprint(c.PID), ActorProgram)).PID, "stat")
+		},
+	} {
+		t.Run(name, func(t *testing.T) { Isolated(t, func(e *Env) { testOptOutOfSysV(e, getStuck) }) })
+	}
+}
+
+func testOptOutOfSysV(e *Env, getStuck func(container)) {
+	watchAll(e)
+	off := startContainer(e, "off", ownShm, "SHMGC_WATCH=off")
+	awaitUnwatched(e, "off", control.ReasonOptedOut)
+	cmd := Command(0, "nsenter", "--ipc", "-t", fmt.Sprint(off.PID), "unshare", "--mount", "sh", "-ec", ownShm+"; exec "+ActorProgram)
+	cmd.Env = append(os.Environ(), "HOSTNAME=neighbour")
+	e.Start(cmd)
+	e.Await("its neighbour is watched", func() bool { return slices.Contains(watched(e), "neighbour") })
+	var maker *Actor
+	whileStopped(e, func() {
+		maker = off.enter()
+		getStuck(off)
 	})
+	awaitRound(e)
+	maker.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
+	other := watchedContainer(e, "other")
+	tracked := "[other] " + Segment(other.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600))
+	e.AwaitText(func() string { return e.Run(Shmgc, "ls", "--all") }, tracked)
+	e.Equal("segments that are tracked", strings.Count(e.Run(Shmgc, "ls", "--all"), "sysv:"), 1)
 }
 
 // A mount of the first release does not announce itself, so only its processes tell of it.
 func TestStuckProcessThatMayBeADaemonStopsASweep(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		e.NeedRoot()
-		e.Sh("mkfifo never; cp " + StaticActor + " shmgc")
-		startStuck := func(uid int) {
-			a := e.Start(Command(uid, "./shmgc"))
-			e.Must(unix.Mount("never", proc.Path(a.PID, "cmdline"), "", unix.MS_BIND, ""))
-		}
+		e.Run("cp", StaticActor, "shmgc")
+		startStuck := func(uid int, argv ...string) { stallFile(e, e.Start(Command(uid, argv...)).PID, "cmdline") }
 		sweep := []string{Shmgc, "sweep", "--delete", "--older-than", "0s"}
-		startStuck(Alice)
+		startStuck(Alice, "unshare", "--map-root-user", "./shmgc")
+		startStuck(0, "setpriv", "--bounding-set=-sys_admin", "./shmgc") // as a container's root is
 		e.Leak("first")
 		e.Run(sweep...)
-		e.Equal("after another user's", e.Names(), []string{})
+		e.Equal("after those that can be no daemon", e.Names(), []string{})
 
-		startStuck(0)
+		startStuck(0, "./shmgc")
 		e.Leak("second")
 		e.Fails(Command(0, sweep...), 1, "does not answer")
 		e.Equal("after root's", e.Names(), []string{"second"})
@@ -97,9 +112,8 @@ func TestStuckProcessesMakeNoWorkerSeemHung(t *testing.T) {
 			members = append(members, c.enter())
 		}
 		awaitRound(e)
-		e.Sh("mkfifo never")
 		for _, a := range members {
-			e.Must(unix.Mount("never", proc.Path(a.PID, "stat"), "", unix.MS_BIND, ""))
+			stallFile(e, a.PID, "stat")
 		}
 		c.Kill()
 		awaitRound(e)

@@ -26,11 +26,11 @@ type Worker struct {
 func MountWorkers() (all []Worker, err error) {
 	pids, _ := proc.PIDs() // without /proc, Find has failed already
 	for _, pid := range pids {
-		if !isNamedLikeADaemon(pid) {
+		if pid == os.Getpid() || !isNamedLikeADaemon(pid) {
 			continue
 		}
 		w, err := proc.Promptly(pid, func() (Worker, error) { return workerAt(pid), nil }, nil)
-		if err != nil && runsAsTrustedUser(pid) { // anybody can take that name
+		if err != nil && mayBeATrustedDaemon(pid) { // anybody can take that name
 			return nil, fmt.Errorf("look for shmgc daemons: pid %d may be one, and %w", pid, err)
 		}
 		if w.PID != 0 {
@@ -40,9 +40,9 @@ func MountWorkers() (all []Worker, err error) {
 	return all, nil
 }
 
-func runsAsTrustedUser(pid int) bool {
+func mayBeATrustedDaemon(pid int) bool {
 	uid, err := proc.RealUID(pid)
-	return err == nil && isTrusted(uid)
+	return err == nil && isTrusted(uid) && proc.HasCapability(pid, unix.CAP_SYS_ADMIN)
 }
 
 func workerAt(pid int) Worker {
