@@ -6,6 +6,8 @@ GO ?= go
 CFLAGS ?= -O2
 WARNINGS = -Wall -Wextra -Werror
 SHIMFLAGS = -std=c11 $(WARNINGS) -fPIC -shared -fvisibility=hidden -nodefaultlibs
+# Before glibc 2.34 dlsym is in libdl. musl takes that name for itself.
+SHIM = $(sort $(wildcard shim/*.c)) -Wl,--no-as-needed -l:libdl.so.2
 # The binary is static. Tests and linters use the same settings, and so the same cache.
 export CGO_ENABLED = 0
 export GOFLAGS := $(sort $(shell $(GO) env GOFLAGS) -trimpath)
@@ -30,9 +32,9 @@ all: bin/shmgc bin/libshmgc.so
 bin/shmgc:
 	$(GOBUILD) -ldflags '-s -w $(STAMP)' -o $@ ./cmd/shmgc
 
-bin/libshmgc.so: shim/shim.c
+bin/libshmgc.so: $(wildcard shim/*)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(SHIMFLAGS) $(LDFLAGS) -o $@ $<
+	$(CC) $(CFLAGS) $(SHIMFLAGS) $(LDFLAGS) -o $@ $(SHIM)
 
 demo: all
 	@bin/shmgc demo

@@ -1,0 +1,106 @@
+#include "shim.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
+#include <time.h>
+
+void add(struct text *t, const char *s) {
+    while (*s && t->length < sizeof t->bytes - 1)
+        t->bytes[t->length++] = *s++;
+    t->bytes[t->length] = '\0';
+}
+
+void add_number(struct text *t, uint64_t n, unsigned base, int digits) {
+    char room[24], *first = room + sizeof room - 1;
+    *first = '\0';
+    for (; n > 0 || digits > 0; n /= base, digits--)
+        *--first = "0123456789abcdef"[n % base];
+    add(t, first);
+}
+
+uint64_t now(void) {
+    struct timespec t = {0};
+    syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &t);
+    return (uint64_t)t.tv_sec * 1000000000 + (uint64_t)t.tv_nsec;
+}
+
+const char *setting(const char *name) {
+    const char *value = getauxval(AT_SECURE) ? NULL : getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static struct settings at_start;
+
+static void read_settings(void) {
+    const char *dir = setting("SHMGC_DIR"), *socket = setting("SHMGC_SOCKET");
+    if (!dir || strlen(dir) >= sizeof at_start.dir)
+        dir = "/dev/shm";
+    size_t length = strlen(dir);
+    while (length > 1 && dir[length - 1] == '/')
+        length--;
+    memcpy(at_start.dir, dir, length);
+    at_start.dir[length] = '\0';
+    if (socket && strlen(socket) < sizeof at_start.socket)
+        strcpy(at_start.socket, socket);
+    at_start.dir_length = length;
+}
+
+const struct settings *settings(void) {
+    if (at_start.dir_length == 0) // another library's constructor has come first
+        read_settings();
+    return &at_start;
+}
+
+void debug(const char *message, int error) {
+    const char *level = setting("SHMGC_DEBUG");
+    if (!level || strcmp(level, "0") == 0)
+        return;
+    struct text line = {0};
+    add(&line, "libshmgc: ");
+    add(&line, message);
+    if (error == 0) {
+        add(&line, ": ok");
+    } else if (error == ENOTSUP || error == ENODATA || error == ENOENT) {
+        add(&line, ": no shmgc mount or watcher; see SHMGC_DIR");
+    } else {
+        add(&line, ": errno ");
+        add_number(&line, (uint64_t)error, 10, 1);
+    }
+    add(&line, "\n");
+    // Unlike write, this is no cancellation point, and neither is shmget.
+    syscall(SYS_write, STDERR_FILENO, line.bytes, line.length);
+}
+
+// Before glibc 2.34 some functions are in these, which a plugin may have loaded for itself alone.
+static const char *const side_libraries[] = {"librt.so.1", "libpthread.so.0"};
+
+void *find_next(struct next *next) {
+    void *function = atomic_load_explicit(&next->function, memory_order_relaxed);
+    if (function)
+        return function;
+    int saved = errno;
+    function = dlsym(RTLD_NEXT, next->name);
+    for (size_t i = 0; !function && i < sizeof side_libraries / sizeof *side_libraries; i++) {
+        void *library = dlopen(side_libraries[i], RTLD_LAZY);
+        function = library ? dlsym(library, next->name) : NULL;
+    }
+    atomic_store_explicit(&next->function, function, memory_order_relaxed);
+    errno = saved;
+    return function;
+}
+
+// The linker puts these around all that DECLARE_NEXT has declared.
+extern struct next __start_shmgc_next[] __attribute__((visibility("hidden")));
+extern struct next __stop_shmgc_next[] __attribute__((visibility("hidden")));
+
+__attribute__((constructor)) static void start(void) {
+    int saved = errno;
+    read_settings();
+    for (struct next *next = __start_shmgc_next; next < __stop_shmgc_next; next++) {
+        if (!atomic_load_explicit(&next->function, memory_order_relaxed))
+            atomic_store_explicit(&next->function, dlsym(RTLD_NEXT, next->name), memory_order_relaxed);
+    }
+    dlerror(); // which would tell the program of one that libc lacks
+    errno = saved;
+}
