@@ -58,6 +58,7 @@ type Act struct {
 	Access   Access
 	NoFollow bool // it opened the file with O_NOFOLLOW
 	ShmOpen  bool // it is known to have called shm_open
+	SemOpen  bool // or sem_open
 
 	Name, OldName string // without their directories
 	InRoot        bool   // the file is directly in the tmpfs
@@ -79,6 +80,8 @@ func (a Act) Birth() Flags {
 		return Dataless | Inert
 	case a.Type != Regular:
 		return Dataless
+	case a.SemOpen:
+		return Semaphore
 	case a.ShmOpen:
 		return FromShmOpen
 	case a.Access == UnknownAccess:

@@ -98,7 +98,9 @@ func (c Config) words() []string {
 	add(!c.DefaultScratch, "nodefaultscratch")
 	add(c.Expire != 0, "expire="+formatDuration(c.Expire))
 	add(c.DryRun, "dry_run")
-	if c.Watch {
+	if c.Watch { // an earlier release's watcher cannot read the first two
+		add(c.Unlink != Default().Unlink, "unlink="+c.Unlink)
+		add(c.UnlinkWindow != Default().UnlinkWindow, "unlink_window="+formatDuration(c.UnlinkWindow))
 		w = append(w, "sysv="+c.SysV)
 	} else {
 		w = append(w, "unlink="+c.Unlink, "unlink_window="+formatDuration(c.UnlinkWindow),

@@ -12,6 +12,7 @@ import (
 var watchOptions = []string{
 	"collect", "defaultkeep", "defaultscratch", "dry_run", "except", "expire", "grace", "holders", "keep", "keep_plain", "log", "metrics",
 	"nodefaultkeep", "nodefaultscratch", "nodry_run", "nokeep", "nokeep_plain", "noscratch", "only", "remount", "scratch", "sysv",
+	"unlink", "unlink_window",
 }
 
 // ParseWatch applies texts, one per -o, to the defaults of shmgc watch.
@@ -42,17 +43,14 @@ func (c *Config) checkEngine(word string) error {
 	switch {
 	case !c.Watch && (name == "only" || name == "except"):
 		return errors.New("is for shmgc watch --all")
-	case c.Watch && (!slices.Contains(watchOptions, name) || name == "sysv" && c.SysV == "shim"):
-		return errors.New("is for shmgc mount; shmgc watch leaves the tmpfs as it is, and has sysv=all or off")
+	case c.Watch && !slices.Contains(watchOptions, name):
+		return errors.New("is for shmgc mount; shmgc watch leaves the tmpfs as it is")
 	}
 	return nil
 }
 
 // ForWatch returns c with the settings that only a mount has left out.
 func (c Config) ForWatch() Config {
-	if c.SysV == "shim" {
-		c.SysV = "off"
-	}
 	c.NoACL, c.Guard, c.LeaveTmpfs, c.LeaveCgroup = false, false, false, false
 	c.Watch, c.Tmpfs, c.Flags, c.Labels = true, nil, nil, nil
 	return c

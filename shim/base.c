@@ -75,6 +75,14 @@ void debug(const char *message, int error) {
 // Before glibc 2.34 some functions are in these, which a plugin may have loaded for itself alone.
 static const char *const side_libraries[] = {"librt.so.1", "libpthread.so.0"};
 
+// musl has no open64 and the like, and gives open to an old program that asks for it.
+static void *find_without_64(const char *name) {
+    struct text shorter = {0};
+    add(&shorter, name);
+    shorter.bytes[shorter.length - 2] = '\0';
+    return strcmp(name + shorter.length - 2, "64") == 0 ? dlsym(RTLD_NEXT, shorter.bytes) : NULL;
+}
+
 void *find_next(struct next *next) {
     void *function = atomic_load_explicit(&next->function, memory_order_relaxed);
     if (function)
@@ -85,6 +93,8 @@ void *find_next(struct next *next) {
         void *library = dlopen(side_libraries[i], RTLD_LAZY);
         function = library ? dlsym(library, next->name) : NULL;
     }
+    if (!function)
+        function = find_without_64(next->name);
     atomic_store_explicit(&next->function, function, memory_order_relaxed);
     errno = saved;
     return function;

@@ -9,7 +9,6 @@
 #include <sys/statfs.h>
 #include <sys/un.h>
 
-#define SECOND UINT64_C(1000000000)
 #define SOCKET_DIR "/run/shmgc"
 
 // Nothing is asked until then, because nobody was there or nobody answered.
@@ -51,7 +50,7 @@ struct header {
     uint8_t version, question;
     uint16_t length;
     uint32_t unused;
-    uint64_t filesystem, bytes;
+    uint64_t filesystem, number;
 };
 
 static bool send_question(int fd, struct header header, const char *text) {
@@ -111,17 +110,19 @@ static int exchange(struct header header, const char *text, int *received) {
     return answer;
 }
 
-static bool ask_watcher(enum question question, const char *text, uint64_t bytes, int *received) {
+static bool ask_watcher(enum question question, const char *text, uint64_t number, int *received) {
     struct statfs st;
-    if (syscall(SYS_statfs, settings()->dir, &st) < 0)
+    if (syscall(SYS_statfs, settings()->dir, &st) < 0) {
+        stay_quiet(SECOND);
         return false;
+    }
     if (st.f_type != TMPFS_MAGIC) { // a mount sees all for itself
         atomic_store_explicit(&quiet_until, UINT64_MAX, memory_order_relaxed);
         return false;
     }
     uint32_t id[2];
     memcpy(id, &st.f_fsid, sizeof id);
-    struct header header = {1, (uint8_t)question, (uint16_t)strlen(text), 0, (uint64_t)id[0] << 32 | id[1], bytes};
+    struct header header = {1, (uint8_t)question, (uint16_t)strlen(text), 0, (uint64_t)id[0] << 32 | id[1], number};
     int answer = exchange(header, text, received);
     if (answer < 0) // the worker has died over it, and its successor has the socket
         answer = exchange(header, text, received);
@@ -132,10 +133,14 @@ static bool ask_watcher(enum question question, const char *text, uint64_t bytes
     return answer == YES;
 }
 
-bool ask(enum question question, const char *text, uint64_t bytes, int *received) {
-    int saved = errno;
+bool is_quiet(void) {
     uint64_t until = atomic_load_explicit(&quiet_until, memory_order_relaxed);
-    bool yes = until != UINT64_MAX && (until == 0 || now() > until) && ask_watcher(question, text, bytes, received);
+    return until == UINT64_MAX || (until != 0 && now() < until);
+}
+
+bool ask(enum question question, const char *text, uint64_t number, int *received) {
+    int saved = errno;
+    bool yes = !is_quiet() && ask_watcher(question, text, number, received);
     errno = saved;
     return yes;
 }

@@ -7,7 +7,8 @@
 //   base.c     settings, debug lines, and the way to libc's own functions
 //   daemon.c   questions to a watcher, over its socket
 //   ring.c     reports to a watcher, through shared memory
-//   files.c    the calls that open, size and unlink files
+//   path.c     which paths lead into /dev/shm
+//   open.c, size.c, names.c  the calls on files
 //   sysv.c     shmget and shmat
 //   preload.c  keeps the library out of programs that cannot load it
 //
@@ -83,7 +84,12 @@ enum question {
 
 // ask returns whether the watcher of the directory says yes. Unless received is
 // NULL, a descriptor comes with that. It keeps errno.
-bool ask(enum question question, const char *text, uint64_t bytes, int *received);
+bool ask(enum question question, const char *text, uint64_t number, int *received);
+
+// is_quiet reports whether ask would say no without asking.
+bool is_quiet(void);
+
+#define SECOND UINT64_C(1000000000)
 
 // now returns the nanoseconds since boot. It passes by libraries that fake the time, and use shared memory for that.
 uint64_t now(void);

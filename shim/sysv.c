@@ -21,7 +21,7 @@ static bool tell(const char *op, const uint64_t *numbers, size_t count) {
     }
     const char *dir = setting("SHMGC_DIR"), *message = name.bytes + strlen(PREFIX);
     int error = getxattr(dir ? dir : "/dev/shm", name.bytes, NULL, 0) < 0 ? errno : 0;
-    if ((error == ENOTSUP || error == ENODATA) && ask(SYSV, message, 0, NULL))
+    if ((error == ENOTSUP || error == ENODATA) && ask(SYSV, message, (uint64_t)syscall(SYS_gettid), NULL))
         error = 0;
     debug(message, error);
     errno = saved;

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -65,13 +66,32 @@ time of the last modification.`,
 	cmd.Flags().BoolVar(&l.asJSON, "json", false, "print a JSON array")
 	cmd.Flags().BoolVarP(&l.redraw, "watch", "w", false, "redraw every second")
 	cmd.Flags().BoolVarP(&l.expand, "expand", "x", false, "give each name a line, as in a pipe")
-	cmd.Flags().BoolVar(&all, "all", false, allHelp)
+	cmd.Flags().BoolVar(&all, "all", false, allHelp+", and your own jobs under shmgc run")
 	return cmd
+}
+
+// walk is control.Walk. Everywhere also has this user's jobs.
+func (l *lister) walk(visit func(control.Entry)) error {
+	err := control.Walk(l.dir, visit)
+	if l.dir != control.Everywhere || err != nil && !errors.Is(err, control.ErrNoWatcher) {
+		return err
+	}
+	for _, job := range control.Jobs() {
+		err = control.Walk(job.Socket, func(e control.Entry) {
+			e.Where = job.Name
+			visit(e)
+		})
+		if err != nil && control.Ping(job.Socket) == nil {
+			return err
+		}
+		err = nil // it may have ended meanwhile
+	}
+	return err
 }
 
 func (l *lister) list() error {
 	var listing view.Listing
-	err := control.Walk(l.dir, func(e control.Entry) {
+	err := l.walk(func(e control.Entry) {
 		if l.chosen.Entry(e) {
 			listing.Add(e)
 		}

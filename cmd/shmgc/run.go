@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -34,14 +35,17 @@ func runCommand() *cobra.Command {
 	var r runner
 	var options []string
 	cmd := &cobra.Command{
-		Use:   "run [-o OPTS] [--share NAME | --job] -- CMD [ARG...]",
+		Use:   "run [-o OPTS] [--in-place] [--share NAME | --job] -- CMD [ARG...]",
 		Short: "Run a command with a private /dev/shm and SysV namespace, freed at its end",
 		Long: `Run CMD with a private /dev/shm and SysV namespace. All that is in them is freed
 when it ends, however it ends. That needs no privileges.
 
-For root, what CMD's processes leak is also collected while it runs. A plain user
-gets a plain tmpfs, and one line says so: nothing is collected before the end,
-unless the node runs shmgc watch --all.
+What CMD's processes leak is also collected while it runs. For a plain user that
+takes libshmgc.so, which is preloaded. A file that a static binary or a Go program
+has opened then stays until the end.
+
+--in-place makes no namespace. CMD has the node's own /dev/shm, and only what it
+made there is collected.
 
 One user's runs with the same --share name on a node use one sandbox, which ends
 with the last of them. Started as a rank by srun or mpirun, the name defaults to
@@ -71,6 +75,9 @@ passthrough, root gets a plain tmpfs too, and shmgc watch collects on it.`,
 			if r.WholeJob {
 				defaults.Collect = "crashed" // a step may stage a segment too
 			}
+			if r.InPlace {
+				defaults.SysV = "shim" // the others are not the job's
+			}
 			config, err := defaults.Apply(options...)
 			if err != nil {
 				return usage(err)
@@ -88,6 +95,11 @@ passthrough, root gets a plain tmpfs too, and shmgc watch collects on it.`,
 			switch {
 			case r.WholeJob && r.hasShare:
 				return usage(errors.New("--job and --share both name the sandbox; drop one"))
+			case r.InPlace && (r.WholeJob || r.Cached || r.noShim):
+				return usage(errors.New("--in-place makes no sandbox and needs the shim; drop it, or drop --job, --cached and --no-shim"))
+			case r.InPlace && (len(config.Tmpfs)+len(config.Flags) > 0 || config.SysV == "all" || config.Guard || config.Passthrough != defaults.Passthrough):
+				return usage(errors.New("--in-place leaves the node's /dev/shm and others' segments as they are; " +
+					"drop it, or drop size=, sysv=all and the other options that take a mount"))
 			case r.WholeJob && !sandbox.InSlurmJob():
 				return runFailure(errors.New("--job: SLURM_JOB_ID is not set; use it in a batch script or under salloc"))
 			}
@@ -100,6 +112,8 @@ passthrough, root gets a plain tmpfs too, and shmgc watch collects on it.`,
 	flags.StringVar(&r.Share, "share", "", "share the sandbox with this user's other runs of that `NAME`")
 	flags.BoolVar(&r.WholeJob, "job", false, "use one sandbox on each node until the Slurm job ends")
 	flags.BoolVar(&r.Cached, "cached", false, "without passthrough, collect on the slower cached path instead of using a plain tmpfs")
+	flags.BoolVar(&r.InPlace, "in-place", false, "make no namespace, and collect only what CMD makes in the node's /dev/shm")
+	flags.BoolVar(&r.noShim, "no-shim", false, "preload nothing; a plain user's leaks then stay until the end")
 	flags.BoolVarP(&r.quiet, "quiet", "q", false, "print nothing but errors")
 	markAdvanced(cmd, "cached")
 	return cmd
@@ -108,7 +122,9 @@ passthrough, root gets a plain tmpfs too, and shmgc watch collects on it.`,
 // runner is what shmgc run was asked for.
 type runner struct {
 	sandbox.Options
-	quiet, hasOptions, hasShare bool
+	quiet, noShim, hasOptions, hasShare bool
+	// withoutShim says why there is no Shim.
+	withoutShim error
 }
 
 func (r *runner) say(format string, args ...any) {
@@ -118,6 +134,10 @@ func (r *runner) say(format string, args ...any) {
 }
 
 func (r *runner) run(argv []string) error {
+	r.withoutShim = errors.New("--no-shim was given")
+	if !r.noShim {
+		r.Shim, r.withoutShim = sandbox.FindShim()
+	}
 	if r.WholeJob {
 		nodes, err := sandbox.StartForJob(r.Options, len(argv) > 0)
 		if err != nil {
@@ -134,14 +154,17 @@ func (r *runner) run(argv []string) error {
 	if err != nil {
 		return runFailure(err)
 	}
-	if old := libc.TooOld(j.Path); old != "" {
+	if filepath.Base(argv[0]) == "srun" {
+		r.say("srun starts its tasks outside this sandbox, so they are not protected; use: srun shmgc run -- CMD")
+	}
+	if old := libc.TooOld(j.Path); old != "" && !r.InPlace {
 		r.Plain = "glibc " + old + " cannot use a FUSE mount"
 	}
 	member, err := r.enter()
 	if err != nil {
 		return runFailure(err)
 	}
-	status, err := member.Run(j)
+	status, err := member.Run(j, r.Shim)
 	s := member.Leave()
 	if s.MadeWay != "" {
 		r.say("%s; the job had a plain tmpfs from then on", text.Escape(s.MadeWay))
@@ -158,7 +181,7 @@ func (r *runner) run(argv []string) error {
 // enter takes a place in the sandbox that --share names, else in the Slurm job's
 // if that has one, else in that of the launcher's job.
 func (r *runner) enter() (*sandbox.Member, error) {
-	if !r.hasShare {
+	if !r.hasShare && !r.InPlace {
 		member, err := sandbox.JoinJob()
 		if err == nil {
 			r.introduce(member.Description, r.hasOptions)
@@ -166,6 +189,8 @@ func (r *runner) enter() (*sandbox.Member, error) {
 		if r.WholeJob || !errors.Is(err, sandbox.ErrNoJobSandbox) {
 			return member, err
 		}
+	}
+	if !r.hasShare {
 		r.Share = sandbox.LauncherJob()
 	}
 	member, err := sandbox.Enter(r.Options)
@@ -177,13 +202,29 @@ func (r *runner) enter() (*sandbox.Member, error) {
 
 // introduce says how a sandbox differs from what was asked for.
 func (r *runner) introduce(d sandbox.Description, optionsMatter bool) {
+	cause := d.Plain + "; "
+	if d.Plain == sandbox.NotRoot {
+		cause = ""
+	}
+	if d.Unwatched != "" {
+		cause = text.Escape(d.Unwatched) + "; "
+	} else if r.withoutShim != nil && d.Watcher == "" {
+		cause += r.withoutShim.Error() + "; "
+	}
 	switch {
-	case d.Watcher == sandbox.OwnWatcher:
-		r.say("%s; using a private tmpfs under shmgc watch", d.Plain)
+	case r.InPlace && d.Watcher == sandbox.NodeWatcher:
+		if r.hasOptions {
+			r.say("shmgc serves %s already, and its options apply", sandbox.Dir)
+		}
+	case r.InPlace && d.Watcher == "" && (d.IsFirst || r.Shim == ""):
+		r.say("%snothing is collected", strings.TrimPrefix(cause, "; "))
+	case d.Watcher == sandbox.JobWatcher && (r.InPlace || cause == ""):
+	case d.Watcher == sandbox.OwnWatcher, d.Watcher == sandbox.JobWatcher:
+		r.say("%susing a private tmpfs under shmgc watch", cause)
 	case d.Watcher == sandbox.NodeWatcher:
-		r.say("%s; using a private tmpfs under this node's shmgc watch", d.Plain)
+		r.say("%susing a private tmpfs under this node's shmgc watch", cause)
 	case d.Plain != "":
-		r.say("%s; using a private tmpfs that is freed when the job ends", d.Plain)
+		r.say("%susing a private tmpfs that is freed when the job ends", cause)
 	case optionsMatter && d.Options != r.Options.Options:
 		r.say("joining a sandbox that has other options: %s", text.Escape(d.Options))
 	}

@@ -67,6 +67,8 @@ Advanced options:
 				return usage(errors.New("--replace sets all options and remount changes some; give one or the other"))
 			case !all && len(config.Only)+len(config.Except) > 0:
 				return usage(errors.New("only= and except= choose among containers, and need --all"))
+			case all && config.SysV == "shim":
+				return usage(errors.New("sysv=shim is for one directory; with --all use sysv=all or off"))
 			case stop:
 				return control.StopWatcher(dir)
 			case config.Remount:

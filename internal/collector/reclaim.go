@@ -2,6 +2,7 @@ package collector
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	"shmgc/internal/holders"
@@ -38,6 +39,23 @@ func (c *Collector) Idle() bool {
 	}
 	_, orphans := c.machine.Spare()
 	return orphans == 0
+}
+
+// Occupied reports whether anything is held or in use, and so may come to be an orphan.
+func (c *Collector) Occupied() bool {
+	for o := range c.machine.Undecided() {
+		if c.failures[o.Value] == nil {
+			return true
+		}
+	}
+	return c.holds.Free() < MaxHolds
+}
+
+// ReclaimAll removes all that is only waiting out its grace.
+func (c *Collector) ReclaimAll() {
+	for _, o := range slices.Collect(oneOfEachSet(c.machine.Orphans())) {
+		c.Reclaim(o.Value, proc.Thread{})
+	}
 }
 
 // turn is how long a request works on the collector's behalf before it lets others in.

@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/internal/daemon/link"
 	"shmgc/internal/linux/mounts"
+	"shmgc/internal/linux/packet"
 )
 
 // A watcher has no mount to carry attributes, so the same names and values travel
@@ -64,7 +67,9 @@ const answerTime = 2 * time.Minute
 // askWatcher returns EOPNOTSUPP if nobody watches name.
 func askWatcher(name string, r Request) ([]byte, error) {
 	sockets := []string{SocketOf(0)}
-	if name != Everywhere {
+	if isJobSocket(name) {
+		sockets = []string{name}
+	} else if name != Everywhere {
 		var st unix.Statfs_t
 		if err := unix.Statfs(name, &st); err != nil {
 			return nil, err
@@ -81,11 +86,15 @@ func askWatcher(name string, r Request) ([]byte, error) {
 		r.Inode.Generation = binary.NativeEndian.Uint32(words)
 		r.Inode.Number = uint64(binary.NativeEndian.Uint32(words[8:]))<<32 | uint64(binary.NativeEndian.Uint32(words[4:]))
 		sockets = []string{SocketOf(r.Filesystem), SocketOf(0)}
+		if own := os.Getenv(SocketVariable); own != "" {
+			sockets = slices.Insert(sockets, 0, own)
+		}
 	}
 	for _, socket := range sockets {
 		reply, err := exchange(socket, r)
 		switch {
 		case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ECONNREFUSED):
+		case reply.Errno == unix.EOPNOTSUPP && socket == os.Getenv(SocketVariable): // it has another tmpfs
 		case err != nil:
 			return nil, fmt.Errorf("ask the watcher: %w", err)
 		case reply.Errno != 0:
@@ -105,6 +114,10 @@ func exchange(socket string, r Request) (reply Reply, err error) {
 		if dialErr != nil {
 			return reply, dialErr
 		}
+		if socket[0] == '@' && !packet.IsOurs(conn.(*net.UnixConn)) {
+			conn.Close()
+			return reply, unix.ECONNREFUSED
+		}
 		_ = conn.SetDeadline(deadline)
 		if err = json.NewEncoder(conn).Encode(r); err == nil {
 			err = json.NewDecoder(conn).Decode(&reply)
@@ -122,7 +135,7 @@ func exchange(socket string, r Request) (reply Reply, err error) {
 
 // getAttr gets an attribute from the mount that name is on, or else from its watcher.
 func getAttr(name, attr string) ([]byte, error) {
-	if name != Everywhere {
+	if name != Everywhere && !isJobSocket(name) {
 		buf := make([]byte, MaxReply)
 		size, err := unix.Getxattr(name, attr, buf)
 		if !isUnsupported(err) {
@@ -134,7 +147,7 @@ func getAttr(name, attr string) ([]byte, error) {
 
 // setAttr is getAttr's counterpart.
 func setAttr(name, attr, value string) error {
-	if name != Everywhere {
+	if name != Everywhere && !isJobSocket(name) {
 		if err := unix.Setxattr(name, attr, []byte(value), 0); !isUnsupported(err) {
 			return err
 		}

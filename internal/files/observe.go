@@ -42,10 +42,15 @@ func (t *Table) Observe(dirID uint64, base string, st *unix.Stat_t) (name Name, 
 	return name, lost, id, err
 }
 
-// Unlinked reports whether n has no name in the store any more.
+// Unlinked reports whether n has no name in the store any more. Where that is
+// not opened by id, only the names that the table has are looked at.
 func (t *Table) Unlinked(n *Node) bool {
 	var st unix.Stat_t
-	err := t.config.Store.StatID(n.ID, &st)
+	fd, err := t.Open(n, unix.O_PATH)
+	if err == nil {
+		err = unix.Fstat(fd, &st)
+		unix.Close(fd)
+	}
 	return errors.Is(err, unix.ESTALE) || err == nil && st.Nlink == 0
 }
 
@@ -99,7 +104,8 @@ func (t *Table) Walk(progress func(), recovers bool) (highest uint64) {
 			}
 			name, isDir := Name{todo[0], d.Name}, d.Mode&unix.S_IFMT == unix.S_IFDIR
 			highest = max(highest, d.Ino)
-			if recovers && !isDir && lease.IsAlias(d.Name) {
+			isOurs := t.config.Store.ByID || t.nodes[d.Ino] != nil && t.nodes[d.Ino].Collectable() // or else another job's
+			if recovers && !isDir && lease.IsAlias(d.Name) && isOurs {
 				aliases = append(aliases, t.place(name, d.Ino))
 			}
 			if d.Mode&unix.S_IFMT == unix.S_IFREG && !lease.IsAlias(d.Name) {

@@ -113,7 +113,15 @@ type Name struct {
 }
 
 // Key returns what the history calls the name.
-func (name Name) Key() history.NameKey { return history.KeyOf(name.Dir.ID, name.Base) }
+func (name Name) Key() history.NameKey { return keyOf(name.Dir.Source, name.Dir.ID, name.Base) }
+
+// KeyOf is Key for a name in the directory with this id, which may be gone.
+func (t *Table) KeyOf(dir uint64, base string) history.NameKey { return keyOf(t.source, dir, base) }
+
+// keyOf keeps a watcher's stores apart, whose roots all have the same id.
+func keyOf(source collector.SourceID, dir uint64, base string) history.NameKey {
+	return history.KeyOf(dir+uint64(source)<<40, base)
+}
 
 // New returns a Table that knows only its root, and adds it to the state and the collector.
 func New(config Config) *Table {

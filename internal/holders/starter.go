@@ -40,7 +40,7 @@ func (t *Table) Trace(r Request, h *Holder) {
 func (t *Table) findStarter(r Request, child *Holder) {
 	stat := child.life.stat
 	if parent := t.byPID[stat.Parent]; parent != nil && parent.life.stat.Session == stat.Session && parent.start() <= stat.Start {
-		child.setStarter(parent, traced)
+		child.setStarter(t.ifInJob(parent), traced)
 		return
 	}
 	var p proc.Process
@@ -51,10 +51,24 @@ func (t *Table) findStarter(r Request, child *Holder) {
 		starter = t.adopt(p, child.UID)
 	}
 	if starter != nil || proc.Vanished(err) {
-		child.setStarter(starter, traced)
+		child.setStarter(t.ifInJob(starter), traced)
 	} else {
 		child.setStarter(nil, hidden)
 	}
+}
+
+// StopHeirsBefore has no hold pass to a process that is older than this one, and so outside a job.
+func (t *Table) StopHeirsBefore(pid int) {
+	if stat, err := proc.ReadStat(pid); err == nil {
+		t.oldestHeir = processKey(proc.Process{PID: pid, Stat: stat})
+	}
+}
+
+func (t *Table) ifInJob(h *Holder) *Holder {
+	if h == nil || h.key < t.oldestHeir {
+		return nil
+	}
+	return h
 }
 
 func (h *Holder) setStarter(starter *Holder, o origin) {

@@ -39,6 +39,8 @@ type Table struct {
 	// INVARIANT: each holder in dying counts as alive, is not watched, and is under its pid.
 	dying   map[int]dying
 	threads threadCache
+	// oldestHeir is the lowest key that a starter can have.
+	oldestHeir uint64
 
 	epoll       int             // has the descriptor of each watched holder
 	connector   *proc.Connector // nil where it is not needed, or not to be had

@@ -22,16 +22,12 @@ import (
 // hold, until they exit. For as long as they have a file open through shmgc, the
 // keeper stays to serve it.
 func (k *keeper) end(last *packet.Conn) {
-	var s Summary
-	if k.supervisor != nil {
-		totals := k.supervisor.Totals()
-		s.Files, s.Segments = totals.CollectedFiles, totals.CollectedSegments
-		if reason := k.supervisor.MadeWay.Load(); reason != nil {
-			s.MadeWay = *reason
-		}
+	if k.welcome.InPlace {
+		k.endInPlace(last)
+		return
 	}
-	// Ranks that were killed with the last member may need a moment to exit.
-	s.Ending = k.unmount(250 * time.Millisecond)
+	s := k.summary()
+	s.Ending = k.unmount(exitTime)
 	if s.Ending {
 		files, segments := remaining()
 		if files.Count+segments.Count > 0 && !inhabited() {
@@ -42,6 +38,45 @@ func (k *keeper) end(last *packet.Conn) {
 	_ = send(last, s) // it may have been killed
 	for !k.unmount(time.Hour) {
 	}
+}
+
+// exitTime is how long ranks that were killed with the last member may take to exit.
+const exitTime = 250 * time.Millisecond
+
+func (k *keeper) summary() (s Summary) {
+	if k.supervisor != nil {
+		totals := k.supervisor.Totals()
+		s.Files, s.Segments = totals.CollectedFiles, totals.CollectedSegments
+		if reason := k.supervisor.MadeWay.Load(); reason != nil {
+			s.MadeWay = *reason
+		}
+	}
+	return s
+}
+
+// endInPlace has what the job has leaked removed. The keeper stays for as long as a process that the job left running holds anything.
+func (k *keeper) endInPlace(last *packet.Conn) {
+	isWoundUp := k.windUp(exitTime)
+	s := k.summary()
+	s.Ending = isWoundUp && k.unmount(exitTime)
+	_ = send(last, s) // it may have been killed
+	for !isWoundUp {
+		isWoundUp = k.windUp(time.Hour)
+	}
+	for !k.unmount(time.Hour) {
+	}
+}
+
+// windUp reports whether the watcher has nothing more to remove, within a time.
+func (k *keeper) windUp(within time.Duration) bool {
+	deadline := time.Now().Add(within)
+	for pause := time.Millisecond; k.supervisor != nil && errors.Is(control.WindUp(k.welcome.Socket), unix.EBUSY); pause = min(2*pause, time.Second) {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
 }
 
 // unmount reports whether shmgc is unmounted and its worker gone, within a time.

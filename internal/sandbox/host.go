@@ -66,11 +66,7 @@ func accept(listener *net.UnixListener, arrivals chan<- *packet.Conn, ended <-ch
 			time.Sleep(time.Millisecond) // out of descriptors, until a member leaves
 			continue
 		}
-		sameUser := false
-		if raw, err := conn.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { sameUser = ours(int(fd)) })
-		}
-		if !sameUser {
+		if !packet.IsOurs(conn) {
 			conn.Close()
 			continue
 		}

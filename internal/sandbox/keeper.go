@@ -61,7 +61,7 @@ func Keep(args []string) error {
 			return err
 		}
 	}
-	k := &keeper{welcome: welcome{Options: o.Options, Plain: o.Plain, First: true}}
+	k := &keeper{welcome: welcome{Options: o.Options, Plain: o.Plain, First: true, InPlace: o.InPlace}}
 	if err := k.build(o); err != nil {
 		return errors.Join(err, send(first, welcome{Error: err.Error()}))
 	}
@@ -79,7 +79,7 @@ func isolate() (err error) {
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("cannot mount in a new namespace: %w; check %s", err, UserNamespaceSettings)
+		return fmt.Errorf("cannot mount in a new namespace: %w; check %s%s", err, UserNamespaceSettings, orInPlace)
 	}
 	return nil
 }
@@ -88,6 +88,9 @@ func (k *keeper) build(o Options) error {
 	config, err := mountopts.Parse(o.Options)
 	if err != nil {
 		return err
+	}
+	if o.InPlace {
+		return k.buildInPlace(config)
 	}
 	if err := isolate(); err != nil {
 		return err
@@ -123,24 +126,63 @@ func (k *keeper) build(o Options) error {
 			return err
 		}
 	}
-	if k.supervisor == nil && o.Watch {
+	if k.supervisor == nil && o.Watch && os.Geteuid() == 0 {
 		k.supervisor, err = supervisor.Mount(supervisor.Options{Dir: Dir, Config: config.ForWatch(), Log: log, Sandbox: true})
 		if err == nil {
 			k.welcome.Watcher = OwnWatcher
 		}
 	}
-	if k.supervisor != nil {
+	switch {
+	case k.supervisor != nil:
+		tmpfs.Close()
+	case !o.Watch:
+	case !o.WholeJob && !asksToKeep(config) && (o.Shim == "" || answers(control.Everywhere)):
+		tmpfs.Close()
+		if answers(Dir) { // which has shmgc watch --all take the tmpfs before the job starts
+			k.welcome.Watcher = NodeWatcher
+		}
+	case o.Shim != "":
+		k.watchJob(config, log)
+	}
+	k.supervise()
+	return nil
+}
+
+func (k *keeper) buildInPlace(config mountopts.Config) error {
+	log, err := supervisor.OpenLog(config, os.Stderr)
+	if err == nil {
+		k.watchJob(config, log)
+		k.supervise()
+	}
+	return err
+}
+
+// watchJob sets k.supervisor to a JobWatcher's, or says in the welcome why not.
+func (k *keeper) watchJob(config mountopts.Config, log *os.File) {
+	o := supervisor.Options{Dir: Dir, Config: config.ForWatch(), Log: log, Sandbox: true, InPlace: k.welcome.InPlace}
+	o.JobSocket = control.NewJobSocket(os.Getppid())
+	var err error
+	if k.supervisor, err = supervisor.Mount(o); err != nil {
+		k.welcome.Unwatched = causeOf(err)
+		return
+	}
+	k.welcome.Watcher, k.welcome.Socket = JobWatcher, o.JobSocket
+}
+
+func (k *keeper) supervise() {
+	if s := k.supervisor; s != nil {
 		k.unmounted = make(chan struct{})
 		go func() {
-			_ = k.supervisor.Run() // after an error the job has the tmpfs underneath
+			_ = s.Run() // after an error the job has the tmpfs underneath
 			close(k.unmounted)
 		}()
-		tmpfs.Close()
-	} else if o.Watch && !o.WholeJob && !asksToKeep(config) {
-		tmpfs.Close()
-		k.callNodeWatcher()
 	}
-	return nil
+}
+
+// causeOf returns an error's text without the advice.
+func causeOf(err error) string {
+	cause, _, _ := strings.Cut(err.Error(), ";")
+	return cause
 }
 
 // nodeSize returns the option that makes a tmpfs as large as the node's /dev/shm,
@@ -153,17 +195,24 @@ func nodeSize() []string {
 	return []string{fmt.Sprint("size=", st.Blocks*uint64(st.Bsize))}
 }
 
+// NotRoot is why a plain user has a plain tmpfs, which is no news to them.
+const NotRoot = "only root gets FUSE passthrough"
+
 // mount sets k.supervisor, or says in the welcome why not. It fails only if the options demand a mount.
 func (k *keeper) mount(config mountopts.Config, cached bool, log *os.File) (err error) {
 	demanded := config.Passthrough == "on" || config.Metrics != ""
 	if config.Passthrough == "auto" && !cached {
 		config.Passthrough = "on"
 	}
+	if config.Passthrough == "on" && !demanded && os.Geteuid() != 0 {
+		k.welcome.Plain = NotRoot
+		return nil
+	}
 	k.supervisor, err = supervisor.Mount(supervisor.Options{Dir: Dir, Config: config, Log: log, Sandbox: true})
 	if err == nil {
 		return nil
 	}
-	k.welcome.Plain, _, _ = strings.Cut(err.Error(), ";") // the cause, without the advice
+	k.welcome.Plain = causeOf(err)
 	if errors.As(err, new(supervisor.NoPassthroughError)) {
 		k.welcome.Plain = "no FUSE passthrough (--cached does without it)"
 	}
@@ -179,15 +228,14 @@ func asksToKeep(config mountopts.Config) bool {
 	return config.DryRun || len(config.Keep)+len(config.KeepKeys) > 0 || config.Grace > mountopts.Default().Grace
 }
 
-// callNodeWatcher has shmgc watch --all take the tmpfs before the job starts, if one runs and answers.
-func (k *keeper) callNodeWatcher() {
+// answers reports whether a node's watcher has dir, and says so promptly.
+func answers(dir string) bool {
 	answer := make(chan error, 1)
-	go func() { answer <- control.Ping(Dir) }()
+	go func() { answer <- control.Ping(dir) }()
 	select {
 	case err := <-answer:
-		if err == nil {
-			k.welcome.Watcher = NodeWatcher
-		}
+		return err == nil
 	case <-time.After(time.Second):
+		return false
 	}
 }

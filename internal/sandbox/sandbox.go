@@ -5,6 +5,9 @@
 // A member is a connection to the keeper, who hands it the namespaces. When the
 // last connection closes, however that happens, the keeper ends, and the kernel
 // frees the namespaces with all that is in them.
+//
+// Where shmgc cannot be mounted, the keeper starts a watcher. For a job in place
+// it makes no namespace, and that watcher is all that it has.
 package sandbox
 
 import (
@@ -28,6 +31,7 @@ const Dir = "/dev/shm"
 // The watchers of a sandbox.
 const (
 	OwnWatcher  = "own"
+	JobWatcher  = "job"  // which collects only what the shim reports
 	NodeWatcher = "node" // shmgc watch --all, with its own options
 )
 
@@ -41,12 +45,16 @@ type Options struct {
 	Cached bool
 	// Watch has a tmpfs without shmgc watched, where that is possible.
 	Watch bool
+	// Shim is the path of libshmgc.so, to preload on a tmpfs that is watched, or empty.
+	Shim string
+	// InPlace asks for no namespace, and a JobWatcher on the node's own /dev/shm.
+	InPlace bool
 	// WholeJob says that the sandbox is a Slurm job's, and is used by one step after another.
 	WholeJob bool
 }
 
 // welcome is the keeper's first message. Unless it has an Error, it comes with
-// the descriptors of a job.Place. Different releases may share a sandbox, so it
+// the descriptors of a job.Place, or is InPlace. Different releases may share a sandbox, so it
 // and Summary may only gain fields.
 type welcome struct {
 	Error   string
@@ -54,6 +62,10 @@ type welcome struct {
 	Plain   string // why shmgc is not mounted, if it is not
 	Watcher string // who watches the tmpfs instead, if anybody
 	First   bool   // this member started the sandbox
+	Socket  string // of a JobWatcher
+	// Unwatched is why there is no JobWatcher, if one was tried.
+	Unwatched string
+	InPlace   bool
 }
 
 // Summary is the keeper's answer to a member that leaves. Only the last gets figures.
@@ -67,10 +79,14 @@ type Summary struct {
 type Description struct {
 	// Options are the mount's, which another member may have chosen.
 	Options string
-	// Plain says why shmgc is not mounted. Only the first member is told.
+	// IsFirst says that this member has started the sandbox. Only then is the rest told.
+	IsFirst bool
+	// Plain says why shmgc is not mounted.
 	Plain string
 	// Watcher says who collects instead. If it is empty, nothing goes before the end.
 	Watcher string
+	// Unwatched says why Watcher is empty, unless that is for want of the shim.
+	Unwatched string
 }
 
 // Member is a place in a sandbox.
@@ -78,13 +94,20 @@ type Member struct {
 	Description
 	Place job.Place
 
-	isPlain bool // shmgc is not mounted
-	socket  *packet.Conn
-	keeper  int // its pid, if it is our child
+	welcome welcome
+	socket  *packet.Conn // nil if there is no keeper
+	keeper  int          // its pid, if it is our child
 }
 
 // Enter joins a sandbox, and starts it if need be.
 func Enter(o Options) (*Member, error) {
+	if o.InPlace && control.Ping(Dir) == nil {
+		served := welcome{InPlace: true, Watcher: NodeWatcher, Socket: os.Getenv(control.SocketVariable)}
+		return &Member{Description: Description{Watcher: NodeWatcher}, Place: job.Here, welcome: served}, nil
+	}
+	if o.InPlace && o.Shim == "" {
+		return &Member{Place: job.Here, welcome: welcome{InPlace: true}}, nil
+	}
 	if o.Share != "" {
 		return meet(o)
 	}
@@ -98,7 +121,11 @@ func found(o Options, listener int) (*Member, error) {
 		return nil, err
 	}
 	wishes, _ := json.Marshal(o) // strings and bools
-	pid, err := spawn([]string{KeeperStage, string(wishes)}, false, theirs, listener)
+	wanted := enough
+	if o.InPlace {
+		wanted = none
+	}
+	pid, err := spawn([]string{KeeperStage, string(wishes)}, wanted, theirs, listener)
 	unix.Close(theirs)
 	if err != nil {
 		ours.Close()
@@ -121,17 +148,19 @@ func join(socket *packet.Conn) (*Member, error) {
 	fds, err := receive(socket, &w)
 	if err == nil && w.Error != "" {
 		err = errors.New(w.Error)
-	} else if err == nil && len(fds) != 4 {
+	} else if err == nil && len(fds) != 4 && !w.InPlace {
 		err = errors.New("the sandbox's namespaces did not arrive; raise the limit on open files")
 	}
 	if err != nil {
 		socket.Close()
 		return nil, err
 	}
-	m := &Member{Place: job.Place{User: fds[0], Mount: fds[1], IPC: fds[2], Root: fds[3]}, socket: socket}
-	m.Options, m.isPlain = w.Options, w.Plain != ""
+	m := &Member{Description: Description{Options: w.Options, IsFirst: w.First}, Place: job.Here, welcome: w, socket: socket}
+	if !w.InPlace {
+		m.Place = job.Place{User: fds[0], Mount: fds[1], IPC: fds[2], Root: fds[3]}
+	}
 	if w.First {
-		m.Plain, m.Watcher = w.Plain, w.Watcher
+		m.Plain, m.Watcher, m.Unwatched = w.Plain, w.Watcher, w.Unwatched
 	}
 	return m, nil
 }
@@ -139,13 +168,26 @@ func join(socket *packet.Conn) (*Member, error) {
 // KindVariable is "plain" in the environment of a job whose /dev/shm is a tmpfs without shmgc.
 const KindVariable = "SHMGC_SANDBOX"
 
-// Run runs a job in the sandbox, and returns how it ended.
-func (m *Member) Run(j *job.Job) (unix.WaitStatus, error) {
-	_ = os.Unsetenv(KindVariable) // of a sandbox around this one
-	if m.isPlain {
-		_ = os.Setenv(KindVariable, "plain") // fails only for a bad name
+// Run runs a job in the sandbox, and returns how it ended. shim is as in Options.
+func (m *Member) Run(j *job.Job, shim string) (unix.WaitStatus, error) {
+	if m.welcome.Plain != "" {
+		setVariable(KindVariable, "plain")
+	} else if !m.welcome.InPlace {
+		setVariable(KindVariable, "")
+	}
+	setVariable(control.SocketVariable, m.welcome.Socket)
+	if shim != "" && m.welcome.Watcher != "" {
+		preload(shim, j.Path)
 	}
 	return j.Run(m.Place)
+}
+
+// setVariable unsets one whose value is empty, since it may be that of a sandbox around this one.
+func setVariable(name, value string) {
+	_ = os.Unsetenv(name) // these fail only for a bad name
+	if value != "" {
+		_ = os.Setenv(name, value)
+	}
 }
 
 // leaveTimeout bounds the wait for a keeper that is stopped, or has very much to free.
@@ -153,6 +195,9 @@ const leaveTimeout = 60 * time.Second
 
 // Leave gives the place up. If that ends the sandbox, it waits for the end.
 func (m *Member) Leave() (s Summary) {
+	if m.socket == nil {
+		return s
+	}
 	defer m.socket.Close()
 	for _, fd := range []int{m.Place.User, m.Place.Mount, m.Place.IPC, m.Place.Root} {
 		unix.Close(fd)

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -41,13 +40,14 @@ const meetTimeout = 2 * time.Minute
 
 // meet joins the sandbox named o.Share, or starts it.
 //
-// A keeper listens on an abstract socket, which vanishes with it. Anybody can
-// bind any such name, so a fixed one could be taken by another user. Instead the
-// name ends in a random part, and a socket counts only if its owner is this user.
+// A keeper listens on an abstract socket, whose name ends in a random part.
 // A rank that sees none listens and then looks again. Of two that do so at once
 // at least one sees the other and withdraws, so at most one starts a keeper.
 func meet(o Options) (*Member, error) {
 	prefix := socketPrefix(o.Share)
+	if o.InPlace {
+		prefix = socketPrefix("in place\x00" + o.Share)
+	}
 	deadline := time.Now().Add(meetTimeout)
 	for pause := time.Millisecond; time.Now().Before(deadline); pause = min(2*pause, 200*time.Millisecond) {
 		other, err := dial(prefix, "")
@@ -104,8 +104,8 @@ func listen(name string) (int, error) {
 // dial connects to a socket of this user's whose name has prefix and is not
 // except. It returns -1 if there is none.
 func dial(prefix, except string) (int, error) {
-	table, err := os.ReadFile("/proc/self/net/unix")
-	names := slices.DeleteFunc(socketNames(table, prefix), func(name string) bool { return name == except })
+	names, err := packet.Names(prefix)
+	names = slices.DeleteFunc(names, func(name string) bool { return name == except })
 	// A full queue hides the owner. A keeper empties its own within this time.
 	for deadline := time.Now().Add(time.Second); err == nil && len(names) > 0 && time.Now().Before(deadline); {
 		var full []string
@@ -114,7 +114,7 @@ func dial(prefix, except string) (int, error) {
 			if err != nil {
 				return -1, err
 			}
-			if err = unix.Connect(fd, &unix.SockaddrUnix{Name: name}); err == nil && ours(fd) {
+			if err = unix.Connect(fd, &unix.SockaddrUnix{Name: name}); err == nil && packet.Ours(fd) {
 				return fd, unix.SetNonblock(fd, false)
 			} else if errors.Is(err, unix.EAGAIN) {
 				full = append(full, name)
@@ -127,27 +127,4 @@ func dial(prefix, except string) (int, error) {
 		}
 	}
 	return -1, err
-}
-
-// socketNames returns the names with this prefix in the text of /proc/net/unix.
-func socketNames(table []byte, prefix string) (names []string) {
-	for line := range bytes.Lines(table) {
-		if i := bytes.Index(line, []byte(" "+prefix)); i >= 0 {
-			names = append(names, string(bytes.TrimSuffix(line[i+1:], []byte("\n"))))
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-// ours reports whether the other end of a socket is this user's.
-func ours(socket int) bool {
-	peer, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	if err != nil || int(peer.Uid) != os.Geteuid() {
-		return false
-	}
-	// In a user namespace every other user looks like nobody, so for nobody the
-	// uid proves nothing. The right to send a signal does.
-	const nobody = 65534
-	return peer.Uid != nobody || !errors.Is(unix.Kill(int(peer.Pid), 0), unix.EPERM)
 }

@@ -13,9 +13,19 @@ import (
 const UserNamespaceSettings = "the sysctls user.max_user_namespaces, kernel.unprivileged_userns_clone and " +
 	"kernel.apparmor_restrict_unprivileged_userns, and a container's seccomp profile"
 
-// spawn starts this program in new namespaces and a new session, with fds from
-// descriptor 3 on. It uses a user namespace if it must, or is asked to.
-func spawn(args []string, asUser bool, fds ...int) (pid int, err error) {
+const orInPlace = "; or use shmgc run --in-place, which needs none"
+
+// isolation says which namespaces a process gets.
+type isolation int
+
+const (
+	none   isolation = iota
+	enough           // a user namespace too, if it must be
+	asUser
+)
+
+// spawn starts this program in a new session, with fds from descriptor 3 on.
+func spawn(args []string, wanted isolation, fds ...int) (pid int, err error) {
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, fmt.Errorf("open %s: %w", os.DevNull, err)
@@ -27,7 +37,11 @@ func spawn(args []string, asUser bool, fds ...int) (pid int, err error) {
 		attr.Files = append(attr.Files, uintptr(fd)) // -1 is left closed
 	}
 	argv := append([]string{"shmgc"}, args...)
-	if uid := os.Geteuid(); uid == 0 && !asUser {
+	if wanted == none {
+		sys.Cloneflags = 0
+		return syscall.ForkExec("/proc/self/exe", argv, attr)
+	}
+	if os.Geteuid() == 0 && wanted == enough {
 		pid, err = syscall.ForkExec("/proc/self/exe", argv, attr)
 		if !errors.Is(err, unix.EPERM) {
 			return pid, explainSpawn(err, "the sysctls user.max_mnt_namespaces and user.max_ipc_namespaces")
@@ -47,16 +61,16 @@ func spawn(args []string, asUser bool, fds ...int) (pid int, err error) {
 
 func explainSpawn(err error, settings string) error {
 	if errors.Is(err, unix.ENOSPC) {
-		return fmt.Errorf("cannot make a namespace: the limit on their number is reached or is 0; check %s", settings)
+		return fmt.Errorf("cannot make a namespace: the limit on their number is reached or is 0; check %s%s", settings, orInPlace)
 	} else if err != nil {
-		return fmt.Errorf("cannot make a namespace: %w; check %s", err, settings)
+		return fmt.Errorf("cannot make a namespace: %w; check %s%s", err, settings, orInPlace)
 	}
 	return nil
 }
 
 // ProbeUserNamespace reports whether a sandbox can be had without privileges.
 func ProbeUserNamespace() error {
-	pid, err := spawn([]string{KeeperStage}, true)
+	pid, err := spawn([]string{KeeperStage}, asUser)
 	if err != nil {
 		return err
 	}

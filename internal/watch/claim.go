@@ -105,14 +105,19 @@ func (e *Engine) refuseServed(candidates []*candidate) {
 }
 
 func (e *Engine) beginSite(c *candidate) error {
-	if err := store.CheckByID(c.mount.Root); err != nil {
+	watch := fanotify.Group.Watch
+	if e.config.ForJob {
+		watch = fanotify.Group.WatchDirectory
+	} else if err := store.CheckByID(c.mount.Root); err != nil {
 		return fanotify.Explain(fmt.Errorf("open its files by handle: %w", err))
 	}
 	group, err := e.emptiestGroup()
 	if err == nil {
-		err = e.groups.all[group].Watch(c.mount.Root)
+		err = watch(e.groups.all[group], c.mount.Root)
 	}
-	if err != nil {
+	if err != nil && e.config.ForJob {
+		return fmt.Errorf("fanotify is refused to a plain user: %w", err)
+	} else if err != nil {
 		e.config.History.Warn("a tmpfs is not watched: " + err.Error())
 		return fanotify.Explain(fmt.Errorf("have fanotify watch it: %w", err))
 	}

@@ -111,7 +111,7 @@ func (e *Engine) beginDir() error {
 	if err != nil {
 		return err
 	}
-	m, filesystem, err := adopt(mounts.Copy(place.Path, place.Device))
+	m, filesystem, err := adopt(e.openDir(place.Device))
 	if err != nil {
 		return fanotify.Explain(fmt.Errorf("take hold of the tmpfs: %w", err))
 	}

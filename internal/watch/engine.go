@@ -5,6 +5,7 @@
 // quiet, since a descriptor would keep its memory alive: see reach.go. Events
 // come late, so before anything is removed, all that are queued are taken in:
 // see events.go and remove.go. Sites are found as discover.go says.
+// The shim adds its reports and questions: see reporter.go and question.go.
 //
 // Everything here runs with the lock of package state held, unless it says
 // otherwise. Since only commands wait for that lock, it is kept while /proc is read.
@@ -18,6 +19,7 @@ import (
 	"os"
 	"slices"
 
+	"shmgc/internal/base/quota"
 	"shmgc/internal/collector"
 	"shmgc/internal/control/presence"
 	"shmgc/internal/history"
@@ -43,6 +45,8 @@ type Config struct {
 	Selects func(cgroup string) bool
 	// Reserved says that whoever made Dir keeps other daemons away from it.
 	Reserved bool
+	// ForJob has only what the shim reports collected in Dir, which takes no privileges: see job.go.
+	ForJob bool
 	// ScanSysV has the IPC namespaces of those processes scanned too.
 	ScanSysV bool
 	// Buffer is a memory file that outlives the worker, for the spools.
@@ -65,6 +69,8 @@ type Engine struct {
 	removals  removals
 	makers    map[*holders.Holder]*maker
 	trails    map[*site]*trails
+	reported  map[*site]bool // on which a process has said hello
+	rings     *quota.Quota
 	discovery discovery
 	ended     chan struct{}
 	// backlogPlanned says that takeInBacklog is about to be called.
@@ -77,7 +83,9 @@ func New(config Config) *Engine {
 		config: config, bySource: map[collector.SourceID]*site{}, byFilesystem: map[uint64]*site{},
 		lastSource: collector.Segments, ended: make(chan struct{}), discovery: newDiscovery(),
 		makers: map[*holders.Holder]*maker{}, trails: map[*site]*trails{},
+		reported: map[*site]bool{}, rings: quota.New(maxReporters),
 	}
+	config.Holders.AfterDeath(e.reporterDied)
 	config.Holders.AfterDeath(e.makerDied)
 	config.State.Add(e)
 	return e

@@ -40,28 +40,40 @@ func (b batch) handle(group int, event fanotify.Event) {
 	if s == nil || !aboutNames && event.Mask&fanotify.OnDir != 0 {
 		return
 	}
+	if b.engine.config.ForJob && !own {
+		event.PID = 0 // root's job, too, has only its own files collected
+	}
 	s.store.Heard(max(event.File.Inode, event.Dir.Inode))
 	b.engine.meet(s, event.PID)
 	if event.Mask&fanotify.Named != 0 && !own {
 		b.usedDirectory(s, event)
 	}
 	var err error
+	had := s.table.At(s.nameOf(event))
 	if aboutNames && !s.cameAndWent(event) {
 		err = b.nameChanged(s, event, own)
 	}
+	if event.Mask&fanotify.Unnamed != 0 && s.forgives && !own {
+		b.remember(s, event, had)
+	}
 	if event.File != (fanotify.Handle{}) && event.Mask&fanotify.OnDir == 0 && err == nil && !own {
-		err = b.fileUsed(s, event)
+		err = b.usedByEach(s, event)
 	}
 	if err != nil && !isGone(err) {
 		s.missed()
 	}
 }
 
+// nameOf returns the name in an event. Its Dir is nil if the table does not have that.
+func (s *site) nameOf(event fanotify.Event) files.Name {
+	return files.Name{Dir: s.table.Known(s.idOf(event.Dir)), Base: string(event.Name)}
+}
+
 // cameAndWent reports whether an event is of a name that one process made and
 // removed, and that neither the table nor the kernel's cache has. Looking it up
 // would hold the directory's lock against that process. tmpfs caches all that it has.
 func (s *site) cameAndWent(event fanotify.Event) bool {
-	name := files.Name{Dir: s.table.Known(s.idOf(event.Dir)), Base: string(event.Name)}
+	name := s.nameOf(event)
 	if event.Mask != fanotify.Created|fanotify.Deleted || name.Dir != s.table.Root || s.table.At(name) != nil || s.use() != nil {
 		return false
 	}
@@ -130,7 +142,7 @@ func (b batch) nameLost(s *site, event fanotify.Event, own bool, name files.Name
 	if len(lost.Names) > 0 {
 		return
 	}
-	isUnlinked := s.table.Unlinked(lost)
+	isUnlinked := s.store.ByID && s.table.Unlinked(lost)
 	if isUnlinked && event.Mask&fanotify.Deleted != 0 && !own {
 		b.noteUnlink(s, lost, name, event.PID)
 	}
@@ -146,11 +158,18 @@ func (b batch) nameLost(s *site, event fanotify.Event, own bool, name files.Name
 func (b batch) nameFound(s *site, event fanotify.Event, own bool, name files.Name, id uint64, st *unix.Stat_t) *files.Node {
 	n := s.table.Known(id)
 	isNew := n == nil && !own && event.Mask&fanotify.Named != 0 && !s.Missed(st) && st.Nlink > 0
-	wasCreated := event.Mask&fanotify.Created != 0 && !own
+	forJob := b.engine.config.ForJob // whose opens each have their own event, and whose links name nobody
+	wasCreated := event.Mask&fanotify.Created != 0 && !own && !forJob
+	if forJob && st.Mode&unix.S_IFMT == unix.S_IFDIR && (n == nil || event.Mask&unix.FAN_MOVED_TO != 0) {
+		n = s.table.EnterDirectory(id, name)
+		s.cover(n)
+		return n
+	}
 	switch {
 	case isNew:
 		n = s.table.Ensure(id, st.Mode)
-		b.tell(s, n, s.table.Naming(gc.Made, n, name, st), event.PID)
+		n.Saw(st)
+		b.tellMade(s, n, st.Ino, s.table.Naming(gc.Made, n, name, st), event.PID)
 	case n == nil && s.Missed(st) && st.Mode&unix.S_IFMT == unix.S_IFDIR:
 		return s.table.EnterDirectory(id, name)
 	case n == nil && s.Missed(st) && event.Mask&fanotify.Named != 0 && st.Mode&unix.S_IFMT == unix.S_IFREG:
@@ -187,6 +206,20 @@ func (b batch) usedDirectory(s *site, event fanotify.Event) {
 	}
 }
 
+// usedByEach is fileUsed for each process that an event stands for.
+func (b batch) usedByEach(s *site, event fanotify.Event) (err error) {
+	if event.Mask&fanotify.Opened == 0 {
+		return b.fileUsed(s, event)
+	}
+	for _, pid := range s.openers(event) {
+		event.PID = pid
+		if failure := b.fileUsed(s, event); err == nil || isGone(err) {
+			err = failure
+		}
+	}
+	return err
+}
+
 // fileUsed makes a holder of a process that has opened or changed a file.
 func (b batch) fileUsed(s *site, event fanotify.Event) error {
 	n, err := b.fileOf(s, event)
@@ -218,7 +251,7 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 
 // successorOf returns the plain file that may have been renamed over the one that an event is about, or nil.
 func (s *site) successorOf(event fanotify.Event) *files.Node {
-	n := s.table.At(files.Name{Dir: s.table.Known(s.idOf(event.Dir)), Base: string(event.Name)})
+	n := s.table.At(s.nameOf(event))
 	if n == nil || !n.Flags.IsPlain() {
 		return nil
 	}
@@ -238,20 +271,21 @@ func (b batch) fileOf(s *site, event fanotify.Event) (*files.Node, error) {
 	}
 	if n == nil {
 		var st unix.Stat_t
-		err := s.store.StatID(id, &st)
+		err := s.statFile(event, &st)
 		if isGone(err) || err == nil && st.Nlink == 0 {
 			s.noteGoneWriter(event)
+			s.noteStray(event)
 			return s.successorOf(event), nil
 		} else if err != nil {
 			return nil, err
 		}
-		if s.Missed(&st) {
-			n = s.table.AddForeign(id, &st)
-		} else {
-			n = s.table.Ensure(id, st.Mode)
-			b.tell(s, n, gc.Act{Deed: gc.Made, Name: string(event.Name)}, event.PID)
-		}
+		n = s.table.Ensure(id, st.Mode)
 		n.Saw(&st)
+		if s.Missed(&st) {
+			s.table.AddForeign(id, &st)
+		} else {
+			b.tellMade(s, n, st.Ino, gc.Act{Deed: gc.Made, Name: string(event.Name), InRoot: s.nameOf(event).Dir == s.table.Root}, s.namedBy(event))
+		}
 	}
 	if event.Dir != (fanotify.Handle{}) {
 		event.Mask = 0
@@ -263,6 +297,31 @@ func (b batch) fileOf(s *site, event fanotify.Event) (*files.Node, error) {
 		s.noteNameless(s.nameIn(event), n)
 	}
 	return s.table.Known(id), nil
+}
+
+// statFile fills st for the file that an event is about. A job's watcher finds it only under the event's name.
+func (s *site) statFile(event fanotify.Event, st *unix.Stat_t) error {
+	if s.store.ByID {
+		return s.store.StatID(s.idOf(event.File), st)
+	}
+	dir, err := s.table.Borrow(s.idOf(event.Dir))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	id, err := s.store.Identify(dir.FD, string(event.Name), st)
+	if err == nil && id != s.idOf(event.File) {
+		return unix.ESTALE
+	}
+	return err
+}
+
+// namedBy returns the pid that the kernel has put in an event.
+func (s *site) namedBy(event fanotify.Event) int {
+	if s.engine.config.ForJob {
+		return 0
+	}
+	return event.PID
 }
 
 // noteUnlink records an event if a process removed a file that a stranger held.

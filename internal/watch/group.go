@@ -101,7 +101,11 @@ func (e *Engine) emptiestGroup() (emptiest int, err error) {
 	if len(sites) == maxGroups || len(sites) > 0 && sites[emptiest] == 0 {
 		return emptiest, nil
 	}
-	group, err := fanotify.NewGroup()
+	newGroup := fanotify.NewGroup
+	if e.config.ForJob {
+		newGroup = fanotify.NewUnprivilegedGroup
+	}
+	group, err := newGroup()
 	if errors.Is(err, unix.EMFILE) && len(sites) > 0 {
 		return emptiest, nil
 	}
@@ -151,9 +155,9 @@ const (
 func (e *Engine) spoolAll() {
 	e.config.State.Step()
 	ready := e.groups.ready()
-	for i, s := range e.groups.spools {
+	for i := range e.groups.spools {
 		if ready[i] {
-			s.fill()
+			e.drain(i)
 		}
 	}
 	if !e.backlogPlanned && e.hasBacklog() { // of which the kernel will not remind anybody
@@ -200,10 +204,11 @@ func (e *Engine) takeIn(group, most int) {
 	s := e.groups.spools[group]
 	for handled := 0; ; {
 		now := state.Now()
-		s.fill()
+		e.drain(group)
 		chunk := firstEvents(s.waiting(), chunkEvents)
 		if len(chunk) == 0 {
 			e.endTrails(group)
+			e.settleReports(group)
 			e.groups.emptyAt[group] = now
 			return
 		}

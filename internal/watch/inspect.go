@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -38,6 +39,9 @@ func (s *site) Forget(id uint64) {
 	s.table.Drop(n)
 	for _, name := range names {
 		s.table.Collected(name)
+		if s.forgives && s.table.At(name) == nil && n.IsRegular() {
+			s.table.Remember(n, name, n.Owner, 0)
+		}
 	}
 }
 
@@ -75,6 +79,9 @@ func (s *site) Inspect(id uint64) (seen collector.Inspection, err error) {
 				s.hearOfClose(fd)
 			}
 		})
+	}
+	if errors.Is(err, collector.ErrGone) && !s.store.ByID { // or renamed; its event tells
+		return collector.Inspection{}, nil
 	}
 	seen.Subject.Where = s.name
 	if seen.Lasting&gc.Moved != 0 { // the news of a name is on its way, or else it is kept already

@@ -10,6 +10,9 @@ import (
 // checkNeeds fails if the engine would collect nothing for want of something that
 // fanotify.Probe does not ask for, and warns if it would collect less.
 func (e *Engine) checkNeeds() error {
+	if e.config.ForJob {
+		return nil
+	}
 	if e.config.Dir == "" && !proc.HasCapability(0, unix.CAP_SYS_CHROOT) {
 		return fanotify.Lacks("CAP_SYS_CHROOT")
 	}

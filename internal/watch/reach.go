@@ -66,11 +66,19 @@ func (e *Engine) open(device uint64) (m store.Mount, filesystem uint64, err erro
 	return m, 0, fmt.Errorf("%w: %w", errUnreachable, cause)
 }
 
+// openDir returns a copy of the mount at Config.Dir. A job's watcher may not make one, and takes the mount itself.
+func (e *Engine) openDir(device uint64) (int, error) {
+	if e.config.ForJob {
+		return unix.Open(e.config.Dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	}
+	return mounts.Copy(e.config.Dir, device)
+}
+
 // copies tries each way to the tmpfs on device in turn.
 func (e *Engine) copies(device uint64) iter.Seq2[int, error] {
 	return func(yield func(int, error) bool) {
 		if e.config.Dir != "" {
-			yield(mounts.Copy(e.config.Dir, device))
+			yield(e.openDir(device))
 			return
 		}
 		for n, m := range e.discovery.mountsOf(device) {

@@ -3,6 +3,7 @@ package watch
 import (
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -45,6 +46,7 @@ type removals struct {
 	lone, sets []*removal // oldest first
 	leases     int
 	parking    lease.Parking // has the leases of sets, in the same order
+	freeing    atomic.Int32  // large files that are removed, and still take space
 }
 
 // removal is files whose names are set aside.
@@ -215,6 +217,10 @@ func (e *Engine) finishFirst(queue *[]*removal) {
 	e.removals.leases -= r.leases
 	r.site.reach.users--
 	for _, fd := range large {
-		go unix.Close(fd)
+		e.removals.freeing.Add(1)
+		go func() {
+			unix.Close(fd)
+			e.removals.freeing.Add(-1)
+		}()
 	}
 }

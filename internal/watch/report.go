@@ -31,7 +31,7 @@ func (e *Engine) Watches(filesystem uint64, pid int) (name string, ok bool) {
 	if s := e.byFilesystem[filesystem]; s != nil {
 		return s.name, true
 	}
-	return "", false
+	return "", filesystem == 0 && e.config.ForJob
 }
 
 // visit calls fn without the lock, for each of sites that can be reached.

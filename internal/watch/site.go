@@ -37,14 +37,18 @@ type site struct {
 	busy map[*files.Node]time.Duration
 	// staged has the files whose names are set aside. The table still has the real ones.
 	staged map[*files.Node]*removal
+
+	reports reports
+	// forgives says that the shim is in use here, so that removed names are remembered.
+	forgives bool
 }
 
 // addSite enters a site in the engine's tables.
 func (e *Engine) addSite(source collector.SourceID, filesystem, device uint64, group int) *site {
 	s := &site{
 		engine: e, source: source, filesystem: filesystem, device: device, group: group,
-		lastUnseen: math.MaxUint64, store: store.Unreached(device), busy: map[*files.Node]time.Duration{},
-		staged: map[*files.Node]*removal{},
+		lastUnseen: math.MaxUint64, store: store.Unreached(device, !e.config.ForJob), busy: map[*files.Node]time.Duration{},
+		staged: map[*files.Node]*removal{}, reports: newReports(), forgives: e.config.ForJob,
 	}
 	e.bySource[source], e.byFilesystem[filesystem] = s, s
 	e.lastSource = max(e.lastSource, source)
@@ -66,8 +70,10 @@ func (s *site) startOver() {
 	s.lastUnseen = newest
 	s.table.NoteBlindness()
 	s.table.DropUnlinked(s.engine.spoolAll)
-	// Without inode64 the numbers start again after 2^32 files. Then the newer ones count as unseen.
-	if highest := s.walk(); highest > newest && highest-newest > 1<<31 {
+	if s.engine.config.ForJob {
+		s.cover(s.table.Root)
+	} else if highest := s.walk(); highest > newest && highest-newest > 1<<31 {
+		// Without inode64 the numbers start again after 2^32 files. Then the newer ones count as unseen.
 		s.lastUnseen = highest
 	}
 	s.save()
@@ -160,6 +166,10 @@ func (s *site) end() {
 }
 
 func (s *site) drop() {
+	for _, r := range s.reports.by {
+		r.drop()
+	}
+	delete(s.engine.reported, s)
 	s.table.Untrack()
 	s.engine.config.Collector.SetSource(s.source, nil)
 	delete(s.engine.bySource, s.source)
@@ -172,6 +182,7 @@ func (s *site) isEnded() bool { return s.engine.bySource[s.source] != s }
 func (s *site) LetGo(n *files.Node) {
 	delete(s.busy, n)
 	s.stopLookingFor(n)
+	s.forgetSizable(n)
 }
 
 // Stale implements files.Engine. There is no cache to tell.

@@ -34,7 +34,8 @@ type stop struct {
 type trails struct {
 	stops    map[stopName]*stop
 	renamers map[int]*stop // by pid, one that the process has renamed from or to
-	notes    int           // how often something was noted
+	strays   []stray
+	notes    int // how often something was noted
 }
 
 // stopName is a name in the directory with an id, which may be gone.
@@ -47,17 +48,23 @@ func (s *site) nameIn(event fanotify.Event) stopName {
 	return stopName{s.idOf(event.Dir), string(event.Name)}
 }
 
-// stopAt returns the stop at a name, which may be new, for something to be noted there.
-func (s *site) stopAt(name stopName) *stop {
+// trailsSoFar returns the site's trails, for something to be noted there.
+func (s *site) trailsSoFar() *trails {
 	t := s.engine.trails[s]
 	if t == nil {
 		t = &trails{stops: map[stopName]*stop{}, renamers: map[int]*stop{}}
 		s.engine.trails[s] = t
 	}
+	t.notes++
+	return t
+}
+
+// stopAt returns the stop at a name, which may be new.
+func (s *site) stopAt(name stopName) *stop {
+	t := s.trailsSoFar()
 	if t.stops[name] == nil {
 		t.stops[name] = &stop{}
 	}
-	t.notes++
 	return t.stops[name]
 }
 
@@ -73,6 +80,9 @@ func (at *stop) trail() *stop {
 
 // noteGoneWriter takes in an open or a change of a file that is gone, and was never in the table.
 func (s *site) noteGoneWriter(event fanotify.Event) {
+	if s.engine.config.ForJob && event.Mask&fanotify.Opened == 0 { // it names nobody, and the open has told who
+		return
+	}
 	at := s.stopAt(s.nameIn(event))
 	at.written = s.idOf(event.File)
 	if last := len(at.writers) - 1; last < 0 || at.writers[last] != event.PID {
@@ -81,9 +91,10 @@ func (s *site) noteGoneWriter(event fanotify.Event) {
 }
 
 // noteNameless takes in that n has had a name, and now has none that is known.
-// It reports whether n is a plain file, which the end of the trail then drops if it is gone.
+// It reports whether the end of the trail drops n if it is gone. That is so for a plain
+// file, and for any that cannot be looked for by id.
 func (s *site) noteNameless(name stopName, n *files.Node) (isNoted bool) {
-	if !isPlainFile(n) {
+	if !isPlainFile(n) && s.store.ByID {
 		return false
 	}
 	at := s.stopAt(name)
@@ -150,10 +161,14 @@ func (e *Engine) followTrails(group int) {
 }
 
 func (s *site) follow(t *trails) {
-	if len(t.renamers) == 0 || s.isEnded() {
+	if s.isEnded() {
 		return
 	}
 	b := batch{s.engine, s.engine.groups.emptyAt[s.group], map[int]holders.Sighting{}}
+	b.tellStrays(s, t)
+	if len(t.renamers) == 0 {
+		return
+	}
 	// One node stands for all that have left a trail's names, or else the work
 	// would be their number times that of the files that inherit.
 	legacies := map[*stop]*files.Node{}

@@ -90,6 +90,9 @@ type Hello struct {
 	Kept        int
 	Watch       bool // it is a watcher, and an empty Dir stands for every container
 	Ephemeral   bool // end with the supervisor, and not on a signal
+	// JobSocket is where the commands ask a watcher that collects only what the shim reports. Others have none.
+	JobSocket string
+	InPlace   bool // that job has the node's own /dev/shm
 
 	Program    string   // the path that an upgrade starts from; the worker has it as its last argument
 	Optional   []int    // which of FDTree and FDOpens the worker has

@@ -35,6 +35,9 @@ type Options struct {
 	// Sandbox says that Dir is a new tmpfs, and asks for a worker that obeys no
 	// signal and does not outlive the supervisor.
 	Sandbox bool
+	// JobSocket and InPlace are those of link.Hello.
+	JobSocket string
+	InPlace   bool
 }
 
 // Supervisor is a mount and its worker.

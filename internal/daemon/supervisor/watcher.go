@@ -19,6 +19,7 @@ import (
 func (s watcher) begin(o Options) error {
 	s.config = o.Config
 	s.hello = link.Hello{Watch: true, Options: s.config.String(), Mounted: time.Now(), Ephemeral: o.Sandbox}
+	s.hello.JobSocket, s.hello.InPlace = o.JobSocket, o.InPlace
 	var device uint64
 	if o.Dir != control.Everywhere {
 		place, err := watchable(o.Dir)
@@ -31,8 +32,10 @@ func (s watcher) begin(o Options) error {
 	if err != nil {
 		return err
 	}
-	if err := fanotify.Probe(); err != nil {
-		return err
+	if o.JobSocket == "" {
+		if err := fanotify.Probe(); err != nil {
+			return err
+		}
 	}
 	var old *predecessor
 	if o.Config.Replace {
@@ -168,6 +171,9 @@ func (s watcher) listen(filesystem uint64) error {
 		return err
 	}
 	s.files[link.FDControl] = fd
+	if name := s.hello.JobSocket; name != "" {
+		return errors.Join(unix.Bind(fd, &unix.SockaddrUnix{Name: name}), unix.Listen(fd, 1024))
+	}
 	path := control.SocketOf(filesystem)
 	err = bind(fd, path, 0o666)
 	if errors.Is(err, errListening) {

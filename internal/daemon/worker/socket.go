@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"io"
@@ -14,8 +15,11 @@ import (
 	"shmgc/internal/base/version"
 	"shmgc/internal/control"
 	"shmgc/internal/control/report"
+	"shmgc/internal/control/shim"
 	"shmgc/internal/holders"
+	"shmgc/internal/linux/packet"
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/watch"
 )
 
 const (
@@ -34,7 +38,8 @@ type callerConn struct {
 
 type callerAddress struct {
 	net.Addr
-	proc.Thread
+	watch.Asker
+	conn *net.UnixConn
 }
 
 func (c callerConn) RemoteAddr() net.Addr { return c.caller }
@@ -53,7 +58,8 @@ func (l credentialListener) Accept() (net.Conn, error) {
 		conn.Close()
 		return nil, errors.New("the caller is not known")
 	}
-	return callerConn{conn, callerAddress{conn.RemoteAddr(), proc.Thread{ID: int(peer.Pid), UID: peer.Uid}}}, nil
+	asker := watch.Asker{Thread: proc.Thread{ID: int(peer.Pid), UID: peer.Uid}, GID: peer.Gid}
+	return callerConn{conn, callerAddress{conn.RemoteAddr(), asker, conn.(*net.UnixConn)}}, nil
 }
 
 func (w *watchWorker) answerCommands(listener net.Listener) {
@@ -65,20 +71,32 @@ func (w *watchWorker) answerCommands(listener net.Listener) {
 		}
 		go func() {
 			defer conn.Close()
-			var request control.Request
-			_ = conn.SetDeadline(time.Now().Add(commandTime))
-			if json.NewDecoder(io.LimitReader(conn, control.MaxReply)).Decode(&request) != nil {
+			_ = conn.SetReadDeadline(time.Now().Add(commandTime))
+			caller, from := conn.RemoteAddr().(callerAddress), bufio.NewReaderSize(conn, 512)
+			if w.isForJob() && !packet.IsOurs(caller.conn) {
 				return
 			}
-			value, err := w.answer(request, conn.RemoteAddr().(callerAddress).Thread)
-			errno, ok := errors.AsType[unix.Errno](err)
-			if err != nil && !ok {
-				errno = unix.EIO
+			if first, err := from.Peek(1); err == nil && first[0] == shim.Version {
+				w.answerShim(from, caller)
+			} else {
+				w.answerCommand(from, caller)
 			}
-			_ = conn.SetDeadline(time.Now().Add(10 * commandTime))
-			_ = json.NewEncoder(conn).Encode(control.Reply{Errno: errno, Value: value}) // the command will say so
 		}()
 	}
+}
+
+func (w *watchWorker) answerCommand(from io.Reader, caller callerAddress) {
+	var request control.Request
+	if json.NewDecoder(io.LimitReader(from, control.MaxReply)).Decode(&request) != nil {
+		return
+	}
+	value, err := w.answer(request, caller.Thread)
+	errno, ok := errors.AsType[unix.Errno](err)
+	if err != nil && !ok {
+		errno = unix.EIO
+	}
+	_ = caller.conn.SetDeadline(time.Now().Add(10 * commandTime))
+	_ = json.NewEncoder(caller.conn).Encode(control.Reply{Errno: errno, Value: value}) // the command will say so
 }
 
 // command is a holders.Request from a process that waits on the socket.
@@ -118,6 +136,8 @@ func (w *watchWorker) answer(r control.Request, caller proc.Thread) ([]byte, err
 		return nil, nil
 	case r.Set && (r.Attr == control.AttrStop || r.Attr == control.AttrYield):
 		return nil, unix.EPERM
+	case r.Set && r.Attr == control.AttrWindUp && w.hello.InPlace:
+		return nil, w.windUp()
 	case r.Set && r.Attr == control.AttrSweep:
 		return nil, w.startSweep(r, caller)
 	case strings.HasPrefix(r.Attr, control.AttrSwept):

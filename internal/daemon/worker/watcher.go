@@ -37,7 +37,12 @@ func (w *watchWorker) start(config mountopts.Config, kept map[uint64]int) error 
 			State: p.state, Holders: p.holders, History: p.history, Collector: p.collector, Segments: p.segments,
 			Announcer: presence.Announcer(link.FDStore), Log: w.log, Dir: w.hello.Dir, Selects: config.Selects,
 			Reserved: w.hello.Ephemeral, ScanSysV: config.SysV == "all", Buffer: link.FDSlots, Keep: w.keep,
+			ForJob: w.isForJob(),
 		})
+		if w.hello.InPlace {
+			p.holders.StopHeirsBefore(w.supervisor)
+		}
+		p.segments.Yields = !w.isForJob() // it has only segments that were made in the job
 		w.exitStatusFrom, feed = p.holders.ListenToFeed(inheritedFeed(kept), p.watcher.Hear)
 	}
 	stateLost := false
@@ -90,6 +95,8 @@ func inheritedFeed(kept map[uint64]int) *proc.Connector {
 	}
 	return &proc.Connector{FD: duplicate}
 }
+
+func (w *watchWorker) isForJob() bool { return w.hello.JobSocket != "" }
 
 func (w *watchWorker) watchesAll() bool { return w.hello.Dir == control.Everywhere }
 

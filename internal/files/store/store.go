@@ -101,8 +101,13 @@ func Stat(dir int, name string, st *unix.Stat_t) error {
 // number whose lower half is zero, so such ids are free for other uses.
 func (s *Store) Identify(dir int, name string, st *unix.Stat_t) (id uint64, err error) {
 	for range 100 {
-		if err := Stat(dir, name, st); err != nil || !s.ByID {
-			return st.Ino, err
+		if err := Stat(dir, name, st); err != nil {
+			return 0, err
+		}
+		if !s.ByID && st.Dev != s.Device { // something is mounted there
+			return 0, unix.ESTALE
+		} else if !s.ByID {
+			return st.Ino, nil
 		}
 		h, err := handleAt(dir, name)
 		if err != nil {

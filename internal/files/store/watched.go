@@ -5,8 +5,8 @@ import "golang.org/x/sys/unix"
 // This file is for a store that is only watched. Its Root is open now and then.
 
 // Unreached returns a store whose Root is -1 until Reach.
-func Unreached(device uint64) *Store {
-	return &Store{Root: -1, Device: device, ByID: true, uid: uint32(unix.Geteuid()), gid: uint32(unix.Getegid())}
+func Unreached(device uint64, byID bool) *Store {
+	return &Store{Root: -1, Device: device, ByID: byID, uid: uint32(unix.Geteuid()), gid: uint32(unix.Getegid())}
 }
 
 // Adopt takes over a mount of a tmpfs that is attached nowhere.
@@ -48,8 +48,8 @@ func (s *Store) NewestInode() (uint64, error) {
 
 // IDOf returns the id of the inode with this generation and number.
 func (s *Store) IDOf(generation uint32, number uint64) uint64 {
-	if number == RootID {
-		return RootID
+	if number == RootID || !s.ByID {
+		return number
 	}
 	return uint64(generation)<<32 | uint64(uint32(number))
 }
@@ -57,7 +57,7 @@ func (s *Store) IDOf(generation uint32, number uint64) uint64 {
 // Heard takes in an inode number from the kernel, which opening by id depends on.
 func (s *Store) Heard(number uint64) { s.highIno = max(s.highIno, uint32(number>>32)) }
 
-// StatID fills st for the inode with this id.
+// StatID fills st for the inode with this id. It needs ByID.
 func (s *Store) StatID(id uint64, st *unix.Stat_t) error {
 	fd, err := s.Open(id, unix.O_PATH)
 	if err != nil {

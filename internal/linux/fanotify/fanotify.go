@@ -23,11 +23,18 @@ import (
 // Group is a queue of events, as a descriptor that never blocks.
 type Group int
 
+const groupFlags = unix.FAN_CLASS_NOTIF | unix.FAN_REPORT_DFID_NAME | unix.FAN_REPORT_FID | unix.FAN_NONBLOCK | unix.FAN_CLOEXEC
+
 // NewGroup returns an empty group. It takes CAP_SYS_ADMIN in the first user namespace.
 func NewGroup() (Group, error) {
-	const flags = unix.FAN_CLASS_NOTIF | unix.FAN_REPORT_DFID_NAME | unix.FAN_REPORT_FID | unix.FAN_UNLIMITED_MARKS |
-		unix.FAN_NONBLOCK | unix.FAN_CLOEXEC
-	fd, err := unix.FanotifyInit(flags, unix.O_RDONLY)
+	fd, err := unix.FanotifyInit(groupFlags|unix.FAN_UNLIMITED_MARKS, unix.O_RDONLY)
+	return Group(fd), err
+}
+
+// NewUnprivilegedGroup is NewGroup for anybody. Its events name no process but the
+// reader, unless that is root. Only WatchDirectory and WatchClose work on it.
+func NewUnprivilegedGroup() (Group, error) {
+	fd, err := unix.FanotifyInit(groupFlags, unix.O_RDONLY)
 	return Group(fd), err
 }
 
@@ -51,6 +58,11 @@ const watched = Named | Unnamed | Opened | Modified | OnDir
 // keeps nothing alive, and ends without an event when the tmpfs does.
 func (g Group) Watch(dir int) error {
 	return unix.FanotifyMark(int(g), unix.FAN_MARK_ADD|unix.FAN_MARK_FILESYSTEM, watched, dir, "")
+}
+
+// WatchDirectory is Watch for the names in one open directory.
+func (g Group) WatchDirectory(dir int) error {
+	return unix.FanotifyMark(int(g), unix.FAN_MARK_ADD, watched|unix.FAN_EVENT_ON_CHILD, dir, "")
 }
 
 // WatchOpens is Watch for nothing but Opened.

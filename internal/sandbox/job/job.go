@@ -59,6 +59,9 @@ type Place struct {
 	User, Mount, IPC, Root int
 }
 
+// Here is the Place that this process is in.
+var Here = Place{-1, -1, -1, -1}
+
 // New finds the command as a shell would, where the directory private will be the
 // sandbox's own. From now on signals are held for the command, and no other child
 // gets the descriptors that this process was started with.

@@ -58,7 +58,10 @@ func (j *Job) start(place Place) (pid int, err error) {
 	defer unix.Close(here)
 
 	p := &plan{parent: uintptr(os.Getpid()), report: uintptr(report[1]), ignore: action{handler: sigIgnore}}
-	p.enter(place, here)
+	if place != Here {
+		p.enter(place, here)
+	}
+	p.add("tie the command to shmgc", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 	p.restoreInherited(j.inherited, j.ignored)
 	p.shell, _ = syscall.BytePtrFromString("/bin/sh")
 	p.programs, _ = syscall.SlicePtrFromStrings(append(j.staged, j.Path)) // these came from the kernel, so have no NUL
@@ -99,7 +102,6 @@ func (p *plan) enter(place Place, here int) {
 			p.add("", unix.SYS_CHDIR, p.text(dir))
 		}
 	}
-	p.add("tie the command to shmgc", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 }
 
 func sameFile(fd int, path string) bool {

@@ -1,0 +1,135 @@
+package watch
+
+import (
+	"slices"
+
+	"shmgc/gc"
+	"shmgc/internal/control/shim"
+	"shmgc/internal/files"
+	"shmgc/internal/linux/fanotify"
+)
+
+// Root's events name a process, and its reports only add how it opened the file.
+// A job's events name nobody. But the kernel never merges those of two processes, so
+// each open takes a report of its own, and a file with an open that finds none is kept.
+
+// isOf reports whether p can be about an event of this pid, which is 0 if the event names nobody.
+func (p *openReport) isOf(pid int) bool { return pid == 0 || p.by.seen.PID == pid }
+
+// matchByName takes a report that is under way to be about an inode. The end of its call tells whether that was right.
+func (all *reports) matchByName(p *openReport, inode uint64) {
+	p.Inode = inode
+	all.enter(p)
+}
+
+// openers returns the pids of those whom an event of an open stands for. 0 is somebody unknown.
+func (s *site) openers(event fanotify.Event) []int {
+	if !s.engine.config.ForJob {
+		return []int{event.PID}
+	}
+	pids := []int{0}
+	if p := s.reports.unspent(event); p != nil {
+		p.spent, p.told, pids[0] = true, true, p.by.seen.PID
+	}
+	for _, p := range s.reports.byInode[uint32(event.File.Inode)] { // which of them it was is not known
+		if !p.told && !slices.Contains(pids, p.by.seen.PID) {
+			pids = append(pids, p.by.seen.PID)
+		}
+		p.told = true
+	}
+	return pids
+}
+
+// unspent returns a report that can explain an open, or nil.
+func (all *reports) unspent(event fanotify.Event) *openReport {
+	for _, p := range all.byInode[uint32(event.File.Inode)] {
+		if !p.spent {
+			return p
+		}
+	}
+	var found *openReport
+	for p := range all.underWay { // of two exclusive creates the later fails
+		if p.Inode == 0 && p.MayOpen(event.Name) && (found == nil || p.Time < found.Time) {
+			found = p
+		}
+	}
+	if found != nil {
+		all.matchByName(found, event.File.Inode)
+	}
+	return found
+}
+
+// creation returns the report of the open that has made an inode under a name, or nil.
+func (all *reports) creation(inode uint64, name string, pid int) (found *openReport) {
+	consider := func(p *openReport) {
+		if p.How&shim.Creates != 0 && p.isOf(pid) && (found == nil || p.Time < found.Time) {
+			found = p
+		}
+	}
+	for _, p := range all.byInode[uint32(inode)] {
+		if p.State == shim.Done && p.How&(shim.Creates|shim.Excludes) == shim.Creates|shim.Excludes && p.isOf(pid) {
+			return p
+		}
+		consider(p)
+	}
+	for p := range all.underWay {
+		if p.Inode == 0 && p.MayOpen([]byte(name)) {
+			consider(p)
+		}
+	}
+	if found != nil && found.Inode == 0 {
+		all.matchByName(found, inode)
+	}
+	return found
+}
+
+// tellMade reports that a process, or for pid 0 somebody, has made the new file n with this inode number.
+func (b batch) tellMade(s *site, n *files.Node, inode uint64, act gc.Act, pid int) {
+	var p *openReport
+	if n.IsRegular() && (pid != 0 || s.engine.config.ForJob) && len(s.reports.by) > 0 {
+		if p = s.reports.creation(inode, act.Name, pid); p == nil { // the name may lead to a file that is newer than the event
+			s.readRings(true)
+			p = s.reports.creation(inode, act.Name, pid)
+		}
+	}
+	if p == nil || p.by.uid != n.Owner { // what one user says counts for no other's file
+		b.tell(s, n, act, pid)
+		s.doubtReporters(n)
+		return
+	}
+	s.table.Tell(n, withHow(act, p.How), p.by.seen)
+	if isUndecided(n) {
+		p.by.sizable[uint32(inode)] = n
+	}
+}
+
+// doubtReporters is for a file whose maker has not reported that. In a job it may be any of them.
+func (s *site) doubtReporters(n *files.Node) {
+	for _, r := range s.reports.by {
+		if s.engine.config.ForJob && n.IsRegular() && r.uid == n.Owner {
+			r.doubt()
+		}
+	}
+}
+
+// reportedAccess returns all that a process has lately opened n for, and whether it has reported that.
+func (s *site) reportedAccess(n *files.Node, pid int) (how shim.How, isReported bool) {
+	for _, p := range s.reports.byInode[uint32(n.ID)] {
+		if p.by.seen.PID == pid {
+			how, isReported = how|p.How&(shim.Reads|shim.Writes), true
+		}
+	}
+	for p := range s.reports.underWay { // which may share an event with those
+		if p.by.seen.PID == pid && p.Inode == 0 {
+			how |= p.How & (shim.Reads | shim.Writes)
+		}
+	}
+	return how, isReported
+}
+
+// unexplained keeps a job's file whose open was put down to the wrong report.
+func (s *site) unexplained(inode uint64) {
+	if n := s.table.Known(inode); n != nil && s.engine.config.ForJob && n.Collectable() {
+		s.engine.config.Collector.Mark(&n.Object, gc.Unidentified)
+	}
+}

@@ -1,0 +1,91 @@
+package watch
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"shmgc/gc"
+	"shmgc/internal/files"
+	"shmgc/internal/files/store"
+	"shmgc/internal/linux/fanotify"
+)
+
+// A job's watcher has no privileges. So it finds files by name, and not by handle,
+// and hears only of the directories that it has covered, one by one. Nothing tells
+// it who made a directory, a socket, a FIFO or a symlink, and those stay.
+
+// cover has events come from a directory and those below it. What they have in
+// them by now may have been opened unheard, and counts as made unseen.
+func (s *site) cover(top *files.Node) {
+	for todo := []*files.Node{top}; len(todo) > 0; todo = todo[1:] {
+		fd, err := s.table.Open(todo[0], unix.O_RDONLY|unix.O_DIRECTORY)
+		if err != nil {
+			continue // the files below it are kept
+		}
+		if mayWriteTo(fd) && s.engine.groups.all[s.group].WatchDirectory(fd) == nil {
+			for d := range (&store.Stream{FD: fd}).All() {
+				if n := s.enterUnheard(todo[0], d.Name); n != nil && n.IsDir() {
+					todo = append(todo, n)
+				}
+			}
+		}
+		unix.Close(fd)
+	}
+}
+
+// mayWriteTo reports whether a directory is this user's, or open to others.
+func mayWriteTo(dir int) bool {
+	var st unix.Stat_t
+	return unix.Fstat(dir, &st) == nil && (int(st.Uid) == os.Geteuid() || os.Geteuid() == 0 || st.Mode&0o022 != 0)
+}
+
+// enterUnheard returns the node of a name, or nil.
+func (s *site) enterUnheard(dir *files.Node, base string) *files.Node {
+	if base == "." || base == ".." {
+		return nil
+	}
+	s.engine.config.State.Step()
+	name := files.Name{Dir: dir, Base: base}
+	if n := s.table.At(name); n != nil { // if that is out of date, its event is to come
+		return n
+	}
+	var st unix.Stat_t
+	_, _, id, err := s.table.Observe(dir.ID, base, &st)
+	if err != nil {
+		return nil
+	}
+	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		return s.table.EnterDirectory(id, name)
+	}
+	n := s.table.Known(id)
+	if n == nil {
+		n = s.table.AddForeign(id, &st)
+		n.Saw(&st)
+		s.doubtReporters(n)
+	}
+	s.table.Renamed(n, name)
+	return n
+}
+
+// stray is an open of a file that is not under the event's name any more. It may have another.
+type stray struct {
+	id  uint64
+	pid int
+}
+
+func (s *site) noteStray(event fanotify.Event) {
+	if s.engine.config.ForJob && event.Mask&fanotify.Opened != 0 {
+		t := s.trailsSoFar()
+		t.strays = append(t.strays, stray{s.idOf(event.File), event.PID})
+	}
+}
+
+// tellStrays tells of those whose files have turned up.
+func (b batch) tellStrays(s *site, t *trails) {
+	for _, open := range t.strays {
+		if n := s.table.Known(open.id); n != nil {
+			b.tell(s, n, gc.Act{Deed: gc.Opened}, open.pid)
+		}
+	}
+}
