@@ -4,7 +4,10 @@ package apps_test
 
 import (
 	"bytes"
+	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,7 +17,10 @@ import (
 )
 
 func buildShim(e *Env, compiler string, flags ...string) string {
-	return e.Compile(compiler, "libshmgc.so", "shim/shim.c", append(flags, "-std=c11", "-shared", "-fPIC", "-fvisibility=hidden")...)
+	sources, err := filepath.Glob(Root() + "/shim/*.c")
+	e.Must(err)
+	flags = slices.Concat(sources[1:], flags, []string{"-std=c11", "-shared", "-fPIC", "-fvisibility=hidden"})
+	return e.Compile(compiler, "libshmgc.so", "shim/"+filepath.Base(sources[0]), flags...)
 }
 
 // exerciseShim takes every path through the shim, with the longest messages.
@@ -55,6 +61,19 @@ func TestShimUnderSanitizers(t *testing.T) {
 	})
 }
 
+func TestShimsExecUnderSanitizers(t *testing.T) {
+	preloadTest(t, func(e *Env, _ string) {
+		flags := []string{"-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"}
+		shim := buildShim(e, "gcc", flags...)
+		buildNarrow(e)
+		starter := e.Compile("gcc", "starter", "tests/programs/starter.c", flags...)
+		path := "PATH=/" + strings.Repeat("x", 5000) + "::" + os.Getenv("PATH")
+		for list, want := range map[string]string{"%s": "", "%s:%[1]s": "", ":%s libm.so.6 ": ":libm.so.6 ", "libm.so.6:%s": "libm.so.6"} {
+			e.Equal(list, silent(e, Alice, "env", path, "LD_PRELOAD="+fmt.Sprintf(list, shim), starter, Scratch, "narrow"), strings.Repeat("32-bit ["+want+"]\n", calls))
+		}
+	})
+}
+
 func TestShimUnderMusl(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		musl := e.Need("musl-gcc", "musl-tools")
@@ -64,7 +83,14 @@ func TestShimUnderMusl(t *testing.T) {
 
 func TestShimIsTiedToNoLibc(t *testing.T) {
 	Isolated(t, func(e *Env) {
-		e.Equal("libraries", e.Sh("readelf -d "+Shim+` | sed -n 's/.*NEEDED.*\[\(.*\)\]/\1/p'`), "")
-		e.Equal("exports", e.Sh("nm -D --defined-only --format=just-symbols "+Shim), "shmat\nshmget\n")
+		e.Equal("libraries", e.Sh("readelf -d "+Shim+` | sed -n 's/.*NEEDED.*\[\(.*\)\]/\1/p'`), "libdl.so.2\n")
+		e.Equal("symbols with a version", e.Sh("nm -D "+Shim+" | sed -n /@/p"), "")
+
+		exports := func(library string) []string {
+			return strings.Fields(e.Sh("readelf -W --dyn-syms " + library + ` | awk '$6 == "DEFAULT" && $7 != "UND" { sub(/@.*/, "", $8); print $8 }'`))
+		}
+		libc := exports("$(cc -print-file-name=libc.so.6)")
+		e.Equal("exports that libc lacks", slices.DeleteFunc(exports(Shim), func(name string) bool { return slices.Contains(libc, name) }),
+			[]string{"__asan_default_options"})
 	})
 }
