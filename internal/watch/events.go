@@ -162,6 +162,7 @@ func (b batch) nameFound(s *site, event fanotify.Event, own bool, name files.Nam
 	wasCreated := event.Mask&fanotify.Created != 0 && !own && !forJob
 	if forJob && st.Mode&unix.S_IFMT == unix.S_IFDIR && (n == nil || event.Mask&unix.FAN_MOVED_TO != 0) {
 		n = s.table.EnterDirectory(id, name)
+		n.Saw(st)
 		s.cover(n)
 		return n
 	}

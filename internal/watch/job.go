@@ -55,10 +55,12 @@ func (s *site) enterUnheard(dir *files.Node, base string) *files.Node {
 	if err != nil {
 		return nil
 	}
-	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
-		return s.table.EnterDirectory(id, name)
-	}
 	n := s.table.Known(id)
+	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		n = s.table.EnterDirectory(id, name)
+		n.Saw(&st)
+		return n
+	}
 	if n == nil {
 		n = s.table.AddForeign(id, &st)
 		n.Saw(&st)
