@@ -19,7 +19,8 @@ struct ring {
     _Atomic uint32_t taken;   // how many slots were ever tried
     _Atomic uint32_t changes; // counts those that the watcher should look for
     uint64_t id, device;
-    uint64_t unused[5];
+    _Atomic uint64_t checked; // see is_unread
+    uint64_t unused[4];
     struct slot slots[SLOTS];
 };
 
@@ -108,11 +109,13 @@ static struct slot *take_slot(struct ring *ring) {
     return NULL;
 }
 
-// is_unread reports whether the last report has lain there for a second, as when the worker was replaced.
+// is_unread reports whether no report was found read for a second, as when the worker was replaced.
 static bool is_unread(struct ring *ring, uint64_t time) {
-    uint32_t taken = atomic_load(&ring->taken);
-    struct slot *last = &ring->slots[(taken - 1) % SLOTS];
-    return taken > 0 && atomic_load(&last->state) >= DONE && last->time + SECOND < time;
+    bool is_last_read = atomic_load(&ring->slots[(atomic_load(&ring->taken) - 1) % SLOTS].state) == FREE;
+    bool is_late = !is_last_read && atomic_load(&ring->checked) + SECOND < time;
+    if (is_last_read || is_late)
+        atomic_store(&ring->checked, time);
+    return is_late;
 }
 
 struct report begin_report(struct ring *ring, struct intent intent) {

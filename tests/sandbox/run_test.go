@@ -100,7 +100,8 @@ func TestNoNamespaceIs125(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.NeedRoot()
 		e.Must(os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0)) // of the test's own user namespace
-		e.Fails(run(Alice, "true"), 125, "cannot make a namespace", "user.max_user_namespaces")
+		e.Fails(run(Alice, "true"), 125, "cannot make a namespace", "user.max_user_namespaces", "--in-place")
+		e.Equal("in place", e.Try(Command(Alice, Shmgc, "run", "--in-place", "true")), Result{})
 	}, UserNS)
 }
 
@@ -115,7 +116,7 @@ func TestFallsBackToTmpfs(t *testing.T) {
 			nothingLeft(e)
 		}
 		e.OpenFuseToAll()
-		fallsBack(Command(Alice, Shmgc, "run", "sh", "-c", probe), "no FUSE passthrough")
+		fallsBack(Command(Alice, Shmgc, "run", "--no-shim", "sh", "-c", probe), "--no-shim")
 		e.Contains(e.Output(Command(Alice, Shmgc, "run", "-o", "passthrough=off", "sh", "-c", probe)), "fuse")
 		e.Fails(Command(Alice, Shmgc, "run", "-o", "passthrough=on", "true"), 125, "passthrough=on")
 

@@ -82,7 +82,7 @@ type layout struct {
 	changes atomic.Uint32 // counts the slots that it has made Begun, Done or Failed
 	id      uint64        // tells this ring from the last worker's
 	device  uint64        // of the tmpfs
-	_       [5]uint64
+	_       [5]uint64     // the process's own
 	slots   [slots]Report
 }
 
