@@ -44,6 +44,11 @@ func (r round) String() string {
 
 // Show runs the demo, and fails unless every start on shmgc worked and left nothing.
 func Show(w io.Writer, t view.Terminal) error {
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			return fmt.Errorf("the demo's job needs %s, which is not in PATH; install a shell and util-linux", program)
+		}
+	}
 	var sides [2]*json.Decoder
 	for i, name := range []string{"tmpfs", "shmgc"} {
 		side := exec.Command("/proc/self/exe", Stage, "sandbox", name)
@@ -71,7 +76,8 @@ func Show(w io.Writer, t view.Terminal) error {
 			}
 		}
 		if n == 1 {
-			fmt.Fprintf(w, "A job takes a file of %s in /dev/shm (%s in all) and a SysV segment of\n%s, and is interrupted. This is what is left each time.\n\n",
+			fmt.Fprintf(w, "A job makes a file of %s in /dev/shm (%s in all) and a SysV segment of\n"+
+				"%s, and is killed before it removes them. This is what is left each time.\n\n",
 				text.Size(fileSize), text.Size(storeSize), text.Size(segmentSize))
 			fmt.Fprintln(w, t.Paint(view.Bold, fmt.Sprintf("%-5s  %-34s  %s", "start", "on tmpfs", "on shmgc")))
 		}
@@ -98,8 +104,6 @@ func Play(args []string) error {
 		return enter(args[1])
 	case len(args) == 2 && args[0] == "side":
 		return side(args[1] == "shmgc")
-	case len(args) == 1 && args[0] == "job":
-		return leak()
 	}
 	return errors.New("this can be started only by shmgc demo")
 }
@@ -114,18 +118,27 @@ func enter(name string) error {
 	if err != nil {
 		return err
 	}
-	o := sandbox.Options{Options: fmt.Sprintf("size=%d,grace=100ms,sysv=all", storeSize), Cached: true}
+	// A sandbox with a keep list has a daemon of its own, whatever watches the node.
+	o := sandbox.Options{Options: fmt.Sprintf("size=%d,grace=100ms,sysv=all,keep_plain,keep=none", storeSize)}
+	var withoutShim error
 	if name == "tmpfs" {
 		o.Plain = "to compare"
+	} else { // as in shmgc run, with --cached if there is no shim
+		o.Shim, withoutShim = sandbox.FindShim()
+		o.Watch, o.Cached = true, withoutShim != nil
 	}
 	member, err := sandbox.Enter(o)
 	if err != nil {
 		return err
 	}
 	defer member.Leave()
-	if member.Plain != o.Plain {
-		return errors.New(member.Plain)
+	switch {
+	case member.Plain == o.Plain, member.Watcher == sandbox.OwnWatcher, member.Watcher == sandbox.JobWatcher:
+	case withoutShim != nil:
+		return fmt.Errorf("%s, and %w", member.Plain, withoutShim)
+	default:
+		return errors.New(member.Unwatched)
 	}
-	_, err = j.Run(member.Place)
+	_, err = member.Run(j, o.Shim)
 	return err
 }

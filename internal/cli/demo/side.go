@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -19,16 +20,29 @@ import (
 
 const ready = "ready"
 
+// script is the job, and takes a path and two sizes. Like many real ones, it would
+// clean up only at its normal end. The shim cannot see into a Go program such as
+// this one, so the work is left to util-linux.
+const script = `exec 2>&1
+fallocate -l "$2" "$1" || { rm -f "$1"; exit; }
+segment=$(ipcmk -M "$3") || { rm "$1"; exit; }
+echo ` + ready + `
+read -r _
+rm "$1"; ipcrm -m "${segment##* }"`
+
+// programs are what a host may lack of those in script.
+var programs = []string{"sh", "fallocate", "ipcmk"}
+
 // side starts and interrupts the job, and prints a round for each time.
 func side(collected bool) error {
-	for range rounds {
-		said, err := interrupt()
+	for n := range rounds {
+		said, err := interrupt(fmt.Sprint(sandbox.Dir, "/job.", n))
 		if err != nil {
 			return err
 		}
 		r, err := count()
 		// A segment made without the shim is noticed within a second.
-		for deadline := time.Now().Add(2 * time.Second); collected && err == nil && r != (round{}) && time.Now().Before(deadline); {
+		for deadline := time.Now().Add(5 * time.Second); collected && err == nil && r != (round{}) && time.Now().Before(deadline); {
 			time.Sleep(20 * time.Millisecond)
 			r, err = count()
 		}
@@ -46,9 +60,13 @@ func side(collected bool) error {
 }
 
 // interrupt starts the job, and kills it once it has said how its start went.
-func interrupt() (said string, err error) {
-	job := exec.Command("/proc/self/exe", Stage, "job")
-	job.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
+func interrupt(path string) (said string, err error) {
+	job := exec.Command("sh", "-c", script, "job", path, strconv.Itoa(fileSize), strconv.Itoa(segmentSize))
+	job.Env, job.SysProcAttr = append(os.Environ(), "LC_ALL=C"), &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
+	in, err := job.StdinPipe() // on which it waits
+	if err != nil {
+		return "", err
+	}
 	out, err := job.StdoutPipe()
 	if err == nil {
 		err = job.Start()
@@ -57,9 +75,13 @@ func interrupt() (said string, err error) {
 		return "", err
 	}
 	said, err = bufio.NewReader(out).ReadString('\n')
-	_ = job.Process.Kill()
+	if said == ready+"\n" {
+		_ = job.Process.Kill()
+	}
+	in.Close()
 	_ = job.Wait()
-	return strings.TrimSpace(said), err
+	cause := said[strings.LastIndex(said, ":")+1:]
+	return strings.ToLower(strings.TrimSpace(cause)), err
 }
 
 // count asks the kernel, not shmgc, what there is.
@@ -77,44 +99,4 @@ func count() (r round, err error) {
 		r.Bytes += int64(info.Segsz)
 	}
 	return r, errors.Join(err, listErr)
-}
-
-// leak is the job. Like many real ones, it would clean up only at its normal end.
-func leak() error {
-	if err := take(); err != nil {
-		fmt.Println(err)
-		return nil
-	}
-	fmt.Println(ready)
-	time.Sleep(time.Minute)
-	return nil
-}
-
-func take() error {
-	name := fmt.Sprintf("%s/job.%d", sandbox.Dir, os.Getpid())
-	fd, err := unix.Open(name, unix.O_CREAT|unix.O_EXCL|unix.O_RDWR, 0o600)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Fallocate(fd, 0, 0, fileSize)
-	}
-	if err != nil {
-		return errors.Join(err, unix.Unlink(name))
-	}
-	mapped, err := unix.Mmap(fd, 0, fileSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return err
-	}
-	id, err := unix.SysvShmGet(unix.IPC_PRIVATE, segmentSize, unix.IPC_CREAT|0o600)
-	if err != nil {
-		return err
-	}
-	attached, err := unix.SysvShmAttach(id, 0, 0)
-	if err != nil {
-		return err
-	}
-	mapped[0], attached[0] = 1, 1
-	return nil
 }
