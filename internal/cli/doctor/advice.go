@@ -37,6 +37,7 @@ var runtimeDirs = []string{"/run/docker", "/run/containerd", "/run/crio", "/run/
 // advise picks one of the README's commands. It adds no failure to those of the checks.
 func advise(dir string, found map[string]Finding) Finding {
 	const crashed = "It removes libraries' scratch and the segments that crashes leave. Plain files stay."
+	const forJob = "Put the job in the place of bash. For the whole node, run shmgc doctor as root."
 	where, engine := found["mount"].leadsTo, found["engine"].leadsTo
 	switch {
 	case where == inspect:
@@ -45,8 +46,13 @@ func advise(dir string, found map[string]Finding) Finding {
 	case where == useMount:
 		return advice("Replace the dead mount", "Do that as root, and add any options that it had.", "shmgc mount"+argument(dir)+" -o collect=crashed")
 	case engine == useRun && found["userns"].Status == OK:
-		return advice("Give your job a /dev/shm of its own", "All of it is freed when the job ends. Put the job in the place of bash. "+
-			"For the whole node, run shmgc doctor as root.", "shmgc run -- bash")
+		meaning := "All of it is freed when the job ends. "
+		if found["shim"].Status == OK {
+			meaning = "Its leaks are collected while it runs, and all is freed when it ends. "
+		}
+		return advice("Give your job a /dev/shm of its own", meaning+forJob, "shmgc run -- bash")
+	case engine == useRun && found["shim"].Status == OK:
+		return advice("Collect your job's leaks in this node's /dev/shm", "Only what the job made is removed. "+forJob, "shmgc run --in-place -- bash")
 	case argument(dir) == "" && hasContainers() && fanotify.Probe() == nil:
 		return advice("Watch this node and all its containers", crashed, "shmgc watch --all")
 	case engine == useWatch && isTmpfs(dir):

@@ -47,7 +47,7 @@ func Examine(dir string) []Finding {
 		name string
 		run  func() Finding
 	}{
-		{"kernel", kernel}, {"fuse", device}, {"passthrough", passthrough}, {"userns", userNamespaces}, {"glibc", glibc},
+		{"kernel", kernel}, {"fuse", device}, {"passthrough", passthrough}, {"userns", userNamespaces}, {"shim", shim}, {"glibc", glibc},
 		{"cgroup2", cgroups}, {"removeipc", removeIPC}, {"nofile", openFiles}, {"exitstatus", exitStatus},
 		{"leases", leases}, {"selinux", seLinux}, {"engine", engine}, {"mount", func() Finding { return mount(dir) }},
 	} {
@@ -85,7 +85,7 @@ func kernel() Finding {
 
 func device() Finding {
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	const meaning = "shmgc mount fails, and shmgc run gives a plain tmpfs that is freed only when the job ends."
+	const meaning = "shmgc mount fails. shmgc run does without FUSE."
 	switch {
 	case errors.Is(err, unix.EACCES):
 		return problem(Fail, "/dev/fuse: "+err.Error(), "For this user "+meaning, "Run as root, or chmod 666 /dev/fuse as most systems do.")
@@ -132,9 +132,20 @@ func register() error {
 func userNamespaces() Finding {
 	if err := sandbox.ProbeUserNamespace(); err != nil {
 		found, _, _ := strings.Cut(err.Error(), ";")
-		return problem(Warn, found, "shmgc run and shmgc demo work for root only.", "Check "+sandbox.UserNamespaceSettings+".")
+		return problem(Warn, found, "Only root can have a sandbox, or run shmgc demo. Others can use shmgc run --in-place, which needs no namespace.",
+			"Check "+sandbox.UserNamespaceSettings+".")
 	}
 	return ok("a user namespace can be made and mounted in", "This user can use shmgc run without privileges.")
+}
+
+func shim() Finding {
+	path, err := sandbox.FindShim()
+	if err != nil {
+		return problem(Warn, err.Error(), "A plain user's shmgc run frees what the job leaks only when that ends, and --in-place collects nothing.",
+			"Put libshmgc.so beside shmgc or in its ../lib, as make install does.")
+	}
+	return ok("the shim is "+text.Escape(path), "A plain user's shmgc run preloads it, and collects while the job runs. "+
+		"That leaves the files that a static binary or a Go program has opened.")
 }
 
 func glibc() Finding {
@@ -166,9 +177,8 @@ func cgroups() Finding {
 }
 
 func exitStatus() Finding {
-	const meaning = "A mount can tell a crash from an exit."
 	if proc.PidfdTellsStatus() {
-		return ok("a pidfd tells how its process ended", meaning)
+		return ok("a pidfd tells how its process ended", "shmgc can tell a crash from an exit.")
 	}
 	connector, err := proc.OpenConnector(proc.Exits)
 	if err != nil {
@@ -176,7 +186,7 @@ func exitStatus() Finding {
 			"Use Linux 6.15 or later, or mount as root in the host's pid, network and user namespaces.")
 	}
 	connector.Close()
-	return ok("the proc connector tells how a process ended", meaning)
+	return ok("the proc connector tells how a process ended", "A mount can tell a crash from an exit. A plain user's shmgc run mostly cannot.")
 }
 
 func openFiles() Finding {

@@ -28,7 +28,7 @@ func engine() Finding {
 	case againstMount == "":
 		return ok("shmgc mount suits this host", "It has every feature. shmgc watch --all also works, and covers containers as they are.").then(useMount)
 	case err != nil:
-		found, next := "neither engine suits this user here", useRun
+		found, next := "neither shmgc mount nor shmgc watch suits this user here", useRun
 		if old == "" && device().Status == OK && proc.HasCapability(0, unix.CAP_SYS_ADMIN) {
 			found, next = "only shmgc mount works here", useMount
 		}
