@@ -148,16 +148,17 @@ func TestPreloadIsKeptFrom32BitPrograms(t *testing.T) {
 }
 
 // startsAsLibcDoes tries each call of a starter that was built for some libc.
+// -q drops only the line in which run itself names an old glibc.
 func startsAsLibcDoes(e *Env, starter string) {
 	e.Helper()
 	buildNarrow(e)
 	e.Sh("echo 'echo by the shell' > text; touch data; chmod +x text")
-	jobPrints(e, strings.Repeat("shim\n", calls), starter, Scratch, "probe")
-	jobPrints(e, strings.Repeat("32-bit []\n", calls), starter, Scratch, "narrow")
-	jobPrints(e, strings.Repeat("argument\n", calls), starter, "/bin", "echo", "argument")
+	jobPrints(e, strings.Repeat("shim\n", calls), "-q", starter, Scratch, "probe")
+	jobPrints(e, strings.Repeat("32-bit []\n", calls), "-q", starter, Scratch, "narrow")
+	jobPrints(e, strings.Repeat("argument\n", calls), "-q", starter, "/bin", "echo", "argument")
 	// A program that cannot be run gives the same error as it does without the shim.
 	for _, name := range []string{"text", "data", "missing"} {
-		got := silent(e, Alice, Shmgc, "run", starter, Scratch, name)
+		got := silent(e, Alice, Shmgc, "run", "-q", starter, Scratch, name)
 		e.Equal("starting "+name, got, silent(e, Alice, starter, Scratch, name))
 	}
 }
@@ -187,9 +188,9 @@ func TestPreloadOnEachLibc(t *testing.T) {
 						"-B"+root+"/usr/lib64", "-L"+root+"/usr/lib64", "-L"+root+"/lib64",
 						"-Wl,--dynamic-linker="+root+"/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath="+root+"/lib64")...)
 				}
-				jobPrints(e, "shim\n", build("old-probe", "probe.c", "-pthread", "-lrt"))
+				jobPrints(e, "shim\n", "-q", build("old-probe", "probe.c", "-pthread", "-lrt"))
 				// Only the plugin has librt, where these versions keep shm_open.
-				jobPrints(e, "shim\n", build("host", "probe.c", "-DHOST", "-ldl"), build("plugin.so", "probe.c", "-DPLUGIN", "-shared", "-fPIC", "-pthread", "-lrt"))
+				jobPrints(e, "shim\n", "-q", build("host", "probe.c", "-DHOST", "-ldl"), build("plugin.so", "probe.c", "-DPLUGIN", "-shared", "-fPIC", "-pthread", "-lrt"))
 				startsAsLibcDoes(e, build("starter", "starter.c", "-ldl"))
 			})
 		})

@@ -63,7 +63,7 @@ func TestShimUnderSanitizers(t *testing.T) {
 
 func TestShimsExecUnderSanitizers(t *testing.T) {
 	preloadTest(t, func(e *Env, _ string) {
-		flags := []string{"-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"}
+		flags := []string{"-O0", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"}
 		shim := buildShim(e, "gcc", flags...)
 		buildNarrow(e)
 		starter := e.Compile("gcc", "starter", "tests/programs/starter.c", flags...)
