@@ -3,12 +3,12 @@
 // cancellation point.
 #include "shim.h"
 
-#include <linux/magic.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/statfs.h>
 #include <sys/un.h>
 
+#define TMPFS_MAGIC 0x01021994
 #define SOCKET_DIR "/run/shmgc"
 
 // Nothing is asked until then, because nobody was there or nobody answered.

@@ -12,6 +12,17 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+// musl has these as macros.
+#undef open64
+#undef openat64
+#undef creat64
+#undef mkstemp64
+#undef mkostemp64
+#undef mkstemps64
+#undef mkostemps64
+#undef fopen64
+#undef freopen64
+
 // struct opening is an open that is under way.
 struct opening {
     struct path path;

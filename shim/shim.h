@@ -1,16 +1,16 @@
 // libshmgc: preload it, and shmgc learns exactly what a program does with shared memory.
 //
 // Each call is made as the program asked. The library starts no thread, keeps no
-// descriptor, takes no lock and allocates nothing, so it is safe with threads,
+// descriptor, takes no lock and calls no malloc, so it is safe with threads,
 // fork, vfork and signal handlers.
 //
-//   base.c     settings, debug lines, and the way to libc's own functions
-//   daemon.c   questions to a watcher, over its socket
-//   ring.c     reports to a watcher, through shared memory
-//   path.c     which paths lead into /dev/shm
+//   base.c                   settings, debug lines, and the way to libc's own functions
+//   daemon.c                 questions to a watcher, over its socket
+//   ring.c                   reports to a watcher, through shared memory
+//   path.c                   which paths lead into /dev/shm
 //   open.c, size.c, names.c  the calls on files
-//   sysv.c     shmget and shmat
-//   preload.c  keeps the library out of programs that cannot load it
+//   sysv.c                   shmget and shmat
+//   exec.c, preload.c        keep the library out of programs that cannot load it
 //
 // One build loads on musl, and on glibc 2.17 and all that came after. So the
 // Makefile does not link libc, and every symbol goes without a version.

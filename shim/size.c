@@ -3,6 +3,11 @@
 
 #include <fcntl.h>
 
+// musl has these as macros.
+#undef ftruncate64
+#undef fallocate64
+#undef posix_fallocate64
+
 // struct sizing is such a call that is under way.
 struct sizing {
     struct stat st;

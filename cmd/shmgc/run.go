@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -202,23 +201,15 @@ func (r *runner) enter() (*sandbox.Member, error) {
 
 // introduce says how a sandbox differs from what was asked for.
 func (r *runner) introduce(d sandbox.Description, optionsMatter bool) {
-	cause := d.Plain + "; "
-	if d.Plain == sandbox.NotRoot {
-		cause = ""
-	}
-	if d.Unwatched != "" {
-		cause = text.Escape(d.Unwatched) + "; "
-	} else if r.withoutShim != nil && d.Watcher == "" {
-		cause += r.withoutShim.Error() + "; "
-	}
+	cause := r.causeOfDifference(d)
 	switch {
 	case r.InPlace && d.Watcher == sandbox.NodeWatcher:
 		if r.hasOptions {
 			r.say("shmgc serves %s already, and its options apply", sandbox.Dir)
 		}
-	case r.InPlace && d.Watcher == "" && (d.IsFirst || r.Shim == ""):
-		r.say("%snothing is collected", strings.TrimPrefix(cause, "; "))
-	case d.Watcher == sandbox.JobWatcher && (r.InPlace || cause == ""):
+	case r.InPlace && cause != "":
+		r.say("%snothing is collected", cause)
+	case d.Watcher == sandbox.JobWatcher && cause == "":
 	case d.Watcher == sandbox.OwnWatcher, d.Watcher == sandbox.JobWatcher:
 		r.say("%susing a private tmpfs under shmgc watch", cause)
 	case d.Watcher == sandbox.NodeWatcher:
@@ -228,6 +219,19 @@ func (r *runner) introduce(d sandbox.Description, optionsMatter bool) {
 	case optionsMatter && d.Options != r.Options.Options:
 		r.say("joining a sandbox that has other options: %s", text.Escape(d.Options))
 	}
+}
+
+// causeOfDifference returns the start of that line. That there is no mount is news only to one who could expect it.
+func (r *runner) causeOfDifference(d sandbox.Description) string {
+	switch {
+	case d.Unwatched != "":
+		return text.Escape(d.Unwatched) + "; "
+	case d.Watcher == "" && r.withoutShim != nil:
+		return r.withoutShim.Error() + "; "
+	case d.Plain != "" && (os.Geteuid() == 0 || r.Cached):
+		return d.Plain + "; "
+	}
+	return ""
 }
 
 func runFailure(err error) error {

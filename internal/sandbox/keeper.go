@@ -195,9 +195,6 @@ func nodeSize() []string {
 	return []string{fmt.Sprint("size=", st.Blocks*uint64(st.Bsize))}
 }
 
-// NotRoot is why a plain user has a plain tmpfs, which is no news to them.
-const NotRoot = "only root gets FUSE passthrough"
-
 // mount sets k.supervisor, or says in the welcome why not. It fails only if the options demand a mount.
 func (k *keeper) mount(config mountopts.Config, cached bool, log *os.File) (err error) {
 	demanded := config.Passthrough == "on" || config.Metrics != ""
@@ -205,7 +202,7 @@ func (k *keeper) mount(config mountopts.Config, cached bool, log *os.File) (err 
 		config.Passthrough = "on"
 	}
 	if config.Passthrough == "on" && !demanded && os.Geteuid() != 0 {
-		k.welcome.Plain = NotRoot
+		k.welcome.Plain = "only root gets FUSE passthrough"
 		return nil
 	}
 	k.supervisor, err = supervisor.Mount(supervisor.Options{Dir: Dir, Config: config, Log: log, Sandbox: true})

@@ -117,12 +117,13 @@ func isForeign(path string) bool {
 }
 
 // preload changes this process's environment so that the program at path, and all
-// that it starts, have the shim. path is empty if it is not known.
+// that it starts, have the shim, or with "" not. path is empty if it is not known.
 func preload(shim, path string) {
 	entries := strings.FieldsFunc(os.Getenv("LD_PRELOAD"), func(r rune) bool { return r == ':' || r == ' ' })
-	if isForeign(path) {
-		outer := os.Getenv(preloadedVariable) // of a run around this one
-		setPreloads(slices.DeleteFunc(entries, func(entry string) bool { return entry == outer }))
+	if shim == "" || isForeign(path) {
+		if outer := os.Getenv(preloadedVariable); outer != "" { // of a run around this one
+			setPreloads(slices.DeleteFunc(entries, func(entry string) bool { return entry == outer }))
+		}
 		return
 	}
 	// Another copy may be of another release, and two would report each call twice.

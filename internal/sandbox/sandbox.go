@@ -79,9 +79,7 @@ type Summary struct {
 type Description struct {
 	// Options are the mount's, which another member may have chosen.
 	Options string
-	// IsFirst says that this member has started the sandbox. Only then is the rest told.
-	IsFirst bool
-	// Plain says why shmgc is not mounted.
+	// Plain says why shmgc is not mounted. Only the first member is told this, and the rest.
 	Plain string
 	// Watcher says who collects instead. If it is empty, nothing goes before the end.
 	Watcher string
@@ -155,7 +153,7 @@ func join(socket *packet.Conn) (*Member, error) {
 		socket.Close()
 		return nil, err
 	}
-	m := &Member{Description: Description{Options: w.Options, IsFirst: w.First}, Place: job.Here, welcome: w, socket: socket}
+	m := &Member{Description: Description{Options: w.Options}, Place: job.Here, welcome: w, socket: socket}
 	if !w.InPlace {
 		m.Place = job.Place{User: fds[0], Mount: fds[1], IPC: fds[2], Root: fds[3]}
 	}
@@ -176,9 +174,10 @@ func (m *Member) Run(j *job.Job, shim string) (unix.WaitStatus, error) {
 		setVariable(KindVariable, "")
 	}
 	setVariable(control.SocketVariable, m.welcome.Socket)
-	if shim != "" && m.welcome.Watcher != "" {
-		preload(shim, j.Path)
+	if m.welcome.Watcher == "" {
+		shim = ""
 	}
+	preload(shim, j.Path)
 	return j.Run(m.Place)
 }
 
