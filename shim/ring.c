@@ -19,8 +19,9 @@ struct ring {
     _Atomic uint32_t taken;   // how many slots were ever tried
     _Atomic uint32_t changes; // counts those that the watcher should look for
     uint64_t id, device;
+    uint64_t greets_always;   // the watcher wants to look at the process before each open
     _Atomic uint64_t checked; // see is_unread
-    uint64_t unused[4];
+    uint64_t unused[3];
     struct slot slots[SLOTS];
 };
 
@@ -120,7 +121,8 @@ static bool is_unread(struct ring *ring, uint64_t time) {
 
 struct report begin_report(struct ring *ring, struct intent intent) {
     uint64_t time = now();
-    struct slot *slot = is_unread(ring, time) ? NULL : take_slot(ring);
+    bool must_greet = is_unread(ring, time) || (ring->greets_always && intent.deed == OPENS);
+    struct slot *slot = must_greet ? NULL : take_slot(ring);
     if (!slot) {
         ring = say_hello(syscall(SYS_getpid));
         slot = ring ? take_slot(ring) : NULL;

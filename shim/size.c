@@ -2,6 +2,7 @@
 #include "ring.h"
 
 #include <fcntl.h>
+#include <sys/statfs.h>
 
 // musl has these as macros.
 #undef ftruncate64
@@ -40,10 +41,23 @@ static bool is_room_made(int fd, off_t length) {
     return ask(SPACE, "", missing > 0 ? (uint64_t)missing : 0, NULL);
 }
 
+// make_room_ahead is for ftruncate, which takes no space and so never fails for want of
+// it. The program would get SIGBUS later. A small file is not worth the look.
+static void make_room_ahead(int fd, off_t size) {
+    int saved = errno;
+    struct stat file;
+    struct statfs st;
+    if (size >= 256 << 10 && is_watched(own_ring(false), fd, &file) && syscall(SYS_fstatfs, fd, &st) == 0 && st.f_blocks > 0 &&
+        (off_t)(st.f_bavail * st.f_bsize) < size - file.st_blocks * 512)
+        is_room_made(fd, size);
+    errno = saved;
+}
+
 #define FTRUNCATE(name)                     \
     DECLARE_NEXT(name);                     \
     EXPORT int name(int fd, off_t size) {   \
         struct sizing s;                    \
+        make_room_ahead(fd, size);          \
         begin(&s, fd, size > 0);            \
         int result = NEXT(name)(fd, size);  \
         end(&s, result != 0);               \

@@ -35,7 +35,9 @@ func (t *Tracker) Receive(from holders.Request, text string) error {
 	}
 	entered := false
 	ns, err := t.namespaceOf(tid)
-	if err == nil {
+	if err != nil && tid != 0 && proc.IsExiting(tid) { // a socket does not hold its caller up, as a mount does
+		return err
+	} else if err == nil {
 		err = t.within(ns, func() error {
 			entered = true
 			return handle(ns)

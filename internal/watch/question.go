@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/collector"
 	"shmgc/internal/control/shim"
 	"shmgc/internal/files"
 	"shmgc/internal/history"
@@ -167,7 +169,8 @@ func (s *site) reclaimSpace(bytes int64, from Asker) bool {
 	if spare, _ := c.Spare(); bytes-spare > space.Free && len(s.staged) == 0 { // it would fail anyway
 		return false
 	}
-	for _, o := range c.OrphansOf(s.source) {
+	largestFirst := func(a, b *collector.Object) int { return cmp.Compare(b.Bytes(), a.Bytes()) }
+	for _, o := range slices.SortedStableFunc(slices.Values(c.OrphansOf(s.source)), largestFirst) {
 		if space.Fits(bytes, 1) {
 			break
 		}

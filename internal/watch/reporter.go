@@ -71,7 +71,8 @@ func (s *site) addReporter(caller proc.Thread) *reporter {
 	}
 	r := &reporter{site: s, uid: caller.UID, underWay: map[int]*openReport{}, sizable: map[uint32]*files.Node{}}
 	var err error
-	if r.ring, err = shim.NewRing(s.device); err != nil {
+	mayMove := e.config.Holders.Mode == "cgroup" // to another, which nothing announces
+	if r.ring, err = shim.NewRing(s.device, mayMove); err != nil {
 		r.giveBack()
 		return nil
 	}

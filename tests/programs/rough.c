@@ -5,6 +5,7 @@
 //   threads, signals, forks, descriptors
 //   churn            makes and unlinks segments until it is killed
 //   reopen N         opens one segment N times
+//   race N OPENS     opens each of N segments so often, while a child opens it once past the shim
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <errno.h>
@@ -18,6 +19,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -157,6 +159,29 @@ static void reopen(long times) {
         MUST(close(open("/dev/shm/reopened", O_RDWR)) == 0);
 }
 
+static void race(long files, long opens) {
+    _Atomic long *turn = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t child = fork();
+    for (long i = 0; i < files; i++) {
+        char name[64];
+        snprintf(name, sizeof name, "/dev/shm/raced%ld", i);
+        if (child == 0) {
+            while (*turn != 2 * i + 1) {}
+            MUST(close((int)syscall(SYS_openat, AT_FDCWD, name, O_RDWR)) == 0);
+            ++*turn;
+            continue;
+        }
+        size(open(name, NEW, 0600));
+        usleep((useconds_t)(rand() % 4000)); // to meet the daemon at any point
+        ++*turn;
+        for (long n = 0; n < opens; n++)
+            MUST(close(open(name, O_RDWR)) == 0);
+        while (*turn != 2 * i + 2) {}
+    }
+    if (child > 0)
+        reap(child);
+}
+
 int main(int argc, char **argv) {
     const char *way = argc > 1 ? argv[1] : "";
     umask(0);
@@ -167,6 +192,7 @@ int main(int argc, char **argv) {
     else if (strcmp(way, "descriptors") == 0) descriptors();
     else if (strcmp(way, "churn") == 0) churn();
     else if (strcmp(way, "reopen") == 0 && argc > 2) reopen(atol(argv[2]));
+    else if (strcmp(way, "race") == 0 && argc > 3) race(atol(argv[2]), atol(argv[3]));
     else return 2;
     return 0;
 }

@@ -78,12 +78,13 @@ const slots = 4096
 
 // layout is the memory of a ring.
 type layout struct {
-	taken   atomic.Uint32 // how many slots the process has ever tried
-	changes atomic.Uint32 // counts the slots that it has made Begun, Done or Failed
-	id      uint64        // tells this ring from the last worker's
-	device  uint64        // of the tmpfs
-	_       [5]uint64     // the process's own
-	slots   [slots]Report
+	taken        atomic.Uint32 // how many slots the process has ever tried
+	changes      atomic.Uint32 // counts the slots that it has made Begun, Done or Failed
+	id           uint64        // tells this ring from the last worker's
+	device       uint64        // of the tmpfs
+	greetsAlways uint64        // 1 has the process say hello before each open
+	_            [4]uint64     // the process's own
+	slots        [slots]Report
 }
 
 // Ring is the watcher's side of one process's reports.
@@ -93,8 +94,8 @@ type Ring struct {
 	read   uint32 // changes, as of the last Read
 }
 
-// NewRing returns an empty ring for the tmpfs on device.
-func NewRing(device uint64) (*Ring, error) {
+// NewRing returns an empty ring for the tmpfs on device. With greetsAlways its process says hello before each open.
+func NewRing(device uint64, greetsAlways bool) (*Ring, error) {
 	const size = unsafe.Sizeof(layout{})
 	fd, err := unix.MemfdCreate("shmgc-ring", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
@@ -113,6 +114,9 @@ func NewRing(device uint64) (*Ring, error) {
 		return nil, err
 	}
 	r.layout().id, r.layout().device = rand.Uint64(), device
+	if greetsAlways {
+		r.layout().greetsAlways = 1
+	}
 	return r, nil
 }
 

@@ -21,7 +21,7 @@ func FuzzRing(f *testing.F) {
 	f.Add(bytes.Repeat([]byte{0xff}, 256), []byte("name"))
 	f.Add(bytes.Repeat([]byte{2, 0, 0, 0}, 64), []byte("sem.abcdef"))
 	f.Fuzz(func(t *testing.T, written, name []byte) {
-		ring, err := NewRing(1)
+		ring, err := NewRing(1, false)
 		if err != nil {
 			t.Fatal(err)
 		}

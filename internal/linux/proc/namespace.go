@@ -75,3 +75,10 @@ func Governs(pid, namespace int) bool {
 	}
 	return st.Ino == InodeOf(owner)
 }
+
+// IsExiting reports whether a thread has given up its namespaces, or is gone.
+func IsExiting(tid int) bool {
+	_, err := os.Readlink(Path(tid, "ns/ipc"))
+	_, hidden := os.Stat(Path(tid, "stat"))
+	return errors.Is(err, unix.ENOENT) && hidden == nil || errors.Is(unix.Kill(tid, 0), unix.ESRCH)
+}
