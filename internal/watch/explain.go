@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"hash/maphash"
 	"slices"
 
 	"shmgc/gc"
@@ -29,7 +30,7 @@ func (s *site) openers(event fanotify.Event) []int {
 	}
 	pids := []int{0}
 	if p := s.reports.unspent(event); p != nil {
-		p.spent, p.told, pids[0] = true, true, p.by.seen.PID
+		p.spent, p.told, p.event, pids[0] = true, true, keyOf(event), p.by.seen.PID
 	}
 	for _, p := range s.reports.byInode[uint32(event.File.Inode)] { // which of them it was is not known
 		if !p.told && !slices.Contains(pids, p.by.seen.PID) {
@@ -40,16 +41,36 @@ func (s *site) openers(event fanotify.Event) []int {
 	return pids
 }
 
-// unspent returns a report that can explain an open, or nil.
+// eventKey is the same for two opens of a file that cannot be of one process.
+type eventKey struct {
+	snapshot  int32
+	dir, name uint64
+}
+
+var nameSeed = maphash.MakeSeed()
+
+func keyOf(event fanotify.Event) eventKey {
+	return eventKey{event.Snapshot, event.Dir.Inode, maphash.Bytes(nameSeed, event.Name)}
+}
+
+// unspent returns a report that can explain an open, or nil. A process that opens a
+// file again and again has reports to spare, but only one event in each snapshot.
 func (all *reports) unspent(event fanotify.Event) *openReport {
-	for _, p := range all.byInode[uint32(event.File.Inode)] {
-		if !p.spent {
+	list, key := all.byInode[uint32(event.File.Inode)], keyOf(event)
+	excluded := map[*reporter]bool{}
+	for _, p := range list {
+		if p.event == key && key.snapshot > 0 {
+			excluded[p.by] = true
+		}
+	}
+	for _, p := range list {
+		if !p.spent && !excluded[p.by] {
 			return p
 		}
 	}
 	var found *openReport
 	for p := range all.underWay { // of two exclusive creates the later fails
-		if p.Inode == 0 && p.MayOpen(event.Name) && (found == nil || p.Time < found.Time) {
+		if p.Inode == 0 && !excluded[p.by] && p.MayOpen(event.Name) && (found == nil || p.Time < found.Time) {
 			found = p
 		}
 	}

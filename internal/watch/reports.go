@@ -26,8 +26,9 @@ type openReport struct {
 	since       time.Duration
 	// fresh says that it was begun and done with no drain in between.
 	fresh bool
-	spent bool // it has explained an event, or shares that of another report
-	told  bool // the table has been told of it
+	spent bool     // it has explained an event, or shares that of another report
+	told  bool     // the table has been told of it
+	event eventKey // that it has explained
 }
 
 // sizing is a report that a file was sized.
@@ -62,7 +63,7 @@ func (e *Engine) drain(group int) {
 			s.reports.drains++
 		}
 	}
-	e.groups.spools[group].fill()
+	e.groups.spools[group].fill(e.config.ForJob)
 	for s := range e.reported {
 		if s.group == group {
 			s.readRings(false)

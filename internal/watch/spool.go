@@ -2,6 +2,7 @@ package watch
 
 import (
 	"encoding/binary"
+	"math"
 	"sync/atomic"
 	"unsafe"
 
@@ -32,6 +33,7 @@ type spool struct {
 	end     int // of the events
 	// resident is how much of events has pages. A read that a kill met in a page fault would lose its event.
 	resident int
+	snapshot int32 // the last number
 }
 
 func openSpool(file, index int, group fanotify.Group) (*spool, error) {
@@ -63,14 +65,20 @@ func firstEvents(buf []byte, most int) []byte {
 // waiting returns the events that are not handled yet.
 func (s *spool) waiting() []byte { return s.events[s.handled.Load():s.end] }
 
-// fill reads what the kernel has queued, as far as there is room.
-func (s *spool) fill() {
+// fill reads what the kernel has queued, as far as there is room, and with numbers in snapshots.
+func (s *spool) fill(numbers bool) {
 	for s.end+readSize <= len(s.events) {
 		if s.resident < s.end+readSize {
 			clear(s.events[max(s.resident, s.end) : s.end+readSize])
 			s.resident = s.end + readSize
 		}
-		size := s.group.Read(s.events[s.end : s.end+readSize])
+		var size int
+		if room := s.events[s.end : s.end+readSize]; numbers {
+			s.snapshot = s.snapshot%math.MaxInt32 + 1
+			size = s.group.ReadSnapshot(room, s.snapshot)
+		} else {
+			size = s.group.Read(room)
+		}
 		s.end += size
 		if size < readSize/2 {
 			return

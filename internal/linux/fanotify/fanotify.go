@@ -85,6 +85,28 @@ func (g Group) Read(buf []byte) int {
 	}
 }
 
+// atSnapshot is where an event would have a descriptor, which these groups do not ask for.
+const atSnapshot = 16
+
+// ReadSnapshot is Read, and gives a Snapshot number to the events that were queued when it began.
+func (g Group) ReadSnapshot(buf []byte, number int32) int {
+	queued, _ := unix.IoctlGetInt(int(g), unix.TIOCINQ)
+	size := g.Read(buf)
+	// Newer kernels count the bytes of the events, and older ones only those of their headers.
+	// Where both fit, the first gives fewer.
+	count := queued / unix.FAN_EVENT_METADATA_LEN
+	for i, at := 0, 0; at < size && at < queued; i++ {
+		if at += int(binary.NativeEndian.Uint32(buf[at:])); at == queued {
+			count = i + 1
+		}
+	}
+	for at := 0; at < size && count > 0; count-- {
+		binary.NativeEndian.PutUint32(buf[at+atSnapshot:], uint32(number))
+		at += int(binary.NativeEndian.Uint32(buf[at:]))
+	}
+	return size
+}
+
 // QueueLength returns how many events a group holds before it overflows.
 var QueueLength = sync.OnceValue(func() int {
 	text, _ := os.ReadFile("/proc/sys/fs/fanotify/max_queued_events")
@@ -100,8 +122,11 @@ type Handle struct {
 
 // Event is something that a process did.
 type Event struct {
-	Mask       uint64
-	PID        int // 0 if it is outside this pid namespace
+	Mask uint64
+	PID  int // 0 if it is outside this pid namespace
+	// Snapshot, if positive, is the same for events that were in the queue together.
+	// No two of those are of one process, one file and one name.
+	Snapshot   int32
 	Filesystem uint64
 	File       Handle // of what was Opened, Modified or Closed
 	Dir        Handle
@@ -118,6 +143,7 @@ func Events(buf []byte) iter.Seq[Event] {
 				return
 			}
 			e := Event{Mask: binary.NativeEndian.Uint64(buf[8:]), PID: int(int32(binary.NativeEndian.Uint32(buf[20:])))}
+			e.Snapshot = int32(binary.NativeEndian.Uint32(buf[atSnapshot:]))
 			e.readInfo(buf[headerSize:size])
 			if !yield(e) {
 				return
