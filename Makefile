@@ -6,8 +6,7 @@ GO ?= go
 CFLAGS ?= -O2
 WARNINGS = -Wall -Wextra -Werror
 SHIMFLAGS = -std=c11 $(WARNINGS) -fPIC -shared -fvisibility=hidden -nodefaultlibs
-# Before glibc 2.34 dlsym is in libdl. musl takes that name for itself.
-SHIM = $(sort $(wildcard shim/*.c)) -Wl,--no-as-needed -l:libdl.so.2
+SHIM = $(sort $(wildcard shim/*.c))
 # The binary is static. Tests and linters use the same settings, and so the same cache.
 export CGO_ENABLED = 0
 export GOFLAGS := $(sort $(shell $(GO) env GOFLAGS) -trimpath)

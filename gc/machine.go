@@ -75,6 +75,9 @@ type Object[T, H any] struct {
 // State returns where o stands.
 func (o *Object[T, H]) State() State { return o.state }
 
+// WasInUse reports what the kernel said of o when it last answered.
+func (o *Object[T, H]) WasInUse() bool { return o.wasInUse }
+
 // Bytes returns the space that removing an orphan would free, with its set, as of the last checks.
 func (o *Object[T, H]) Bytes() int64 {
 	switch {

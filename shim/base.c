@@ -1,6 +1,5 @@
 #include "shim.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
 #include <time.h>
@@ -72,6 +71,24 @@ void debug(const char *message, int error) {
     syscall(SYS_write, STDERR_FILENO, line.bytes, line.length);
 }
 
+// Before glibc 2.34 these are in libdl, which a program need not have loaded. From then
+// on an image need not have that file. So it is loaded here, by libc's own way of those days.
+#pragma weak dlsym
+#pragma weak dlopen
+#pragma weak dlerror
+#pragma weak dladdr
+extern void *dlvsym(void *library, const char *name, const char *version) __attribute__((weak));
+extern void *__libc_dlopen_mode(const char *name, int mode) __attribute__((weak));
+extern void *__libc_dlsym(void *library, const char *name) __attribute__((weak));
+
+struct loader loader(void) {
+    if (dlsym)
+        return (struct loader){dlsym, dlopen, dlerror, dladdr, dlvsym};
+    void *libdl = __libc_dlopen_mode("libdl.so.2", RTLD_LAZY);
+    return (struct loader){__libc_dlsym(libdl, "dlsym"), __libc_dlsym(libdl, "dlopen"), __libc_dlsym(libdl, "dlerror"),
+                           __libc_dlsym(libdl, "dladdr"), __libc_dlsym(libdl, "dlvsym")};
+}
+
 // Before glibc 2.34 some functions are in these, which a plugin may have loaded for itself alone.
 static const char *const side_libraries[] = {"librt.so.1", "libpthread.so.0"};
 
@@ -80,7 +97,7 @@ static void *find_without_64(const char *name) {
     struct text shorter = {0};
     add(&shorter, name);
     shorter.bytes[shorter.length - 2] = '\0';
-    return strcmp(name + shorter.length - 2, "64") == 0 ? dlsym(RTLD_NEXT, shorter.bytes) : NULL;
+    return strcmp(name + shorter.length - 2, "64") == 0 ? loader().dlsym(RTLD_NEXT, shorter.bytes) : NULL;
 }
 
 void *find_next(struct next *next) {
@@ -88,10 +105,11 @@ void *find_next(struct next *next) {
     if (function)
         return function;
     int saved = errno;
-    function = dlsym(RTLD_NEXT, next->name);
+    struct loader dl = loader();
+    function = dl.dlsym(RTLD_NEXT, next->name);
     for (size_t i = 0; !function && i < sizeof side_libraries / sizeof *side_libraries; i++) {
-        void *library = dlopen(side_libraries[i], RTLD_LAZY);
-        function = library ? dlsym(library, next->name) : NULL;
+        void *library = dl.dlopen(side_libraries[i], RTLD_LAZY);
+        function = library ? dl.dlsym(library, next->name) : NULL;
     }
     if (!function)
         function = find_without_64(next->name);
@@ -107,10 +125,11 @@ extern struct next __stop_shmgc_next[] __attribute__((visibility("hidden")));
 __attribute__((constructor)) static void start(void) {
     int saved = errno;
     read_settings();
+    struct loader dl = loader();
     for (struct next *next = __start_shmgc_next; next < __stop_shmgc_next; next++) {
         if (!atomic_load_explicit(&next->function, memory_order_relaxed))
-            atomic_store_explicit(&next->function, dlsym(RTLD_NEXT, next->name), memory_order_relaxed);
+            atomic_store_explicit(&next->function, dl.dlsym(RTLD_NEXT, next->name), memory_order_relaxed);
     }
-    dlerror(); // which would tell the program of one that libc lacks
+    dl.dlerror(); // which would tell the program of one that libc lacks
     errno = saved;
 }

@@ -3,8 +3,10 @@
 // cancellation point.
 #include "shim.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/un.h>
 
@@ -112,12 +114,18 @@ static int exchange(struct header header, const char *text, int *received) {
 
 static bool ask_watcher(enum question question, const char *text, uint64_t number, int *received) {
     struct statfs st;
+    struct stat dir;
     if (syscall(SYS_statfs, settings()->dir, &st) < 0) {
         stay_quiet(SECOND);
         return false;
     }
     if (st.f_type != TMPFS_MAGIC) { // a mount sees all for itself
         atomic_store_explicit(&quiet_until, UINT64_MAX, memory_order_relaxed);
+        return false;
+    }
+    // A watcher takes paths from the root of its tmpfs, of which a container may have only a part.
+    if (syscall(SYS_newfstatat, AT_FDCWD, settings()->dir, &dir, 0) < 0 || dir.st_ino != 1) {
+        stay_quiet(SECOND);
         return false;
     }
     uint32_t id[2];

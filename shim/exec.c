@@ -3,7 +3,6 @@
 // a shell, which has the library itself.
 #include "preload.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <stdarg.h>
@@ -95,25 +94,23 @@ EXPORT int posix_spawnp(pid_t *pid, const char *name, const posix_spawn_file_act
 }
 
 #ifdef __x86_64__
-// musl lacks it.
-extern void *dlvsym(void *library, const char *name, const char *version) __attribute__((weak));
-
 // glibc has two versions of posix_spawn, and an old dlsym finds the first, which
 // gives a file that it cannot run to the shell.
-static void prefer_current(struct next *next) {
-    void *first = dlvsym(RTLD_NEXT, next->name, "GLIBC_2.2.5");
-    void *current = first == find_next(next) ? dlvsym(RTLD_NEXT, next->name, "GLIBC_2.15") : NULL;
+static void prefer_current(struct loader dl, struct next *next) {
+    void *first = dl.dlvsym(RTLD_NEXT, next->name, "GLIBC_2.2.5");
+    void *current = first == find_next(next) ? dl.dlvsym(RTLD_NEXT, next->name, "GLIBC_2.15") : NULL;
     if (current)
         atomic_store_explicit(&next->function, current, memory_order_relaxed);
 }
 
 __attribute__((constructor)) static void start(void) {
-    if (!dlvsym)
+    struct loader dl = loader();
+    if (!dl.dlvsym)
         return;
     int saved = errno;
-    prefer_current(&next_posix_spawn);
-    prefer_current(&next_posix_spawnp);
-    dlerror();
+    prefer_current(dl, &next_posix_spawn);
+    prefer_current(dl, &next_posix_spawnp);
+    dl.dlerror();
     errno = saved;
 }
 #endif

@@ -6,7 +6,6 @@
 // cancellation points.
 #include "preload.h"
 
-#include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -191,7 +190,7 @@ static bool is_launcher(const char *path) {
 
 __attribute__((constructor)) static void start(void) {
     Dl_info own;
-    if (!dladdr(&own_path, &own) || !own.dli_fname || own.dli_fname[0] != '/')
+    if (!loader().dladdr(&own_path, &own) || !own.dli_fname || own.dli_fname[0] != '/')
         return;
     own_header = own.dli_fbase;
     own_path = own.dli_fname;

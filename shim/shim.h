@@ -13,13 +13,14 @@
 //   exec.c, preload.c        keep the library out of programs that cannot load it
 //
 // One build loads on musl, and on glibc 2.17 and all that came after. So the
-// Makefile does not link libc, and every symbol goes without a version.
+// Makefile links no library, and every symbol goes without a version.
 #pragma once
 #define _GNU_SOURCE
 // These would turn the functions that are defined here into others.
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS
 #undef _TIME_BITS
+#include <dlfcn.h>
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -30,6 +31,17 @@
 #include <unistd.h>
 
 #define EXPORT __attribute__((visibility("default")))
+
+// struct loader has the functions of <dlfcn.h>. dlvsym is NULL on musl.
+struct loader {
+    __typeof__(dlsym) *dlsym;
+    __typeof__(dlopen) *dlopen;
+    __typeof__(dlerror) *dlerror;
+    __typeof__(dladdr) *dladdr;
+    void *(*dlvsym)(void *library, const char *name, const char *version);
+};
+
+struct loader loader(void);
 
 // struct next is a function that this library stands in front of.
 struct next {

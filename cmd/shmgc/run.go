@@ -99,6 +99,8 @@ passthrough, root gets a plain tmpfs too, and shmgc watch collects on it.`,
 			case r.InPlace && (len(config.Tmpfs)+len(config.Flags) > 0 || config.SysV == "all" || config.Guard || config.Passthrough != defaults.Passthrough):
 				return usage(errors.New("--in-place leaves the node's /dev/shm and others' segments as they are; " +
 					"drop it, or drop size=, sysv=all and the other options that take a mount"))
+			case r.InPlace && config.Holders == "cgroup":
+				return usage(errors.New("--in-place with holders=cgroup would collect nothing, since its daemon is in that cgroup too; drop one"))
 			case r.WholeJob && !sandbox.InSlurmJob():
 				return runFailure(errors.New("--job: SLURM_JOB_ID is not set; use it in a batch script or under salloc"))
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"shmgc/gc"
 	"shmgc/internal/holders"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
@@ -44,7 +45,7 @@ func (c *Collector) Idle() bool {
 // Occupied reports whether anything is held or in use, and so may come to be an orphan.
 func (c *Collector) Occupied() bool {
 	for o := range c.machine.Undecided() {
-		if c.failures[o.Value] == nil {
+		if o.State() == gc.Unchecked || o.WasInUse() {
 			return true
 		}
 	}

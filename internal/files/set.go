@@ -158,3 +158,20 @@ func (t *Table) Unplace(pid int) {
 		}
 	}
 }
+
+// UnplaceAll is Unplace for a process that is not known.
+func (t *Table) UnplaceAll() {
+	for _, n := range t.nodes {
+		if n.Collectable() && n.Flags.IsPlain() {
+			t.config.Collector.Mark(&n.Object, gc.Unplaced)
+		}
+	}
+}
+
+// NoteBlindnessToAll is NoteBlindness, also for the processes that have started within this tick of the clock.
+func (t *Table) NoteBlindnessToAll() {
+	if until := proc.TicksNow() + 1; until > t.blindUntil {
+		t.blindUntil = until
+		t.saveBlindness()
+	}
+}

@@ -1,5 +1,5 @@
 // Package watch is the second engine. It applies the rule to a tmpfs that stays
-// a tmpfs, from fanotify's notifications. No program ever waits for it.
+// a tmpfs, from fanotify's notifications. No program waits for it, unless it has the shim.
 //
 // A site is one watched tmpfs. The engine holds nothing of a site while that is
 // quiet, since a descriptor would keep its memory alive: see reach.go. Events
@@ -8,7 +8,8 @@
 // The shim adds its reports and questions: see reporter.go and question.go.
 //
 // Everything here runs with the lock of package state held, unless it says
-// otherwise. Since only commands wait for that lock, it is kept while /proc is read.
+// otherwise. Since only commands and the shim wait for that lock, and the shim not for
+// long, it is kept while /proc is read.
 package watch
 
 import (
@@ -64,15 +65,15 @@ type Engine struct {
 	byFilesystem map[uint64]*site
 	lastSource   collector.SourceID
 
-	groups    groups
-	workers   [4]int // the pids of this worker and its predecessors, whose opens make no holder
-	removals  removals
-	makers    map[*holders.Holder]*maker
-	trails    map[*site]*trails
-	reported  map[*site]bool // on which a process has said hello
-	rings     *quota.Quota
-	discovery discovery
-	ended     chan struct{}
+	groups             groups
+	workers            [4]int // the pids of this worker and its predecessors, whose opens make no holder
+	removals           removals
+	makers             map[*holders.Holder]*maker
+	trails             map[*site]*trails
+	reported           map[*site]bool // on which a process has said hello
+	rings, reportShare *quota.Quota
+	discovery          discovery
+	ended              chan struct{}
 	// backlogPlanned says that takeInBacklog is about to be called.
 	backlogPlanned bool
 }
@@ -83,7 +84,7 @@ func New(config Config) *Engine {
 		config: config, bySource: map[collector.SourceID]*site{}, byFilesystem: map[uint64]*site{},
 		lastSource: collector.Segments, ended: make(chan struct{}), discovery: newDiscovery(),
 		makers: map[*holders.Holder]*maker{}, trails: map[*site]*trails{},
-		reported: map[*site]bool{}, rings: quota.New(maxReporters),
+		reported: map[*site]bool{}, rings: quota.New(maxReporters), reportShare: quota.New(maxReports),
 	}
 	config.Holders.AfterDeath(e.reporterDied)
 	config.Holders.AfterDeath(e.makerDied)
@@ -202,6 +203,7 @@ func (e *Engine) restoreSite(r *journal.Site) error {
 	}
 	if s == nil {
 		s = e.addSite(source, r.Filesystem, r.Device, int(r.Group))
+		s.wasRestored = true
 	}
 	s.name, s.cgroup, s.lastUnseen, s.optedOut = r.Name, r.Cgroup, r.LastUnseen, r.OptedOut
 	if r.Gone {

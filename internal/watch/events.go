@@ -59,7 +59,7 @@ func (b batch) handle(group int, event fanotify.Event) {
 	if event.File != (fanotify.Handle{}) && event.Mask&fanotify.OnDir == 0 && err == nil && !own {
 		err = b.usedByEach(s, event)
 	}
-	if err != nil && !isGone(err) {
+	if err != nil && !isGone(err) && !s.isShutOut(event, err) {
 		s.missed()
 	}
 }
@@ -187,6 +187,8 @@ func (b batch) nameFound(s *site, event fanotify.Event, own bool, name files.Nam
 	case !n.IsRegular() || own:
 	case wasCreated && (!isNew || event.Mask&fanotify.Deleted != 0):
 		b.tell(s, n, s.table.Naming(gc.Linked, n, name, st), event.PID)
+	case forJob && event.Mask&fanotify.Named == fanotify.Created:
+		s.table.Tell(n, s.table.Naming(gc.Linked, n, name, st), holders.Sighting{})
 	case event.Mask&unix.FAN_MOVED_TO != 0, !isNew && event.Mask != 0 && s.table.At(name) != n:
 		s.table.Tell(n, s.table.Naming(gc.Renamed, n, name, st), holders.Sighting{})
 	}
@@ -235,13 +237,18 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 	if r := s.staged[n]; r != nil {
 		r.opened = true
 	}
-	if event.Mask&fanotify.Opened != 0 {
+	if event.Mask&fanotify.Opened != 0 && modified { // whatever its reports say
+		b.tell(s, n, gc.Act{Deed: gc.Opened, Access: gc.ForBoth}, event.PID)
+	} else if event.Mask&fanotify.Opened != 0 {
 		b.tell(s, n, gc.Act{Deed: gc.Opened}, event.PID)
 	} else if modified && b.process(event.PID).Holder != nil { // through a descriptor that was inherited, or sent
 		b.tell(s, n, gc.Act{Deed: gc.Needed}, event.PID)
 	}
 	if !modified {
 		return nil
+	}
+	if n.Flags&gc.Unidentified != 0 && n.Flags.IsPlain() {
+		s.doubtSetsFor(n)
 	}
 	s.noteModified(n, b.process(event.PID).Holder)
 	if _, orphans := b.engine.config.Collector.Spare(); orphans > 0 {

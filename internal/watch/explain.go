@@ -2,6 +2,8 @@ package watch
 
 import (
 	"hash/maphash"
+	"iter"
+	"maps"
 	"slices"
 
 	"shmgc/gc"
@@ -17,9 +19,22 @@ import (
 // isOf reports whether p can be about an event of this pid, which is 0 if the event names nobody.
 func (p *openReport) isOf(pid int) bool { return pid == 0 || p.by.seen.PID == pid }
 
+// underWayOf yields the reports under way that can be about an event of this pid.
+func (all *reports) underWayOf(pid int) iter.Seq[*openReport] {
+	if pid == 0 {
+		return maps.Keys(all.underWay)
+	}
+	var own map[int]*openReport
+	if r := all.by[pid]; r != nil {
+		own = r.underWay
+	}
+	return maps.Values(own)
+}
+
 // matchByName takes a report that is under way to be about an inode. The end of its call tells whether that was right.
 func (all *reports) matchByName(p *openReport, inode uint64) {
 	p.Inode = inode
+	all.quota.Force(p.by.uid)
 	all.enter(p)
 }
 
@@ -93,7 +108,7 @@ func (all *reports) creation(inode uint64, name string, pid int) (found *openRep
 		}
 		consider(p)
 	}
-	for p := range all.underWay {
+	for p := range all.underWayOf(pid) {
 		if p.Inode == 0 && p.MayOpen([]byte(name)) {
 			consider(p)
 		}
@@ -115,37 +130,39 @@ func (b batch) tellMade(s *site, n *files.Node, inode uint64, act gc.Act, pid in
 	}
 	if p == nil || p.by.uid != n.Owner { // what one user says counts for no other's file
 		b.tell(s, n, act, pid)
-		s.doubtReporters(n)
+		s.doubtSetsFor(n)
 		return
 	}
 	s.table.Tell(n, withHow(act, p.How), p.by.seen)
+	s.isDoubted = false
 	if isUndecided(n) {
 		p.by.sizable[uint32(inode)] = n
 	}
 }
 
-// doubtReporters is for a file whose maker has not reported that. In a job it may be any of them.
-func (s *site) doubtReporters(n *files.Node) {
-	for _, r := range s.reports.by {
-		if s.engine.config.ForJob && n.IsRegular() && r.uid == n.Owner {
-			r.doubt()
-		}
+// tellReported tells of an open by a process that has reported one of this file, and says whether it has.
+func (b batch) tellReported(s *site, n *files.Node, act gc.Act, pid int) (isReported bool) {
+	r := s.reports.by[pid]
+	if r == nil {
+		return false
 	}
-}
-
-// reportedAccess returns all that a process has lately opened n for, and whether it has reported that.
-func (s *site) reportedAccess(n *files.Node, pid int) (how shim.How, isReported bool) {
+	var how shim.How
 	for _, p := range s.reports.byInode[uint32(n.ID)] {
-		if p.by.seen.PID == pid {
-			how, isReported = how|p.How&(shim.Reads|shim.Writes), true
+		if p.by == r {
+			how, isReported = how|p.How, true
 		}
 	}
-	for p := range s.reports.underWay { // which may share an event with those
-		if p.by.seen.PID == pid && p.Inode == 0 {
-			how |= p.How & (shim.Reads | shim.Writes)
-		}
+	for _, p := range r.underWay { // which may share an event with those
+		how |= p.How
 	}
-	return how, isReported
+	switch {
+	case !isReported || !b.engine.config.ForJob && b.process(pid).Holder != r.seen.Holder:
+		return false
+	case b.engine.config.ForJob && act.Access == gc.UnknownAccess:
+		act = withHow(act, how&(shim.Reads|shim.Writes))
+	}
+	s.table.Tell(n, act, r.seen) // root's event may also stand for an open that was not reported
+	return true
 }
 
 // unexplained keeps a job's file whose open was put down to the wrong report.

@@ -29,8 +29,7 @@ func (b batch) process(pid int) holders.Sighting {
 
 // tell reports what a process has done to a file. An event does not say with what access.
 func (b batch) tell(s *site, n *files.Node, act gc.Act, pid int) {
-	if how, isReported := s.reportedAccess(n, pid); isReported && s.reports.by[pid] != nil {
-		s.table.Tell(n, withHow(act, how), s.reports.by[pid].seen)
+	if b.tellReported(s, n, act, pid) {
 		return
 	}
 	table, seen := b.engine.config.Holders, b.process(pid)

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -20,24 +21,58 @@ import (
 func (s *site) cover(top *files.Node) {
 	for todo := []*files.Node{top}; len(todo) > 0; todo = todo[1:] {
 		fd, err := s.table.Open(todo[0], unix.O_RDONLY|unix.O_DIRECTORY)
-		if err != nil {
-			continue // the files below it are kept
-		}
-		if mayWriteTo(fd) && s.engine.groups.all[s.group].WatchDirectory(fd) == nil {
+		if err == nil && mayWriteTo(fd) && s.engine.groups.all[s.group].WatchDirectory(fd) == nil {
 			for d := range (&store.Stream{FD: fd}).All() {
 				if n := s.enterUnheard(todo[0], d.Name); n != nil && n.IsDir() {
 					todo = append(todo, n)
 				}
 			}
+		} else if s.mayEnter(todo[0]) { // the files below it are kept
+			s.hasUncovered = true
 		}
-		unix.Close(fd)
+		if err == nil {
+			unix.Close(fd)
+		}
 	}
 }
 
 // mayWriteTo reports whether a directory is this user's, or open to others.
 func mayWriteTo(dir int) bool {
 	var st unix.Stat_t
-	return unix.Fstat(dir, &st) == nil && (int(st.Uid) == os.Geteuid() || os.Geteuid() == 0 || st.Mode&0o022 != 0)
+	return unix.Fstat(dir, &st) == nil && (isJobs(st.Uid) || os.Geteuid() == 0 || st.Mode&0o022 != 0)
+}
+
+func (s *site) mayEnter(dir *files.Node) bool {
+	var st unix.Stat_t
+	_, err := s.table.Stat(dir.ID, &st)
+	return err == nil && (isJobs(st.Uid) || st.Mode&0o011 != 0)
+}
+
+var jobsUser = uint32(os.Geteuid())
+
+func isJobs(owner uint32) bool { return owner == jobsUser }
+
+// doubtSets keeps a job's plain files, and those that its living processes write later.
+// Any of them may belong with a file whose writer has not reported that.
+func (s *site) doubtSets() {
+	s.table.NoteBlindnessToAll()
+	if !s.isDoubted {
+		s.isDoubted = true
+		s.table.UnplaceAll()
+	}
+}
+
+// doubtSetsFor is doubtSets for one such file, if that can be a job's.
+func (s *site) doubtSetsFor(n *files.Node) {
+	if s.engine.config.ForJob && n.IsRegular() && isJobs(n.Owner) {
+		s.doubtSets()
+	}
+}
+
+// isShutOut reports whether an event of a job's could not be followed up because another user has closed their directory.
+func (s *site) isShutOut(event fanotify.Event, err error) bool {
+	dir := s.nameOf(event).Dir
+	return s.engine.config.ForJob && errors.Is(err, unix.EACCES) && dir != nil && !isJobs(dir.Owner)
 }
 
 // enterUnheard returns the node of a name, or nil.
@@ -64,8 +99,9 @@ func (s *site) enterUnheard(dir *files.Node, base string) *files.Node {
 	if n == nil {
 		n = s.table.AddForeign(id, &st)
 		n.Saw(&st)
-		s.doubtReporters(n)
+		s.doubtSetsFor(n)
 	}
+	s.unexplained(id)
 	s.table.Renamed(n, name)
 	return n
 }

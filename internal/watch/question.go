@@ -22,7 +22,7 @@ import (
 
 // The shim asks when a call has failed, and gets what a mount would have given it.
 // On a mount the kernel checks the caller's rights first. Here the modes are checked,
-// without supplementary groups or ACLs, which can only refuse more.
+// without supplementary groups or ACLs.
 
 // Asker is the process behind a question.
 type Asker struct {
@@ -48,7 +48,7 @@ func (a Asker) may(rights uint32, st *unix.Stat_t) bool {
 // Answer answers a question that is not about SysV segments. A ring comes with the Yes to a hello. It may step aside.
 func (e *Engine) Answer(q shim.Question, from Asker) (shim.Answer, *shim.Ring) {
 	s := e.byFilesystem[q.Filesystem]
-	if s == nil || s.optedOut {
+	if s == nil || !e.hasAsShm(from.ID, s) || s.optedOut {
 		return shim.NotWatched, nil
 	}
 	s.forgives = true
@@ -71,6 +71,17 @@ func (e *Engine) Answer(q shim.Question, from Asker) (shim.Answer, *shim.Ring) {
 		return shim.Yes, ring
 	}
 	return shim.No, nil
+}
+
+// hasAsShm reports whether a process may ask about a site. Among many, that is only its own /dev/shm.
+func (e *Engine) hasAsShm(pid int, s *site) bool {
+	if e.config.Dir != "" {
+		return true
+	}
+	e.discovery.round = state.Now()
+	e.hurry()
+	v := e.lookAsNew(pid).view
+	return v != nil && v.namespace.table.At(v.dir).Device == s.device
 }
 
 // update takes in all events and deaths so far, and reports whether the site is reached.
@@ -165,12 +176,15 @@ func (s *site) reclaimSpace(bytes int64, from Asker) bool {
 	s.reach.users++
 	defer func() { s.reach.users-- }()
 	c.CheckDue(holders.Background(s.engine.config.State))
-	space := s.store.Space()
-	if spare, _ := c.Spare(); bytes-spare > space.Free && len(s.staged) == 0 { // it would fail anyway
+	space, orphans, spare := s.store.Space(), c.OrphansOf(s.source), int64(0)
+	for _, o := range orphans {
+		spare += o.Bytes()
+	}
+	if bytes-spare > space.Free && len(s.staged) == 0 { // it would fail anyway
 		return false
 	}
-	largestFirst := func(a, b *collector.Object) int { return cmp.Compare(b.Bytes(), a.Bytes()) }
-	for _, o := range slices.SortedStableFunc(slices.Values(c.OrphansOf(s.source)), largestFirst) {
+	slices.SortStableFunc(orphans, func(a, b *collector.Object) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
+	for _, o := range orphans {
 		if space.Fits(bytes, 1) {
 			break
 		}

@@ -32,7 +32,6 @@ type reporter struct {
 	sizable map[uint32]*files.Node
 	// lastDrain is the first drain after its death, or 0 while it lives.
 	lastDrain uint64
-	doubted   bool // see doubt
 }
 
 // greet answers a hello, and returns the caller's ring or nil.
@@ -110,15 +109,6 @@ func (r *reporter) tellSized(inode uint64) {
 	if n := r.sizable[uint32(inode)]; n != nil {
 		delete(r.sizable, uint32(inode))
 		r.site.table.Tell(n, gc.Act{Deed: gc.Sized}, r.seen)
-	}
-}
-
-// doubt is for a file that r may have made without a report. Then it is not known which files belong with that.
-func (r *reporter) doubt() {
-	if !r.doubted {
-		r.doubted = true
-		r.site.table.Unplace(r.seen.PID)
-		r.site.table.NoteBlindness()
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"shmgc/gc"
+	"shmgc/internal/base/quota"
 	"shmgc/internal/control/shim"
 	"shmgc/internal/files"
 	"shmgc/internal/state"
@@ -14,8 +15,11 @@ import (
 // each. A report is begun before its open, and done after it. So every event finds
 // its report, and a report that was done before a drain has no event to come after that.
 
-// maxReports bounds those of a site that wait for their events. Past it the rings fill up.
-const maxReports = 1 << 18
+// A report that is past one of these bounds is dropped, which only keeps more.
+const (
+	maxReports  = 1 << 19 // that wait for their events; a user has a share of them
+	maxUnderWay = 128     // of one process
+)
 
 // openReport is an open that a process has reported.
 type openReport struct {
@@ -45,14 +49,14 @@ type reports struct {
 	// INVARIANT: underWay has the reports of every reporter's underWay.
 	underWay map[*openReport]bool
 	sizings  []sizing
-	count    int
+	quota    *quota.Quota // has a unit for each in byInode and in sizings
 
 	drains, readings uint64 // so far, and from 1
 	planned          bool   // a catchUp is
 }
 
-func newReports() reports {
-	return reports{by: map[int]*reporter{}, byInode: map[uint32][]*openReport{}, underWay: map[*openReport]bool{}, drains: 1}
+func newReports(share *quota.Quota) reports {
+	return reports{quota: share, by: map[int]*reporter{}, byInode: map[uint32][]*openReport{}, underWay: map[*openReport]bool{}, drains: 1}
 }
 
 // drain reads a group's queue into its spool.
@@ -75,16 +79,14 @@ func (e *Engine) drain(group int) {
 func (s *site) readRings(isQuiet bool) {
 	s.reports.readings++
 	for _, r := range s.reports.by {
-		if s.reports.count+len(s.reports.sizings) < maxReports {
-			r.ring.Read(func(slot int, now shim.Report) { r.takeIn(slot, now, isQuiet) })
-		}
+		r.ring.Read(func(slot int, now shim.Report) { r.takeIn(slot, now, isQuiet) })
 	}
 }
 
 func (r *reporter) takeIn(slot int, now shim.Report, isQuiet bool) {
 	all, p := &r.site.reports, r.underWay[slot]
 	if now.State == shim.Begun {
-		if p == nil {
+		if p == nil && len(r.underWay) < maxUnderWay {
 			p = &openReport{Report: now, by: r, since: state.Now()}
 			r.underWay[slot], all.underWay[p] = p, true
 		}
@@ -102,7 +104,7 @@ func (r *reporter) takeIn(slot int, now shim.Report, isQuiet bool) {
 	}
 	switch {
 	case now.State != shim.Done:
-	case now.Deed == shim.Sizes:
+	case now.Deed == shim.Sizes && all.quota.Take(r.uid):
 		all.sizings = append(all.sizings, sizing{r, now.Inode, all.drains})
 	case now.Deed == shim.Opens:
 		all.add(openReport{Report: now, by: r, read: all.readings, done: all.drains, fresh: isQuiet && p == nil})
@@ -112,7 +114,9 @@ func (r *reporter) takeIn(slot int, now shim.Report, isQuiet bool) {
 // add enters a report that is done. The kernel merges one process's opens of one name
 // while they are queued, so the fresh ones of a reading explain one event between them.
 func (all *reports) add(p openReport) {
-	for _, earlier := range slices.Backward(all.byInode[uint32(p.Inode)]) {
+	const lookedAt = 8
+	list := all.byInode[uint32(p.Inode)]
+	for _, earlier := range slices.Backward(list[max(len(list)-lookedAt, 0):]) {
 		if earlier.read != p.read || earlier.by != p.by || !p.fresh {
 			break
 		}
@@ -122,12 +126,13 @@ func (all *reports) add(p openReport) {
 		}
 		p.spent = p.spent || earlier.fresh && earlier.Name == p.Name
 	}
-	all.enter(new(p))
+	if all.quota.Take(p.by.uid) {
+		all.enter(new(p))
+	}
 }
 
 func (all *reports) enter(p *openReport) {
 	all.byInode[uint32(p.Inode)] = append(all.byInode[uint32(p.Inode)], p)
-	all.count++
 }
 
 // settleReports is for a group whose events are all taken in. It drops the reports that no event can come for.
@@ -152,12 +157,14 @@ func (s *site) settleOpens() {
 	for inode, list := range all.byInode {
 		wasHeard := slices.ContainsFunc(list, func(p *openReport) bool { return p.spent })
 		for _, p := range list {
+			if isOver(p) {
+				all.quota.Give(p.by.uid, 1)
+			}
 			if isOver(p) && !p.told && s.engine.config.ForJob {
 				s.tellUnheard(p, wasHeard)
 			}
 		}
 		left := slices.DeleteFunc(list, isOver)
-		all.count -= len(list) - len(left)
 		if all.byInode[inode] = left; len(left) == 0 {
 			delete(all.byInode, inode)
 		}
@@ -169,7 +176,7 @@ func (s *site) tellUnheard(p *openReport, wasHeard bool) {
 	if n := s.table.Known(p.Inode); n != nil {
 		s.table.Tell(n, withHow(gc.Act{Deed: gc.Opened}, p.How), p.by.seen)
 	} else if !wasHeard && p.How&shim.Writes != 0 {
-		p.by.doubt()
+		s.doubtSets()
 	}
 }
 
@@ -177,6 +184,9 @@ func (s *site) settleSizings() {
 	all := &s.reports
 	for _, z := range all.sizings {
 		z.by.tellSized(z.inode)
+		if z.done < all.drains {
+			all.quota.Give(z.by.uid, 1)
+		}
 	}
 	all.sizings = slices.DeleteFunc(all.sizings, func(z sizing) bool { return z.done < all.drains })
 }
@@ -214,6 +224,17 @@ func (s *site) catchUpSoon(after time.Duration) {
 			s.catchUp()
 		})
 	})
+}
+
+// dropReports is for a site that has ended.
+func (s *site) dropReports() {
+	for _, r := range s.reports.by {
+		r.drop()
+	}
+	s.reports.drains++ // so that all are over
+	s.settleOpens()
+	s.settleSizings()
+	delete(s.engine.reported, s)
 }
 
 // forgetSizable is for a file that is gone.

@@ -41,6 +41,10 @@ type site struct {
 	reports reports
 	// forgives says that the shim is in use here, so that removed names are remembered.
 	forgives bool
+	// These are of a job's site: see job.go.
+	wasRestored  bool // from the journal
+	isDoubted    bool // every plain file so far is kept
+	hasUncovered bool // a directory, into which the job could move a file
 }
 
 // addSite enters a site in the engine's tables.
@@ -48,7 +52,7 @@ func (e *Engine) addSite(source collector.SourceID, filesystem, device uint64, g
 	s := &site{
 		engine: e, source: source, filesystem: filesystem, device: device, group: group,
 		lastUnseen: math.MaxUint64, store: store.Unreached(device, !e.config.ForJob), busy: map[*files.Node]time.Duration{},
-		staged: map[*files.Node]*removal{}, reports: newReports(), forgives: e.config.ForJob,
+		staged: map[*files.Node]*removal{}, reports: newReports(e.reportShare), forgives: e.config.ForJob,
 	}
 	e.bySource[source], e.byFilesystem[filesystem] = s, s
 	e.lastSource = max(e.lastSource, source)
@@ -87,6 +91,10 @@ func (s *site) walk() (highestInode uint64) {
 func (s *site) resume() {
 	if s.table.WasSweeping() && s.use() == nil {
 		s.table.SettleSweep()
+	}
+	if s.engine.config.ForJob && s.wasRestored { // the job goes on reporting to the predecessor for a while
+		s.doubtSets()
+		s.hasUncovered = true // for all that is known
 	}
 	hasFiles := false
 	var nameless []*files.Node // as those on the predecessor's trails are
@@ -166,10 +174,7 @@ func (s *site) end() {
 }
 
 func (s *site) drop() {
-	for _, r := range s.reports.by {
-		r.drop()
-	}
-	delete(s.engine.reported, s)
+	s.dropReports()
 	s.table.Untrack()
 	s.engine.config.Collector.SetSource(s.source, nil)
 	delete(s.engine.bySource, s.source)

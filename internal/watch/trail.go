@@ -214,8 +214,16 @@ func (s *site) endTrails(t *trails) {
 	var nameless []*files.Node
 	for _, at := range t.stops {
 		nameless = append(nameless, at.nameless...)
+		if s.hasUncovered && at.left && slices.ContainsFunc(at.nameless, isAstray) {
+			s.doubtSets()
+		}
 	}
 	s.dropUnlinked(nameless)
+}
+
+// isAstray reports whether a plain file that may go is under no name that is known.
+func isAstray(n *files.Node) bool {
+	return isPlainFile(n) && len(n.Names) == 0 && n.Flags&(gc.Foreign|gc.Unidentified) == 0
 }
 
 // dropUnlinked drops those of the nodes that are gone.

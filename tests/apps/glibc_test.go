@@ -35,7 +35,7 @@ func eachOldGlibc(t *testing.T, test func(e *Env, version, actor string)) {
 func TestShimLoadsOnOldGlibc(t *testing.T) {
 	eachOldGlibc(t, func(e *Env, version, actor string) {
 		e.Mount(Quick)
-		// With libdl the shim finds the real functions, and without it makes the system calls.
+		// Without libdl the shim loads that itself.
 		for i, preload := range []string{Shim, Shim + ":libdl.so.2"} {
 			a := e.Start(Command(Alice, "env", "LD_PRELOAD="+preload, actor))
 			e.Contains(e.Run("cat", proc.Path(a.PID, "maps")), "libc-"+version+".so", "libshmgc.so")

@@ -83,7 +83,7 @@ func TestShimUnderMusl(t *testing.T) {
 
 func TestShimIsTiedToNoLibc(t *testing.T) {
 	Isolated(t, func(e *Env) {
-		e.Equal("libraries", e.Sh("readelf -d "+Shim+` | sed -n 's/.*NEEDED.*\[\(.*\)\]/\1/p'`), "libdl.so.2\n")
+		e.Equal("libraries", e.Sh("readelf -d "+Shim+` | sed -n 's/.*NEEDED.*\[\(.*\)\]/\1/p'`), "")
 		e.Equal("symbols with a version", e.Sh("nm -D "+Shim+" | sed -n /@/p"), "")
 
 		exports := func(library string) []string {

@@ -150,6 +150,7 @@ static long run(char **w) {
     if (IS("listen")) return (a = socket_at(w[1], SOCK_STREAM, bind)) < 0 || listen((int)a, 8) < 0 ? -1 : a;
     if (IS("unshare")) return unshare((int)a);
     if (IS("connect")) return socket_at(w[1], SOCK_DGRAM, connect);
+    if (IS("dial")) return socket_at(w[1], SOCK_STREAM, connect);
     if (IS("send")) return pass((int)a, (int)b);
     if (IS("receive")) return pass((int)a, -1);
     if (IS("shmget")) return shmget((key_t)a, (size_t)b, (int)c);

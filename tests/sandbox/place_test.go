@@ -95,3 +95,16 @@ func TestInPlaceLeavesTheWorkToTheNodesDaemon(t *testing.T) {
 		job.Exit()
 	}, Passthrough)
 }
+
+func TestInPlaceMindsNoOtherUsersDirectory(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		bob := e.ActorOf(Bob)
+		bob.Do("mkdir", Path("bobs"), 0o775)
+		job := startInPlace(e, Alice)
+		job.Make("own", 4096)
+		bob.Do("chmod", Path("bobs"), 0o700)
+		bob.Make("bobs/file", 4096)
+		job.Exit()
+		e.Equal("what is left", e.Names(), []string{"bobs"})
+	})
+}

@@ -3,6 +3,7 @@ package sandbox_test
 import (
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -159,7 +160,37 @@ func TestWithoutTheShimOneLineSaysSo(t *testing.T) {
 		e.Fails(Command(Alice, Shmgc, "run", "--in-place", "--no-shim", "true"), 2, "needs the shim")
 		e.Fails(Command(Alice, Shmgc, "run", "--in-place", "-o", "size=1g", "true"), 2, "size=")
 		e.Fails(Command(Alice, Shmgc, "run", "--in-place", "-o", "sysv=all", "true"), 2, "sysv=all")
+		e.Fails(Command(Alice, Shmgc, "run", "--in-place", "-o", "holders=cgroup", "true"), 2, "holders=cgroup")
 		e.Sh("ln -s /bin/true srun")
 		e.Contains(e.Try(Command(Alice, Shmgc, "run", "./srun")).Err, "srun shmgc run")
+	})
+}
+
+// Each case is a job of its own, since one unreported file keeps the plain files of all.
+func TestSetWithAFileThatIsOutOfSightStaysWhole(t *testing.T) {
+	eachPlace(t, func(e *Env, run job) {
+		for what, steps := range map[string]string{
+			"made by a symlink's path before the hello": `sh -c 'echo >link/data; echo >/dev/shm/READY; kill -9 $$' || true`,
+			"made so after the hello":                   `sh -c 'echo >/dev/shm/READY; sleep 0.05; echo >link/data; kill -9 $$' || true`,
+			"written so":                                `env -i touch /dev/shm/data; sleep 0.1; sh -c 'echo >/dev/shm/READY; echo >>link/data; kill -9 $$' || true`,
+			"moved to an unreadable directory":          `mkdir -m 300 /dev/shm/drop; play open READY wc close open data wc close sleep 50 rename data drop/data die`,
+		} {
+			if strings.Contains(steps, "drop") && !slices.Contains(run().Args, "--in-place") {
+				continue // a sandbox's daemon may read every directory
+			}
+			e.Equal(what, script(e, run, Quick+",collect=dead,nokeep_plain", `ln -sfn /dev/shm link
+				`+steps+`
+				outwait; ls /dev/shm/READY; chmod -R u+r /dev/shm/*; rm -r /dev/shm/*`), "/dev/shm/READY\n")
+		}
+	})
+}
+
+func TestOpenInADirectoryThatWasNotCoveredYetKeeps(t *testing.T) {
+	eachPlace(t, func(e *Env, run job) {
+		e.Equal("what stays", script(e, run, Quick, `
+			`+Bin+`/test/play open moved rwcn size close open linked rwcn size close sleep 20 link linked second pause >pid &
+			until [ -s pid ]; do sleep 0.01; done; shmgc status >/dev/null
+			env -i `+Bin+`/test/play mkdir dir rename moved dir/moved open dir/moved rw
+			kill -9 $!; goes linked second; outwait; ls /dev/shm/dir`), "moved\n")
 	})
 }

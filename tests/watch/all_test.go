@@ -230,6 +230,8 @@ func TestAllCollectsInAPlainUsersSandbox(t *testing.T) {
 
 		// The node's watcher knows nothing of a sandbox's keep=, so it stays out.
 		r = e.Try(Command(Alice, Shmgc, "run", "-o", "keep=index", "--", Shmgc, "status", Shm))
+		e.Contains(r.Out, "keep=index")
+		r = e.Try(Command(Alice, Shmgc, "run", "--no-shim", "-o", "keep=index", "--", Shmgc, "status", Shm))
 		e.Contains(r.Err, "freed when the job ends", "no daemon tracks its files")
 	})
 }

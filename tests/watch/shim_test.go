@@ -3,6 +3,7 @@ package watch_test
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -96,5 +97,53 @@ func TestReportCountsForNoOtherUsersFile(t *testing.T) {
 			_, _ = bob.Try("ftruncate", fd, 4096)
 		})
 		e.Equal("its kind", e.Entry("data").Class, control.ClassPlain)
+	})
+}
+
+func TestReportedReadHidesNoUnreportedWrite(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Watch(Shm, Quick, "collect=dead")
+		e.Must(os.Symlink(Shm, "link"))
+		playToPause(e, "open db wc write close pause")
+		writer := e.Start(Session(Command(0, "env", "LD_PRELOAD="+Shim, ActorProgram)))
+		writer.Do("close", writer.Do("open", Path("log"), unix.O_CREAT|unix.O_WRONLY, 0o600))
+		whileStopped(e, func() {
+			writer.Do("close", writer.Do("open", Path("db"), unix.O_RDONLY))
+			writer.Do("close", writer.Do("open", "link/db", unix.O_RDWR))
+		})
+		writer.Kill()
+		allStay(e, "log")
+	})
+}
+
+func TestShimIsAnsweredOnlyAboutItsOwnTmpfs(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh("mkdir hosts")
+		e.Watch("--all", "grace=1h", "collect=dead")
+		e.Leak("orphan")
+		e.Must(os.Mkdir(Path("part"), 0o777))
+		for what, prepare := range map[string]string{
+			"a part of it":  "mount --bind /dev/shm/part /dev/shm",
+			"another tmpfs": "mount --bind /dev/shm hosts; mount -t tmpfs shm /dev/shm; export SHMGC_DIR=$PWD/hosts",
+		} {
+			a := e.Start(Command(0, "unshare", "--mount", "sh", "-ec", prepare+"; LD_PRELOAD="+Shim+" exec "+ActorProgram))
+			a.Do("open", Path("orphan"), Exclusive, 0o600)
+			a.Fails(unix.EEXIST, "open", Path("orphan"), Exclusive, 0o600)
+			_, _ = a.Try("open", Scratch+"/hosts/orphan", Exclusive, 0o600)
+			e.Equal("reclaims from "+what, len(e.Events(control.EventReclaim)), 0)
+		}
+	})
+}
+
+func TestIdleConnectionsOfOneUserKeepNobodyWaiting(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Watch(Shm, "grace=1h", "collect=dead")
+		e.Leak("server")
+		sockets, _ := filepath.Glob(control.SocketDir + "/watch-*.sock")
+		idler := e.ActorOf(Bob)
+		for range 900 {
+			idler.Do("dial", sockets[0])
+		}
+		e.Shimmed(Alice).Do("shm_open", "server", Exclusive, 0o600)
 	})
 }

@@ -70,6 +70,7 @@ func (r *Report) MayOpen(name []byte) bool {
 const wildcard = "XXXXXX"
 
 // isUnfinishedSemaphore reports whether glibc or musl may make a semaphore under this name, before it links it.
+// An old glibc leaves the prefix out.
 func isUnfinishedSemaphore(name string) bool {
 	return len(strings.TrimPrefix(name, "sem.")) == len(wildcard) || strings.HasPrefix(name, "tmp-")
 }
@@ -141,6 +142,8 @@ func (r *Ring) Read(visit func(slot int, report Report)) {
 		report.State = min(state, Failed)
 		if state != Begun {
 			atomic.StoreUint32(shared, uint32(free))
+		} else if report.Deed == Opens {
+			report.Inode = 0 // which the process may be writing just now
 		}
 		visit(i, report)
 	}

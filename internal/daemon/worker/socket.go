@@ -8,10 +8,12 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/quota"
 	"shmgc/internal/base/version"
 	"shmgc/internal/control"
 	"shmgc/internal/control/report"
@@ -23,7 +25,8 @@ import (
 )
 
 const (
-	maxCommands = 256
+	// Plain users have shares of half of these, so that none can keep another's programs waiting.
+	maxCommands = 512
 	// A command has this long to send its request, and ten times as long to take the reply.
 	commandTime = 3 * time.Second
 )
@@ -63,25 +66,43 @@ func (l credentialListener) Accept() (net.Conn, error) {
 }
 
 func (w *watchWorker) answerCommands(listener net.Listener) {
+	var mu sync.Mutex // for shares
+	shares := quota.New(maxCommands / 2)
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
 			time.Sleep(10 * time.Millisecond) // out of descriptors
 			continue
 		}
+		caller := conn.RemoteAddr().(callerAddress)
+		pays := !report.Viewer(caller.UID).Admin()
+		mu.Lock()
+		isLetIn := !pays || shares.Take(caller.UID)
+		mu.Unlock()
 		go func() {
 			defer conn.Close()
-			_ = conn.SetReadDeadline(time.Now().Add(commandTime))
-			caller, from := conn.RemoteAddr().(callerAddress), bufio.NewReaderSize(conn, 512)
-			if w.isForJob() && !packet.IsOurs(caller.conn) {
-				return
+			if isLetIn {
+				w.answerCaller(caller)
 			}
-			if first, err := from.Peek(1); err == nil && first[0] == shim.Version {
-				w.answerShim(from, caller)
-			} else {
-				w.answerCommand(from, caller)
+			if isLetIn && pays {
+				mu.Lock()
+				defer mu.Unlock()
+				shares.Give(caller.UID, 1)
 			}
 		}()
+	}
+}
+
+func (w *watchWorker) answerCaller(caller callerAddress) {
+	if w.isForJob() && !packet.IsOurs(caller.conn) {
+		return
+	}
+	_ = caller.conn.SetReadDeadline(time.Now().Add(commandTime))
+	from := bufio.NewReaderSize(caller.conn, 512)
+	if first, err := from.Peek(1); err == nil && first[0] == shim.Version {
+		w.answerShim(from, caller)
+	} else {
+		w.answerCommand(from, caller)
 	}
 }
 
