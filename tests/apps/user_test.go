@@ -46,6 +46,9 @@ func eachShell(t *testing.T, test func(e *Env, open func() shell), more ...strin
 			Isolated(t, func(e *Env) {
 				withoutFuse(e)
 				if way == Watch {
+					if !proc.PidfdTellsStatus() {
+						e.Lacks("Linux 6.15, to tell a crash from an exit in these namespaces")
+					}
 					e.Watch(Shm)
 				}
 				test(e, func() shell {
