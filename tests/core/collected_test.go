@@ -37,7 +37,7 @@ func TestInterruptedRanksLeaveTheirNamesFree(t *testing.T) {
 			}
 		}
 		e.Empty()
-	})
+	}, Job)
 }
 
 func TestInstantRestartGetsItsFixedName(t *testing.T) {
@@ -56,7 +56,7 @@ func TestInstantRestartGetsItsFixedName(t *testing.T) {
 			previous = next
 		}
 		e.Equal("reclaims", len(e.Events(control.EventReclaim)), 30)
-	})
+	}, Job)
 }
 
 func TestAnotherUsersStaleFileMakesWay(t *testing.T) {
@@ -88,7 +88,7 @@ func TestSemaphoresOfKilledProcessesGo(t *testing.T) {
 		e.Kept("sem.lock")
 		b.Kill()
 		e.Empty()
-	})
+	}, Job)
 }
 
 func TestCrashLoopNeverRunsOutOfSpace(t *testing.T) {
@@ -106,7 +106,7 @@ func TestCrashLoopNeverRunsOutOfSpace(t *testing.T) {
 			a.Kill()
 		}
 		e.Equal("files", e.Names(), []string{"kv-11"})
-	})
+	}, Job)
 }
 
 func TestOutOfInodesReclaimsAnOrphan(t *testing.T) {
@@ -119,7 +119,7 @@ func TestOutOfInodesReclaimsAnOrphan(t *testing.T) {
 		}
 		a.Fails(unix.ENOSPC, "open", Path("g"), Exclusive, 0o600)
 		e.Equal("files", e.Names(), []string{"d", "e", "f"})
-	})
+	}, Job)
 }
 
 func TestLeakOnNormalExitGoesAfterTheDefaultGrace(t *testing.T) {
@@ -132,7 +132,7 @@ func TestLeakOnNormalExitGoesAfterTheDefaultGrace(t *testing.T) {
 		event := e.Events(control.EventCollect)[0]
 		e.Equal("event", []any{event.Name.Name, event.Size, event.Maker.PID, event.Maker.Comm, event.LastHolder.PID},
 			[]any{"left", 8192, a.PID, "actor", a.PID})
-	})
+	}, Job)
 }
 
 func TestReusedPidHoldsNothing(t *testing.T) {
@@ -152,7 +152,7 @@ func TestReusedPidHoldsNothing(t *testing.T) {
 		e.Remount(Quick)
 		e.Collected(name)
 		e.Kept("new")
-	})
+	}, Job)
 }
 
 func TestZombieIsDead(t *testing.T) {
@@ -164,7 +164,7 @@ func TestZombieIsDead(t *testing.T) {
 		e.Collected("file")
 		e.Contains(e.Run("cat", fmt.Sprintf("/proc/%d/stat", a.PID)), ") Z ")
 		e.Equal("how it ended", e.Events(control.EventCollect)[0].LastHolder.Ended, "signal SIGKILL")
-	})
+	}, Job)
 }
 
 func TestAFileIsItsInode(t *testing.T) {
@@ -177,7 +177,7 @@ func TestAFileIsItsInode(t *testing.T) {
 		a.Kill()
 		e.Collected("renamed", "moved/linked")
 		e.Kept("moved")
-	})
+	}, Job)
 }
 
 func TestOrphanCanBePickedUpDuringItsGrace(t *testing.T) {
@@ -191,7 +191,7 @@ func TestOrphanCanBePickedUpDuringItsGrace(t *testing.T) {
 		e.Equal("contents", b.Do("peek", b.Do("mmap", fd, 4096)), a.PID)
 		entry := e.Entry("baton")
 		e.Equal("state and holder", []any{entry.State, entry.Holders[0].PID, len(entry.Holders)}, []any{control.StateHeld, b.PID, 1})
-	})
+	}, Job)
 }
 
 func TestDryRunRemovesNothingUntilSwitchedOff(t *testing.T) {
@@ -204,7 +204,7 @@ func TestDryRunRemovesNothingUntilSwitchedOff(t *testing.T) {
 		e.Equal("totals", []any{e.Status().Totals.WouldCollect.Count, e.Status().Totals.CollectedFiles.Count}, []int{1, 0})
 		e.Remount("nodry_run")
 		e.Collected("file")
-	})
+	}, Job)
 }
 
 func TestFileWithManyLinksGoesWithAllItsNames(t *testing.T) {
@@ -223,5 +223,5 @@ func TestFileWithManyLinksGoesWithAllItsNames(t *testing.T) {
 		e.Equal("states", []string{e.Entry("file").State, e.Entry("link37").Reason}, []string{control.StateKept, "keep=link37"})
 		e.Remount("nokeep")
 		e.Empty()
-	})
+	}, Job)
 }

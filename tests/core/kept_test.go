@@ -22,7 +22,7 @@ func TestClosingIsNotLettingGo(t *testing.T) {
 		e.Kept("batch")
 		producer.Exit()
 		e.Collected("batch")
-	})
+	}, Job)
 }
 
 func TestServerHoldsWhatItsForkedWorkersMake(t *testing.T) {
@@ -37,7 +37,7 @@ func TestServerHoldsWhatItsForkedWorkersMake(t *testing.T) {
 		e.Kept("stats")
 		server.Kill()
 		e.Collected("stats")
-	})
+	}, Job)
 }
 
 func TestFamilyEndsAtExec(t *testing.T) {
@@ -50,7 +50,7 @@ func TestFamilyEndsAtExec(t *testing.T) {
 		child.Kill()
 		e.Collected("after")
 		e.Kept("before")
-	})
+	}, Job)
 }
 
 func TestHoldersOpenerCountsNoParent(t *testing.T) {
@@ -60,7 +60,7 @@ func TestHoldersOpenerCountsNoParent(t *testing.T) {
 		child.Make("file", 4096)
 		child.Kill()
 		e.Collected("file")
-	})
+	}, Job)
 }
 
 func TestHoldersCgroupKeepsWhileAnyProcessIsInIt(t *testing.T) {
@@ -80,7 +80,7 @@ func TestHoldersCgroupKeepsWhileAnyProcessIsInIt(t *testing.T) {
 		e.Equal("state", e.Entry("index").State, control.StateHeld)
 		idle.Kill()
 		e.Collected("index")
-	}, Passthrough, Cached)
+	}, Passthrough, Cached, Job)
 }
 
 func TestInheritedMappingKeepsTheFile(t *testing.T) {
@@ -96,7 +96,7 @@ func TestInheritedMappingKeepsTheFile(t *testing.T) {
 		e.Actor().Fails(unix.EEXIST, "shm_open", "inherited", Exclusive, 0o600)
 		daemon.Do("munmap", address, 4096)
 		e.Collected("inherited")
-	})
+	}, Job)
 }
 
 func TestPassedDescriptorKeepsTheFile(t *testing.T) {
@@ -111,7 +111,7 @@ func TestPassedDescriptorKeepsTheFile(t *testing.T) {
 		e.Kept("passed")
 		receiver.Do("close", fd)
 		e.Collected("passed")
-	})
+	}, Job)
 }
 
 func TestAnyLivingHolderKeepsTheFile(t *testing.T) {
@@ -127,7 +127,7 @@ func TestAnyLivingHolderKeepsTheFile(t *testing.T) {
 		e.Kept("shared")
 		c.Exit()
 		e.Collected("shared")
-	})
+	}, Job)
 }
 
 func TestOddlyLivingProcessesAreAlive(t *testing.T) {
@@ -155,7 +155,7 @@ func TestOddlyLivingProcessesAreAlive(t *testing.T) {
 			a.Kill()
 		}
 		e.Empty()
-	})
+	}, Job)
 }
 
 func TestKeepRules(t *testing.T) {
@@ -184,7 +184,7 @@ func TestKeepRules(t *testing.T) {
 		e.Collected("plain")
 		e.Remount("nodefaultkeep,nokeep")
 		e.Collected(kept...)
-	})
+	}, Job)
 }
 
 func TestLockTableSurvivesItsShortCommands(t *testing.T) {
@@ -197,7 +197,7 @@ func TestLockTableSurvivesItsShortCommands(t *testing.T) {
 		second := e.Actor()
 		second.Fails(unix.EEXIST, "shm_open", "libpod_lock", Exclusive, 0o600)
 		e.Equal("contents", second.Do("peek", second.Attach("libpod_lock")), first.PID)
-	})
+	}, Job)
 }
 
 func TestListeningSocketServes(t *testing.T) {
@@ -217,7 +217,7 @@ func TestKeepPlain(t *testing.T) {
 		e.Output(Session(Command(0, "cp", ActorProgram, Path("data"))))
 		e.Kept("data")
 		e.Run("cmp", ActorProgram, Path("data"))
-	})
+	}, Job)
 }
 
 // The daemon sees pid 0 for a caller outside its pid namespace.

@@ -60,7 +60,7 @@ func TestFileWithManyLinksIsReclaimed(t *testing.T) {
 		linker(e).Kill()
 		e.Actor().Make("link-0", 4096)
 		e.Equal("names", e.Names(), []string{"link-0"})
-	})
+	}, Job)
 }
 
 // With so many, an orphan that is in use is checked again only after the test has timed out.

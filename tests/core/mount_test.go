@@ -94,10 +94,10 @@ func TestAnyByteInAName(t *testing.T) {
 		e.Equal("ls", e.Entry(string(name)).Type, "regular")
 		e.Contains(e.Run(Shmgc, "ls"), `\x01\x02`, `\t\n\v`, `\x1b`, `\x7f\x80`)
 		e.Equal("too long", unix.Mknod(Path(string(name)+"y"), unix.S_IFREG, 0), unix.ENAMETOOLONG)
-		e.Run(Shmgc, "mount", "-o", "remount,grace=0")
+		e.Remount("grace=0")
 		e.Empty()
 		e.Equal("event", e.Events(control.EventCollect)[0].Exact(), string(name))
-	})
+	}, Job)
 }
 
 func TestMountOverHugetlbfsIsRefused(t *testing.T) {

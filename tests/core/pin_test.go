@@ -35,11 +35,11 @@ func TestPinWhileLastsUntilItsProcessDies(t *testing.T) {
 		e.Kept("file", "job/later")
 		second.Exit() // which is no clean end of the files' own
 		e.Collected("file", "job/later")
-	})
+	}, Job)
 }
 
 func TestPinWhileTakesThePIDAsTheCallerSeesIt(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick)
 		maker := e.Actor()
 		maker.Make("file", 4096)
@@ -52,7 +52,7 @@ func TestPinWhileTakesThePIDAsTheCallerSeesIt(t *testing.T) {
 		for pid, code := range map[string]int{"": 2, "12x": 2, "0": 2, "4000000": 1} {
 			e.Fails(Command(0, Shmgc, "pin", "--while", pid, Shm), code, "--while")
 		}
-	})
+	}, Passthrough, Job)
 }
 
 func TestReleaseEndsTheHoldsOnOneUsersFiles(t *testing.T) {

@@ -32,7 +32,7 @@ func TestTempFileKeepsItsModeAndALockItsOwner(t *testing.T) {
 		}
 		e.Equal("mode", first.Finish(), "600\n")
 		e.Empty()
-	})
+	}, Job)
 }
 
 func TestStagedFilesLastAsLongAsTheirSession(t *testing.T) {
@@ -56,7 +56,7 @@ func TestStagedFilesLastAsLongAsTheirSession(t *testing.T) {
 		e.Equal("contents", s.Finish(), strings.Repeat("data\n", 4))
 		e.Empty()
 		e.Contains(e.Run(Shmgc, "events"), "a plain file", fmt.Sprintf("inherited by sh[%d]", s.Cmd.Process.Pid))
-	})
+	}, Job)
 }
 
 func TestHoldPassesOnAfterAHandover(t *testing.T) {
@@ -74,7 +74,7 @@ func TestHoldPassesOnAfterAHandover(t *testing.T) {
 		e.Equal("heir", e.Entry("file").Heir.PID, shell.PID)
 		shell.Quit()
 		e.Collected("file")
-	})
+	}, Job)
 }
 
 func TestNearestLivingAncestorInherits(t *testing.T) {
@@ -97,7 +97,7 @@ func TestNearestLivingAncestorInherits(t *testing.T) {
 			shell.Kill()
 			e.Collected("file")
 		}
-	})
+	}, Job)
 }
 
 func TestHoldStopsAtTheSessionsLeader(t *testing.T) {
@@ -111,7 +111,7 @@ func TestHoldStopsAtTheSessionsLeader(t *testing.T) {
 		e.Kept("file")
 		service.Quit()
 		e.Collected("file")
-	})
+	}, Job)
 }
 
 func TestCrashesAndSegmentsGoUnderALivingShell(t *testing.T) {
@@ -134,7 +134,7 @@ func TestCrashesAndSegmentsGoUnderALivingShell(t *testing.T) {
 		})
 		shell.Finish()
 		e.Empty()
-	})
+	}, Job)
 }
 
 func TestWhatMakesASegment(t *testing.T) {
@@ -171,7 +171,7 @@ func TestWhatMakesASegment(t *testing.T) {
 		e.KillWorker()
 		e.Equal("the rest", []string{e.Entry("sized-by-another").Class, e.Entry("sem.c").Class, e.Entry("sem.lock").Class, e.Entry("0").Class, e.Entry("dir").Class},
 			[]string{control.ClassPlain, control.ClassPlain, control.ClassSegment, control.ClassSegment, ""})
-	})
+	}, Job)
 }
 
 // Workers that are spawned, not forked, each map a counter file for their parent to read.
@@ -184,7 +184,7 @@ func TestParentReadsWhatItsWorkersLeft(t *testing.T) {
 		e.Kept("metrics/1", "metrics/2")
 		e.Equal("bytes read", s.Finish(), "8192\n")
 		e.Collected("metrics/1", "metrics/2")
-	})
+	}, Job)
 }
 
 func TestRestartedScriptKeepsWhatItCopiesOverAnOrphan(t *testing.T) {
@@ -200,7 +200,7 @@ func TestRestartedScriptKeepsWhatItCopiesOverAnOrphan(t *testing.T) {
 		e.Kept("data")
 		second.Finish()
 		e.Collected("data")
-	})
+	}, Job)
 }
 
 func TestHoldersOpenerPassesNothing(t *testing.T) {
@@ -208,7 +208,7 @@ func TestHoldersOpenerPassesNothing(t *testing.T) {
 		e.Mount(Quick, "holders=opener")
 		e.Script("touch /dev/shm/file; " + Pause)
 		e.Collected("file")
-	})
+	}, Job)
 }
 
 // Only its parent is outside the daemon's pid namespace.
@@ -241,7 +241,7 @@ func TestKeepPlainOutlastsTheSessionAndALaterCrash(t *testing.T) {
 		e.Equal("reason", e.Entry("data").Reason, "a plain file (keep_plain)")
 		e.Remount("nokeep_plain")
 		e.Collected("data")
-	})
+	}, Job)
 }
 
 func TestCollectCrashedKeepsTheStateOfShortCommands(t *testing.T) {
@@ -284,7 +284,7 @@ func TestUnknownEndIsNoCrash(t *testing.T) {
 		a.Kill()
 		e.Must(unix.Kill(worker, unix.SIGKILL))
 		e.Equal("reason", e.Entry("segment").Reason, "not left by a crash (collect=crashed)")
-	})
+	}, Job)
 }
 
 func TestStatusSaysWhenEndsAreUnknown(t *testing.T) {
@@ -319,5 +319,5 @@ func TestSemaphoreOfAKilledHolderIsMadeAnew(t *testing.T) {
 		waiter.Exit()
 		late := e.Actor()
 		late.Fails(unix.EAGAIN, "sem_trywait", late.Do("sem_open", "/lock", unix.O_CREAT))
-	})
+	}, Job)
 }

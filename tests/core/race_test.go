@@ -47,7 +47,7 @@ func TestOpenRacingTheCollectorLosesNothing(t *testing.T) {
 			e.Collected("contested")
 		}
 		e.Logf("the open won %d times and lost %d", won, lost)
-	})
+	}, Job)
 }
 
 // A name that the kernel still has cached must not make O_CREAT fail.
@@ -60,5 +60,5 @@ func TestCreateRightAfterACollection(t *testing.T) {
 			a.Kill()
 		}
 		e.Empty()
-	})
+	}, Job)
 }

@@ -24,7 +24,7 @@ func TestScratchGoesUnderEveryPolicyAndLosesToKeeps(t *testing.T) {
 		e.Remount("noscratch,nodefaultscratch")
 		write(login(e), "tmp-again", "__KMP_REGISTERED_LIB_78_0").Kill()
 		e.Kept("tmp-again", "__KMP_REGISTERED_LIB_78_0", "data")
-	}, Passthrough)
+	}, Passthrough, Job)
 }
 
 func TestScratchDirectoryPassesToTheScriptAndThenGoesWhole(t *testing.T) {
@@ -71,5 +71,5 @@ func TestExpiryTakesWholeSetsAndOnlyWhatThePolicyKeeps(t *testing.T) {
 		for _, event := range e.Events(control.EventCollect) {
 			e.Equal(event.Name.Name+" has expired", event.Expired, event.Name.Name != "canary")
 		}
-	}, Passthrough)
+	}, Passthrough, Job)
 }

@@ -48,7 +48,7 @@ func TestWhatOneProcessWroteGoesTogether(t *testing.T) {
 		reader.Kill()
 		e.Empty()
 		e.Contains(e.Run(Shmgc, "events"), "in a set of 3 with data")
-	}, Passthrough, UserNS)
+	}, Passthrough, UserNS, Job)
 }
 
 func TestSetStaysForAnyReasonOfAnyFile(t *testing.T) {
@@ -75,7 +75,7 @@ func TestSetStaysForAnyReasonOfAnyFile(t *testing.T) {
 		e.Must(os.Remove(Path("db")))
 		e.Must(os.Remove(Path("old/deep/file")))
 		e.Collected("pinned", "with-pinned", "db-journal", "old/new")
-	}, Passthrough, UserNS)
+	}, Passthrough, UserNS, Job)
 }
 
 func TestTopLevelDirectoryIsOneSet(t *testing.T) {
@@ -129,7 +129,7 @@ func TestReclaimTakesASetWholeOrNotAtAll(t *testing.T) {
 		reader.Kill()
 		next.Do("fallocate", fd, 512<<10)
 		e.Equal("what is left", []bool{Exists("big"), Exists("small")}, []bool{false, false})
-	}, Passthrough, Cached)
+	}, Passthrough, Cached, Job)
 }
 
 // beginRemoval has a large set orphaned, and returns its names as soon as the first of them has gone.
@@ -139,7 +139,7 @@ func beginRemoval(e *Env, files, worker int) (names []string) {
 	}
 	maker := write(login(e), names...)
 	store := Shm
-	if e.Way != Watch {
+	if !e.HasWatcher() {
 		store = fmt.Sprintf("/proc/%d/fd/%d", worker, link.FDStore)
 	}
 	changes, err := unix.InotifyInit1(unix.IN_CLOEXEC)
@@ -162,7 +162,7 @@ func TestLargeSetGoesWholeThoughTheWorkerDies(t *testing.T) {
 			e.Fatalf("%s can still be opened", names[i])
 		}
 		e.Empty()
-	}, Passthrough)
+	}, Passthrough, Job)
 }
 
 func TestLargeSetIsGoneWhenAStoppedDaemonLetsGo(t *testing.T) {
@@ -223,7 +223,7 @@ func TestDryRunReportsSetsWhole(t *testing.T) {
 		e.Remount("nodry_run")
 		e.Collected("part-1", "part-2")
 		e.Kept("stays")
-	}, Passthrough)
+	}, Passthrough, Job)
 }
 
 func TestDataSuffixMakesAFilePlain(t *testing.T) {
@@ -239,7 +239,7 @@ func TestDataSuffixMakesAFilePlain(t *testing.T) {
 		maker.Kill()
 		e.Collected("segment")
 		e.Kept("images.NPY", "table.db")
-	}, Passthrough)
+	}, Passthrough, Job)
 }
 
 func TestSegmentThatIsGivenADataNameStaysWithItsSet(t *testing.T) {
@@ -251,7 +251,7 @@ func TestSegmentThatIsGivenADataNameStaysWithItsSet(t *testing.T) {
 		e.Sh("mv /dev/shm/unfinished /dev/shm/data.npy")
 		e.Remount(Quick)
 		e.Kept("data.npy", "READY")
-	}, Passthrough)
+	}, Passthrough, Job)
 }
 
 func TestJournalJoinsItsDatabaseInEitherOrderButNotAStrangersFile(t *testing.T) {

@@ -48,7 +48,7 @@ func TestFullStoreGivesENOSPC(t *testing.T) {
 		a.Do("close", fd)
 		a.Do("shm_unlink", "big")
 		a.Do("write", a.Do("shm_open", "next", Exclusive, 0o600), 4<<20)
-	})
+	}, Job)
 }
 
 func TestFallocateIsChargedToTheCaller(t *testing.T) {
@@ -141,7 +141,7 @@ func TestEmptyOrphansHideNoLargeOne(t *testing.T) {
 		last.Kill()
 		next.Do("fallocate", fd, 48<<20)
 		e.Equal("files", len(e.Names()), 1101)
-	}, Passthrough, Cached)
+	}, Passthrough, Cached, Job)
 }
 
 func TestLiveResize(t *testing.T) {

@@ -31,18 +31,18 @@ func TestSegmentWithoutRMIDIsCollected(t *testing.T) {
 		llvm.Exit()
 		e.Collected(Segment(id))
 
-		vnc := e.Shimmed(Alice)
+		vnc := e.Shimmed(e.User())
 		vnc.Do("shmget", 0, 8192, createSegment)
 		vnc.Kill()
 		e.Empty()
 		e.Equal("status", e.Status().Totals.CollectedSegments, control.Usage{Count: 2, Bytes: 12288})
-	})
+	}, Job)
 }
 
 func TestAttachedStrangerKeepsTheSegment(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick)
-		client, server := e.Shimmed(0), e.Actor()
+		client, server := e.Shimmed(0), e.Unshimmed()
 		id := client.Do("shmget", 0, 4096, createSegment)
 		client.Do("poke", client.Do("raw_shmat", id), 9)
 		address := server.Do("shmat", id)
@@ -51,13 +51,13 @@ func TestAttachedStrangerKeepsTheSegment(t *testing.T) {
 		e.Equal("contents", server.Do("peek", address), 9)
 		server.Do("shmdt", address)
 		e.Collected(Segment(id))
-	})
+	}, Passthrough, Job)
 }
 
 func TestUnshimmedSegmentIsLeftAlone(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick)
-		maker, user := e.Actor(), e.Shimmed(0)
+		maker, user := e.Unshimmed(), e.Shimmed(0)
 		id := maker.Do("shmget", 77, 4096, createSegment)
 		maker.Kill()
 		e.Equal("id", user.Do("shmget", 77, 4096, createSegment), id)
@@ -65,11 +65,11 @@ func TestUnshimmedSegmentIsLeftAlone(t *testing.T) {
 		user.Kill()
 		e.Kept(Segment(id))
 		e.Shimmed(0).Fails(unix.EEXIST, "shmget", 77, 4096, exclusiveSegment)
-	})
+	}, Passthrough, Job)
 }
 
 func TestShimmedAttacherHolds(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick)
 		maker, user := e.Shimmed(0), e.Shimmed(0)
 		id := maker.Do("shmget", 0, 4096, createSegment)
@@ -79,22 +79,22 @@ func TestShimmedAttacherHolds(t *testing.T) {
 		e.Kept(Segment(id))
 		user.Kill()
 		e.Empty()
-	})
+	}, Passthrough, Job)
 }
 
 func TestShmatAfterRMID(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick)
 		first, second := e.Shimmed(0), e.Shimmed(0)
 		id := first.Do("shmget", 0, 4096, createSegment)
 		first.Do("poke", first.Do("shmat", id), 5)
 		first.Do("rmid", id)
 		e.Equal("contents", second.Do("peek", second.Do("shmat", id)), 5)
-	})
+	}, Passthrough, Job)
 }
 
 func TestKilledAtAnyInstantLeaksNoSegment(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick)
 		// Kills that all miss the segment's short life would show nothing.
 		for kills := 0; kills < 200 || e.Status().Totals.CollectedSegments.Count == 0; kills++ {
@@ -104,7 +104,7 @@ func TestKilledAtAnyInstantLeaksNoSegment(t *testing.T) {
 			a.Kill()
 		}
 		e.Empty()
-	})
+	}, Passthrough, Job)
 }
 
 // The messages are sent by hand, to stop exactly between the call and its report.
@@ -121,7 +121,7 @@ func TestKilledBeforeTheReport(t *testing.T) {
 }
 
 func TestKeyOfAnOrphanIsReclaimed(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount("grace=1h")
 		previous := e.Shimmed(0)
 		previous.Do("shmget", 0x5432, 4096, exclusiveSegment)
@@ -133,11 +133,11 @@ func TestKeyOfAnOrphanIsReclaimed(t *testing.T) {
 			previous = next
 		}
 		e.Equal("segments", len(e.Segments()), 1)
-	})
+	}, Passthrough, Job)
 }
 
 func TestSameIDInTwoNamespaces(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick)
 		cmd := Command(0, "sh", "-c", "LD_PRELOAD="+Shim+" "+ActorProgram+"; exec sleep 1000")
 		cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWIPC
@@ -154,20 +154,20 @@ func TestSameIDInTwoNamespaces(t *testing.T) {
 				e.Fatalf("the daemon keeps %s alive", theirs)
 			}
 		}
-	})
+	}, Passthrough, Job)
 }
 
 func TestReusedIDIsAnotherSegment(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick)
-		old, plain := e.Shimmed(0), e.Actor()
+		old, plain := e.Shimmed(0), e.Unshimmed()
 		id := old.Do("shmget", 0, 4096, createSegment)
 		old.Do("rmid", id)
 		e.Must(os.WriteFile("/proc/sys/kernel/shm_next_id", fmt.Append(nil, id), 0))
 		e.Equal("id", plain.Do("shmget", 0, 4096, createSegment), id)
 		old.Kill()
 		e.Kept(Segment(id))
-	})
+	}, Passthrough, Job)
 }
 
 func TestNobodyCanDoomAnothersSegment(t *testing.T) {
@@ -200,18 +200,18 @@ func TestBadMessagesGetAnErrno(t *testing.T) {
 }
 
 func TestSegmentsCanBeKept(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick, "keep=sysv:0x1234")
-		a := e.Shimmed(Alice)
+		a := e.Shimmed(e.User())
 		keyed, pinned := Segment(a.Do("shmget", 0x1234, 4096, createSegment)), Segment(a.Do("shmget", 0, 4096, createSegment))
-		e.Output(Command(Alice, Shmgc, "pin", pinned))
+		e.Output(Command(e.User(), Shmgc, "pin", pinned))
 		a.Kill()
 		e.KillWorker()
 		e.Kept(keyed, pinned)
 		e.Equal("reasons", []string{e.Entry(keyed).Reason, e.Entry(pinned).Reason}, []string{"keep=sysv:0x00001234", "pinned"})
 		e.Run(Shmgc, "unpin", pinned)
 		e.Collected(pinned)
-	})
+	}, Passthrough, Job)
 }
 
 func TestSysVAllNeedsNoShim(t *testing.T) {
@@ -233,11 +233,11 @@ func TestSysVAllNeedsNoShim(t *testing.T) {
 }
 
 func TestSysVOff(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick, "sysv=off")
 		a := e.Shimmed(0)
 		id := a.Do("shmget", 0, 4096, createSegment)
 		a.Kill()
 		e.Kept(Segment(id))
-	})
+	}, Passthrough, Job)
 }

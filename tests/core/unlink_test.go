@@ -19,15 +19,17 @@ func TestUnlinkOfARemovedNameSucceeds(t *testing.T) {
 		cleaner.Do("unlink", Path("ucx"))
 		owner.Do("shm_unlink", "/ucx")
 		e.Equal("the mapping", owner.Do("peek", address), owner.PID)
-		held := e.Events(control.EventUnlinkHeld)[0]
-		e.Equal("who removed whose file", []int{held.By.PID, held.LastHolder.PID}, []int{cleaner.PID, owner.PID})
+		if e.Way != Job { // whose watcher is not told who unlinks
+			held := e.Events(control.EventUnlinkHeld)[0]
+			e.Equal("who removed whose file", []int{held.By.PID, held.LastHolder.PID}, []int{cleaner.PID, owner.PID})
+		}
 		e.Equal("who was forgiven", e.Events(control.EventForgive)[0].By.PID, owner.PID)
 
 		e.Leak("collected")
 		e.Collected("collected")
 		owner.Do("threads", 1, "shm_unlink", "/collected")
 		owner.Fails(unix.ENOENT, "shm_unlink", "/never-existed")
-	})
+	}, Job)
 }
 
 func TestRemovedNameIsAbsentForEveryOtherCall(t *testing.T) {
@@ -45,7 +47,7 @@ func TestRemovedNameIsAbsentForEveryOtherCall(t *testing.T) {
 		e.Equal("rmdir", unix.Rmdir(Path("gone")), unix.ENOENT)
 		e.Equal("readdir", e.Names(), []string{"other"})
 		a.Make("gone", 4096)
-	})
+	}, Job)
 }
 
 // Boost.Interprocess spins if O_EXCL finds a name that open does not.
@@ -77,7 +79,7 @@ func TestNobodySeesAnothersGhost(t *testing.T) {
 func TestForgivenessNeedsTheRightToRemove(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Mount()
-		alice, bob := e.ActorOf(Alice), e.ActorOf(Bob)
+		alice, bob := e.ActorOf(e.User()), e.ActorOf(Bob)
 		alice.Make("hers", 4096)
 		alice.Do("shm_unlink", "hers")
 		if _, errno := bob.Try("unlink", Path("hers")); errno == 0 {
@@ -85,7 +87,7 @@ func TestForgivenessNeedsTheRightToRemove(t *testing.T) {
 		}
 		alice.Do("shm_unlink", "hers")
 		e.Actor().Do("shm_unlink", "hers")
-	})
+	}, Job)
 }
 
 func TestUnlinkUntilFailureEnds(t *testing.T) {
@@ -97,23 +99,23 @@ func TestUnlinkUntilFailureEnds(t *testing.T) {
 			_, errno := a.Try("shm_unlink", "file")
 			return errno == unix.ENOENT
 		})
-	})
+	}, Job)
 }
 
 func TestUnlinkOptions(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount("unlink=strict")
 		a := e.Actor()
 		a.Make("file", 4096)
 		a.Do("shm_unlink", "file")
 		a.Fails(unix.ENOENT, "shm_unlink", "file")
 
-		e.Run(Shmgc, "mount", "-o", "remount,unlink=tolerant,unlink_window=10ms,"+Quick)
+		e.Remount("unlink=tolerant,unlink_window=10ms," + Quick)
 		a.Make("file", 4096)
 		a.Do("shm_unlink", "file")
 		e.Kept() // which outlasts the window
 		a.Fails(unix.ENOENT, "shm_unlink", "file")
-	})
+	}, Passthrough, Job)
 }
 
 func TestUnlinkedFilesStayUsable(t *testing.T) {
@@ -142,13 +144,13 @@ func TestUnlinkedFilesStayUsable(t *testing.T) {
 		e.Equal("contents", receiver.Do("peek", receiver.Do("mmap", passed, 8192)), 42)
 		receiver.Kill()
 		e.Await("its space is free", func() bool { return e.Status().Free == e.Status().Size })
-	})
+	}, Job)
 }
 
 func TestUnlinkIsForgivenWhenTheDirectoryIsGoneToo(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Mount()
-		job, stranger := e.ActorOf(Alice), e.ActorOf(Bob)
+		job, stranger := e.ActorOf(e.User()), e.ActorOf(Bob)
 		job.Do("mkdir", Path("job"), 0o755)
 		job.Do("mkdir", Path("job/rank"), 0o700)
 		job.Make("job/top", 4096)
@@ -158,12 +160,16 @@ func TestUnlinkIsForgivenWhenTheDirectoryIsGoneToo(t *testing.T) {
 		job.Do("unlink", Path("job/rank/segment"))
 		job.Do("unlink", Shm+"//job/./top")
 		e.Equal("event", e.Events(control.EventForgive)[0].Name.Name, "job/rank/segment")
-		stranger.Fails(unix.EACCES, "unlink", Path("job/top"))
+		refusal := unix.EACCES
+		if e.Way == Job { // where the kernel's answer stands
+			refusal = unix.ENOENT
+		}
+		stranger.Fails(refusal, "unlink", Path("job/top"))
 		for _, name := range []string{"job", "job/rank", "job/never-existed", "job/top/below"} {
 			job.Fails(unix.ENOENT, "unlink", Path(name))
 			job.Fails(unix.ENOENT, "device", Path(name))
 		}
 		job.Do("mkdir", Path("job"), 0o755)
 		job.Make("job/top", 4096)
-	})
+	}, Job)
 }

@@ -49,13 +49,13 @@ func TestIPCSetMakesNoNewSegment(t *testing.T) {
 }
 
 func TestIPCSetLeaksNoSegment(t *testing.T) {
-	Isolated(t, func(e *Env) {
+	EachPath(t, func(e *Env) {
 		e.Mount(Quick)
 		a := e.Shimmed(0)
 		setAgain(e, a.Do("shmget", 0, 4096, createSegment))
 		a.Kill()
 		e.Empty()
-	})
+	}, Passthrough, Job)
 }
 
 func TestShimmedUserOutsideThePidNamespaceKeepsTheSegment(t *testing.T) {
@@ -78,6 +78,7 @@ func TestLinkReclaimsItsTargetAndNeverItsSource(t *testing.T) {
 	EachPath(t, func(e *Env) {
 		e.Mount("grace=1h")
 		e.Sh("cd /dev/shm; mkdir saved a b")
+		linker := e.Actor()
 		for i, c := range [][2]string{{"", "saved/"}, {"saved/", ""}, {"a/", "b/"}} {
 			source, target := fmt.Sprint(c[0], "x", i), fmt.Sprint(c[1], "x", i)
 			e.Leak(source)
@@ -87,7 +88,7 @@ func TestLinkReclaimsItsTargetAndNeverItsSource(t *testing.T) {
 					e.Leak(target)
 				}
 				lookUpAfresh()
-				e.Must(os.Link(Path(source), Path(target)))
+				linker.Do("link", Path(source), Path(target))
 				e.Equal("names of "+source, e.Sh("stat -c %h "+Path(source)), "2\n")
 			}
 		}
@@ -96,7 +97,7 @@ func TestLinkReclaimsItsTargetAndNeverItsSource(t *testing.T) {
 		lookUpAfresh()
 		e.Must(unix.Linkat(unix.AT_FDCWD, Path("symlink"), unix.AT_FDCWD, Path("saved/real"), unix.AT_SYMLINK_FOLLOW))
 		e.Equal("reclaims", len(e.Events(control.EventReclaim)), 3)
-	})
+	}, Job)
 }
 
 // lookUpAfresh outlasts the time for which the kernel trusts a cached name.
@@ -152,7 +153,7 @@ func TestReopeningInAnotherCgroupAddsThatOne(t *testing.T) {
 		outlast(e, "file")
 		idle.Kill()
 		e.Collected("file")
-	}, Passthrough, Cached)
+	}, Passthrough, Cached, Job)
 }
 
 func TestHiddenCgroupIsNotTakenForEmpty(t *testing.T) {
@@ -187,5 +188,5 @@ func TestCollectCrashedJudgesACgroupByItsLastProcess(t *testing.T) {
 		crashing.Kill()
 		e.Collected("leak")
 		outlast(e, "state")
-	}, Passthrough, Cached)
+	}, Passthrough, Cached, Job)
 }

@@ -18,6 +18,7 @@ var pidfdTellsStatus = sync.OnceValue(proc.PidfdTellsStatus)
 // EachPathKnowingEnds is EachPath for a test in which the daemon must learn how
 // processes end. Before Linux 6.15 that takes the proc connector, so the test then
 // stays in the machine's pid, network and user namespaces.
+// A job's watcher cannot count on that connector, and Job is then left out.
 func EachPathKnowingEnds(t *testing.T, test func(*Env), ways ...string) {
 	if pidfdTellsStatus() {
 		EachPath(t, test, ways...)

@@ -28,6 +28,10 @@ type Env struct {
 	Way string // see EachPath
 	// Unhurried has actors go on without waiting until a watcher has got round to them.
 	Unhurried bool
+	// JobUser is whose job StartJob has running. Without one it is root.
+	JobUser int
+
+	checksLog bool
 }
 
 // Setenv sets a variable for the rest of the test, which has the process to itself.

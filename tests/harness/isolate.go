@@ -3,7 +3,7 @@
 // /dev/shm and /run, and a timeout. Whatever it starts ends with it.
 //
 // EachPath repeats a test with passthrough, on the cached path, and in a user
-// namespace. EachEngine adds shmgc watch.
+// namespace. EachEngine adds shmgc watch. Either adds a job's watcher if Job is named.
 //
 //	func TestLeakIsCollected(t *testing.T) {
 //		EachPath(t, func(e *Env) {
@@ -24,6 +24,9 @@
 //   - Under Watched a test keeps the machine's pid and network namespaces, for the
 //     process feed. A test of watch --all must be Isolated, and so has no feed, unless
 //     its build tag vm keeps it to the virtual machines.
+//   - Under Job all that starts after Env.Mount has the shim, but the test itself has
+//     none, and is no heir. A file that it opens stays, and if it makes one, so do the
+//     plain files of living actors. Other users are not heard, and directories stay.
 //   - An actor waits for the test after each call. To be faster than a watcher, give
 //     tests/programs/play.c a script.
 //   - Never map a file of the mount in the test process. Use an actor.
@@ -40,6 +43,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -218,12 +222,15 @@ const (
 	Cached      = "cached"
 	UserNS      = "userns" // cached, and the store cannot be opened by id
 	Watch       = "watch"  // no mount, but shmgc watch
+	// Job is the shim and the watcher of shmgc run --in-place. The test has a user
+	// namespace, so that the kernel grants that watcher no more than a plain user's.
+	Job = "job"
 )
 
-// EachPath runs test once for each of ways, by default those of a mount.
+// EachPath runs test once for each of ways. If none of them is a mount's, all of those are added.
 func EachPath(t *testing.T, test func(*Env), ways ...string) {
-	if len(ways) == 0 {
-		ways = []string{Passthrough, Cached, UserNS}
+	if len(ways) == 0 || slices.Equal(ways, []string{Job}) {
+		ways = append([]string{Passthrough, Cached, UserNS}, ways...)
 	}
 	t.Parallel()
 	for _, way := range ways {
@@ -241,6 +248,12 @@ func EachEngine(t *testing.T, test func(*Env), ways ...string) {
 // in the machine's pid and network namespaces, so it must not use watch --all.
 func Watched(t *testing.T, test func(*Env)) { isolated(t, Watch, true, test) }
 
+// InJob runs test only in the way Job.
+func InJob(t *testing.T, test func(*Env)) {
+	t.Parallel()
+	t.Run(Job, func(t *testing.T) { isolated(t, Job, false, test) })
+}
+
 func isolated(t *testing.T, way string, connector bool, test func(*Env)) {
 	if Inside() {
 		e := &Env{TB: t, Way: way}
@@ -257,7 +270,7 @@ func isolated(t *testing.T, way string, connector bool, test func(*Env)) {
 	limit := Slow(*timeout)
 	ctx, cancel := context.WithTimeout(context.Background(), limit+10*time.Second)
 	defer cancel()
-	out, err := again(ctx, way == UserNS, connector, "-test.v", "-test.run="+strings.Join(pattern, "/"), "-test.timeout="+limit.String()).CombinedOutput()
+	out, err := again(ctx, way == UserNS || way == Job, connector, "-test.v", "-test.run="+strings.Join(pattern, "/"), "-test.timeout="+limit.String()).CombinedOutput()
 	said := regexp.MustCompile(`(?m)^(=== .*|\s*--- (PASS|FAIL|SKIP).*|PASS|FAIL)\n`).ReplaceAll(out, nil)
 	switch {
 	case err != nil:

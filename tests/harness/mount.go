@@ -24,8 +24,12 @@ const Quick = "grace=50ms"
 // Mount mounts shmgc on /dev/shm, in the way that the test is run for.
 func (e *Env) Mount(options ...string) {
 	e.Helper()
-	if e.Way == Watch {
+	switch e.Way {
+	case Watch:
 		e.Watch(Shm, append([]string{"collect=dead"}, options...)...)
+		return
+	case Job:
+		e.mountAsJob(options)
 		return
 	}
 	options = append(options, "log="+LogFile)
@@ -60,13 +64,17 @@ func HasOwnPIDs() bool { return Inside() && os.Getppid() == 1 }
 func (e *Env) Remount(options string) {
 	e.Helper()
 	command := "mount"
-	if e.Way == Watch {
+	if e.HasWatcher() {
 		command = "watch"
 	}
 	e.Run(Shmgc, command, "-o", "remount,"+options)
 }
 
 func (e *Env) checkLogAtEnd() {
+	if e.checksLog {
+		return
+	}
+	e.checksLog = true
 	e.Cleanup(func() {
 		log := e.Log()
 		if strings.Contains(log, "panic") || strings.Contains(log, "DATA RACE") || strings.Contains(log, "fatal error") {
@@ -184,7 +192,7 @@ func (e *Env) Collected(names ...string) {
 	for _, name := range names {
 		e.Await(name+" is collected", func() bool { return !Exists(name) })
 	}
-	if e.Way == Watch {
+	if e.HasWatcher() {
 		e.Await("no name is set aside", func() bool {
 			return !slices.ContainsFunc(e.Names(), func(name string) bool { return strings.HasPrefix(name, ".shmgc-removing-") })
 		})
