@@ -44,13 +44,16 @@ clean:
 
 # Tests: see docs/testing.md.
 
-# The quick run leaves to test-full the FUSE paths that are not this kernel's default, and the long tests.
-OTHER_PATHS = /^cached$$|/^userns$$|//^cached$$|//^userns$$
+# The quick run leaves to test-full the FUSE paths that are not this kernel's default, the long tests,
+# and all but a few of those that are repeated on a job's watcher.
+QUICK_JOB_TESTS = InstantRestart|UnlinkOfARemovedName|SegmentWithoutRMID|InheritedMapping|StagedFiles|WhatOneProcessWrote
+OTHER_PATHS = /^cached$$|/^userns$$|/^job$$|//^cached$$|//^userns$$
 LONG_TESTS := TreeDeeper|BeyondPathMax|KilledConnections|EmptyOrphans|OneKeptLink|ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|Flood
 LONG_TESTS := $(LONG_TESTS)|Chaos|KilledWorkers|SameResults|LargeSet|FromAnOlderNamespace|ThatAMountKeeps|AndComesBack|Soak|TestDemo
 LONG_TESTS := $(LONG_TESTS)|Readme|ForkedChildLetsGo|EverySuggestion|LivingStarter|ThatCannotStart|KilledSubshell|OpenRacing|OddRequests|UnpinOfAnOrphan|TestStuck
 test: test-programs
 	$(GOTEST) -skip '$(LONG_TESTS)|$(OTHER_PATHS)' ./...
+	$(GOTEST) -run '($(QUICK_JOB_TESTS))/^job$$' ./tests/core
 
 test-full: test-programs
 	$(GOTEST) ./...

@@ -13,13 +13,18 @@ import (
 // Emulation is slow. So each test runs only in the way that the kernel's default
 // mount works, unless the line says otherwise, and the largest are left to the host.
 var guestTests = flag.String("guest", `
-	core -seeds 1 -test.skip 'TreeDeeper|KilledConnections|EmptyOrphans|OneKeptLink|LargeSet|/cached|/userns|//cached|//userns'
-	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip /passthrough
+	core -seeds 1 -test.skip 'TreeDeeper|KilledConnections|EmptyOrphans|OneKeptLink|LargeSet|/cached|/userns|/^job$|//cached|//userns'
+	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip '/passthrough|/^job$'
 	faults -kills 10 -steps 300 -calm 900ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|UpgradeUnderLoad|AndComesBack|/cached|/userns|//cached|//userns'
 	apps -test.run 'TestScript|Checkpoint' -test.skip '/cached|/userns'
-	watch -test.skip 'Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce|RemovesNothingThat|WatcherSoak|OddRequests|TestStuck'
+	watch -test.skip 'Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce|RemovesNothingThat|WatcherSoak|OddRequests|TestStuck|/^job$'
 	watch -test.run WholeMachine -test.parallel 1
 	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
+
+// jobTests are the part of the core suite that Linux 6.1 runs on a job's watcher too.
+const jobTests = `
+	core -test.run '(InstantRestart|SemaphoresOfKilled|OutOfInodes|KeyOfAnOrphan|SegmentWithoutRMID|UnlinkOfARemovedName|DirectoryIsGoneToo|` +
+	`ServerHolds|InheritedMapping|AnyLivingHolder|StagedFiles|WhatMakesASegment|WhatOneProcessWrote|SetStaysForAnyReason)/^job$'`
 
 // tools are the host's programs that the tests call. Busybox stands in for the rest.
 var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare setpriv nsenter find mktemp xargs tar " +
@@ -29,13 +34,17 @@ func TestOlderKernels(t *testing.T) {
 	for _, series := range []string{"6.1", "6.12"} {
 		t.Run(series, func(t *testing.T) {
 			t.Parallel()
-			guest{kernel: series, series: series, arch: "amd64", programs: "bin", tools: tools, tests: *guestTests}.run(t)
+			tests := *guestTests
+			if series == "6.1" && tests == flag.Lookup("guest").DefValue {
+				tests += jobTests
+			}
+			guest{kernel: series, series: series, arch: "amd64", programs: "bin", tools: tools, tests: tests}.run(t)
 		})
 	}
 }
 
 // smoke has tests of collection, reclaim and forgiveness that need no tools.
-const smoke = `core -test.run 'InterruptedRanks|InstantRestart|UnlinkOfARemovedName|InheritedMapping' -test.skip '/cached|/userns|/watch'`
+const smoke = `core -test.run 'InterruptedRanks|InstantRestart|UnlinkOfARemovedName|InheritedMapping' -test.skip '/cached|/userns|/watch|/^job$'`
 
 // make test-platforms runs this one.
 func TestSmoke(t *testing.T) {
