@@ -1,10 +1,13 @@
 package watch_test
 
 import (
+	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -22,7 +25,11 @@ var (
 )
 
 // contender is a daemon that runs the same jobs as an undisturbed mount.
-type contender struct{ watch, feed, kills bool }
+type contender struct {
+	watch, feed, kills bool
+	shim               bool // the jobs have it preloaded
+	inPlace            bool // the watcher is that of Alice's shmgc run --in-place, and the jobs are hers
+}
 
 var contenders = []contender{
 	{},
@@ -31,6 +38,10 @@ var contenders = []contender{
 	{watch: true, feed: true, kills: true},
 	{watch: true},
 	{watch: true, kills: true},
+	{watch: true, shim: true, feed: true},
+	{watch: true, shim: true, kills: true},
+	{watch: true, shim: true, inPlace: true},
+	{watch: true, shim: true, inPlace: true, kills: true},
 }
 
 // moment is a name, at one of the stages at which the engines are compared.
@@ -77,7 +88,7 @@ func compareEngines(e *Env, seed uint64, policy string) {
 				case Exists(f.name):
 				case j.mustStay(f, policy):
 					complain(f, "the rule keeps it")
-				case mountKeeps[now] != "" && (isSure || !c.watch):
+				case mountKeeps[now] != "" && (isSure || !c.watch || c.shim && !c.kills):
 					complain(f, mountKeeps[now])
 				case stage == lastStage:
 					removed++
@@ -109,21 +120,38 @@ func logAbout(e *Env, name string) (last string) {
 func (c contender) start(e *Env, policy string) (stop func()) {
 	e.Must(unix.Mount("tmpfs", Shm, "tmpfs", 0, ""))
 	options := []string{Quick, jobScratch, "collect=dead", policy}
-	if c.watch {
+	end := func() { e.Must(unix.Unmount(Shm, unix.MNT_DETACH)) }
+	switch {
+	case c.inPlace:
+		end = e.StartJob(Alice, append([]string{"nokeep_plain"}, options...)...)
+	case c.watch:
 		watchWithFeed(e, c.feed, options...)
-	} else {
+		end = func() { e.Run(Shmgc, "watch", "--stop") }
+		if c.shim {
+			e.Setenv("LD_PRELOAD", Shim)
+		}
+	default:
 		e.Way = Passthrough
 		e.Mount(options...)
 	}
 	return func() {
-		supervisor := e.Status().SupervisorPID
-		if c.watch {
-			e.Run(Shmgc, "watch", "--stop")
-		} else {
-			e.Must(unix.Unmount(Shm, unix.MNT_DETACH))
+		status, err := c.status()
+		e.Must(err)
+		end()
+		e.Must(os.Unsetenv("LD_PRELOAD"))
+		if !holdsWithin(30*time.Second, func() bool { return !proc.Alive(status.SupervisorPID) }) {
+			e.Fatalf("%+v: the daemon does not end", c)
 		}
-		e.Dead(supervisor)
 	}
+}
+
+// status asks as the user whose daemon it is, since a job's watcher answers nobody else.
+func (c contender) status() (status control.Status, err error) {
+	if !c.inPlace {
+		return control.GetStatus(Shm)
+	}
+	out, err := Command(Alice, Shmgc, "status", "--json").Output()
+	return status, errors.Join(err, json.Unmarshal(out, &status))
 }
 
 // At stage 0 each process has ended or paused. At 1 half of those that paused have ended, and at 2 all.
@@ -138,7 +166,7 @@ func (c contender) runJobs(e *Env, seed uint64, check func(stage int, j *job, re
 	for stage := range lastStage + 1 {
 		stopKilling := func() {}
 		if c.kills {
-			stopKilling = keepKillingWorkers()
+			stopKilling = c.keepKillingWorkers()
 		}
 		if stage == 0 {
 			for _, j := range jobs {
@@ -189,10 +217,10 @@ func (c contender) settle(e *Env) (reasons map[string]string) {
 
 // keepKillingWorkers kills each worker a moment after it has begun to serve. It goes
 // on for two workers after stop is called, since removals come a grace late.
-func keepKillingWorkers() (stop func()) {
+func (c contender) keepKillingWorkers() (stop func()) {
 	stopping, stopped := make(chan struct{}), make(chan struct{})
 	killOne := func() {
-		status, err := control.GetStatus(Shm)
+		status, err := c.status()
 		time.Sleep(Slow(rand.N(80 * time.Millisecond)))
 		if err == nil && unix.Kill(status.WorkerPID, unix.SIGKILL) == nil {
 			holdsWithin(10*time.Second, func() bool { return !proc.Alive(status.WorkerPID) })
@@ -316,5 +344,22 @@ func TestLastOpenOfADeadWriterJoinsItsFilesToTheSet(t *testing.T) {
 			e.Must(unix.Kill(daemon.SupervisorPID, unix.SIGCONT))
 			allStay(e, names...)
 		}
+	})
+}
+
+// The report of the second file is in a ring that only the dead worker had.
+func TestJobsSetStaysWholeThoughAReportIsLostWithTheWorker(t *testing.T) {
+	InJob(t, func(e *Env) {
+		e.Mount(Quick)
+		maker := playToPause(e, "open data wc write close pause open journal wc write close pause die")
+		worker := e.Status().WorkerPID
+		e.Stop(worker)
+		e.Must(unix.Kill(maker.cmd.Process.Pid, unix.SIGUSR1))
+		maker.paused()
+		e.Must(unix.Kill(worker, unix.SIGKILL))
+		e.Await("another worker serves", func() bool { return e.Status().WorkerPID != worker })
+		maker.kill()
+		outwait(e)
+		e.Await("the set is whole or gone", func() bool { return Exists("data") == Exists("journal") })
 	})
 }

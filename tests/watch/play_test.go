@@ -31,7 +31,7 @@ type player struct {
 // play starts a script, through the command in wrapper if there is one.
 func play(e *Env, script string, wrapper ...string) *player {
 	e.Helper()
-	cmd := Session(Command(0, slices.Concat(wrapper, []string{playProgram}, strings.Fields(script))...))
+	cmd := Session(Command(e.JobUser, slices.Concat(wrapper, []string{playProgram}, strings.Fields(script))...))
 	out, err := cmd.StdoutPipe()
 	e.Must(err)
 	cmd.Stderr = os.Stderr
