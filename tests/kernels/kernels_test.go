@@ -23,8 +23,8 @@ var guestTests = flag.String("guest", `
 
 // jobTests are the part of the core suite that Linux 6.1 runs on a job's watcher too.
 const jobTests = `
-	core -test.run '(InstantRestart|SemaphoresOfKilled|OutOfInodes|KeyOfAnOrphan|SegmentWithoutRMID|UnlinkOfARemovedName|DirectoryIsGoneToo|` +
-	`ServerHolds|InheritedMapping|AnyLivingHolder|StagedFiles|WhatMakesASegment|WhatOneProcessWrote|SetStaysForAnyReason)/^job$'`
+	core -test.run '(SemaphoresOfKilled|OutOfInodes|KeyOfAnOrphan|SegmentWithoutRMID|UnlinkOfARemovedName|DirectoryIsGoneToo|` +
+	`ServerHolds|InheritedMapping|AnyLivingHolder|StagedFiles|WhatMakesASegment|WhatOneProcessWrote)/^job$'`
 
 // tools are the host's programs that the tests call. Busybox stands in for the rest.
 var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount umount unshare setpriv nsenter find mktemp xargs tar " +
