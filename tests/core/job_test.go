@@ -24,7 +24,7 @@ func TestJobHoldsWhatItsStepMade(t *testing.T) {
 		outlast(e, "index")
 		script.Kill()
 		e.Collected("index")
-	}, Passthrough, Cached, Job)
+	}, Passthrough, Cached)
 }
 
 func TestCgroupThatCannotHoldWellIsNamed(t *testing.T) {
@@ -55,7 +55,7 @@ func TestReleaseSparesWhatIsNewer(t *testing.T) {
 		e.Run(Shmgc, "release", "--before", "stamp", pid)
 		e.Collected("old")
 		outlast(e, "new")
-	}, Passthrough, Cached, Job)
+	}, Passthrough, Cached)
 }
 
 // stampNow makes a file that is newer than all before it, however coarse the kernel's clock is.

@@ -80,7 +80,7 @@ func TestHoldersCgroupKeepsWhileAnyProcessIsInIt(t *testing.T) {
 		e.Equal("state", e.Entry("index").State, control.StateHeld)
 		idle.Kill()
 		e.Collected("index")
-	}, Passthrough, Cached, Job)
+	}, Passthrough, Cached)
 }
 
 func TestInheritedMappingKeepsTheFile(t *testing.T) {
@@ -148,7 +148,7 @@ func TestOddlyLivingProcessesAreAlive(t *testing.T) {
 		threaded.Do("close", threaded.Do("threads", 1, "open", Path("by-thread"), Exclusive, 0o600))
 		for range 2 {
 			e.Kept("stopped", "execed", "headless", "thread-execed", "late", "by-thread")
-			e.KillWorker()
+			killWorkerUnlessJob(e)
 		}
 		threaded.Kill()
 		for _, a := range actors {

@@ -21,6 +21,13 @@ func command(shell *Actor) *Actor {
 
 func login(e *Env) *Actor { return e.Start(Session(Command(0, ActorProgram))) }
 
+// killWorkerUnlessJob is for a test whose plain files must go in the end. A job's next worker would keep them all.
+func killWorkerUnlessJob(e *Env) {
+	if e.Helper(); e.Way != Job {
+		e.KillWorker()
+	}
+}
+
 func TestTempFileKeepsItsModeAndALockItsOwner(t *testing.T) {
 	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
@@ -46,7 +53,7 @@ func TestStagedFilesLastAsLongAsTheirSession(t *testing.T) {
 			` + Pause + `; cd /dev/shm; cat copied nested redirected failed`)
 		names := []string{"copied", "nested", "redirected", "failed"}
 		e.Kept(names...)
-		e.KillWorker()
+		killWorkerUnlessJob(e)
 		e.Kept(names...)
 		for _, name := range names {
 			entry := e.Entry(name)
@@ -74,7 +81,7 @@ func TestHoldPassesOnAfterAHandover(t *testing.T) {
 		e.Equal("heir", e.Entry("file").Heir.PID, shell.PID)
 		shell.Quit()
 		e.Collected("file")
-	}, Job)
+	})
 }
 
 func TestNearestLivingAncestorInherits(t *testing.T) {
@@ -236,7 +243,7 @@ func TestKeepPlainOutlastsTheSessionAndALaterCrash(t *testing.T) {
 		crashing.Do("open", Path("data"), unix.O_RDWR)
 		crashing.Do("write", crashing.Do("open", Path("half-written"), Exclusive, 0o600), 100)
 		crashing.Kill()
-		e.KillWorker()
+		killWorkerUnlessJob(e)
 		e.Kept("data", "half-written")
 		e.Equal("reason", e.Entry("data").Reason, "a plain file (keep_plain)")
 		e.Remount("nokeep_plain")

@@ -56,7 +56,7 @@ func TestExpiryTakesWholeSetsAndOnlyWhatThePolicyKeeps(t *testing.T) {
 		}
 		e.Equal("the expiry of a set that is held", e.Entry("old").Expires.IsZero(), true)
 		e.Contains(e.Run(Shmgc, "ls"), "expires ")
-		e.KillWorker()
+		killWorkerUnlessJob(e)
 		e.Kept()
 		if moved := e.Entry("segment").Expires.Sub(expires).Abs(); moved > 20*time.Millisecond {
 			e.Fatalf("a handover moves the expiry by %v", moved)

@@ -39,7 +39,7 @@ func TestWhatOneProcessWroteGoesTogether(t *testing.T) {
 		maker.Kill()
 		other.Kill()
 		e.Collected("segment")
-		e.KillWorker()
+		killWorkerUnlessJob(e)
 		e.Kept("data", "READY", "notes")
 		entry := e.Entry("data")
 		e.Equal("entry", []any{entry.State, entry.Set.Files, entry.Set.KeptBy.Name}, []any{control.StateHeld, 3, "notes"})
@@ -67,7 +67,7 @@ func TestSetStaysForAnyReasonOfAnyFile(t *testing.T) {
 		pinned.Kill()
 		all := []string{"with-listed", "with-written", "old/new", "db-journal", "replaced", "with-replaced", "with-pinned"}
 		e.Kept(all...)
-		e.KillWorker()
+		killWorkerUnlessJob(e)
 		e.Kept(all...)
 		e.Equal("keeper", e.Entry("db-journal").Set.KeptBy.Name, "db")
 

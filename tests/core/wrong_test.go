@@ -153,7 +153,7 @@ func TestReopeningInAnotherCgroupAddsThatOne(t *testing.T) {
 		outlast(e, "file")
 		idle.Kill()
 		e.Collected("file")
-	}, Passthrough, Cached, Job)
+	}, Passthrough, Cached)
 }
 
 func TestHiddenCgroupIsNotTakenForEmpty(t *testing.T) {
@@ -188,5 +188,5 @@ func TestCollectCrashedJudgesACgroupByItsLastProcess(t *testing.T) {
 		crashing.Kill()
 		e.Collected("leak")
 		outlast(e, "state")
-	}, Passthrough, Cached, Job)
+	}, Passthrough, Cached)
 }

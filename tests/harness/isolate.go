@@ -25,8 +25,8 @@
 //     process feed. A test of watch --all must be Isolated, and so has no feed, unless
 //     its build tag vm keeps it to the virtual machines.
 //   - Under Job all that starts after Env.Mount has the shim, but the test itself has
-//     none, and is no heir. A file that it opens stays, and if it makes one, so do the
-//     plain files of living actors. Other users are not heard, and directories stay.
+//     none, and is no heir. A file that it opens stays. If it makes one, or kills the
+//     worker, all plain files so far stay. Other users are not heard, and directories stay.
 //   - An actor waits for the test after each call. To be faster than a watcher, give
 //     tests/programs/play.c a script.
 //   - Never map a file of the mount in the test process. Use an actor.
