@@ -44,6 +44,10 @@ var contenders = []contender{
 	{watch: true, shim: true, inPlace: true, kills: true},
 }
 
+// guesses reports whether the daemon may take a doubtfulFile for a segment.
+// Root's watcher does so too for the shim's files, once a worker has died.
+func (c contender) guesses() bool { return c.watch && !c.inPlace && (!c.shim || c.kills) }
+
 // moment is a name, at one of the stages at which the engines are compared.
 type moment struct {
 	stage int
@@ -88,7 +92,7 @@ func compareEngines(e *Env, seed uint64, policy string) {
 				case Exists(f.name):
 				case j.mustStay(f, policy):
 					complain(f, "the rule keeps it")
-				case mountKeeps[now] != "" && (isSure || !c.watch || c.shim && !c.kills):
+				case mountKeeps[now] != "" && (isSure || !c.guesses()):
 					complain(f, mountKeeps[now])
 				case stage == lastStage:
 					removed++
@@ -361,5 +365,16 @@ func TestJobsSetStaysWholeThoughAReportIsLostWithTheWorker(t *testing.T) {
 		maker.kill()
 		outwait(e)
 		e.Await("the set is whole or gone", func() bool { return Exists("data") == Exists("journal") })
+	})
+}
+
+func TestJobsPlainFileStaysPlainForTheNextWorker(t *testing.T) {
+	InJob(t, func(e *Env) {
+		e.Mount(Quick, "keep_plain")
+		maker := playToPause(e, "open data rwc write size map touch pause")
+		e.KillWorker()
+		outwait(e)
+		maker.kill()
+		allStay(e, "data")
 	})
 }
