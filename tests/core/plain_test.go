@@ -141,7 +141,7 @@ func TestCrashesAndSegmentsGoUnderALivingShell(t *testing.T) {
 		})
 		shell.Finish()
 		e.Empty()
-	}, Job)
+	})
 }
 
 func TestWhatMakesASegment(t *testing.T) {

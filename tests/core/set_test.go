@@ -251,7 +251,7 @@ func TestSegmentThatIsGivenADataNameStaysWithItsSet(t *testing.T) {
 		e.Sh("mv /dev/shm/unfinished /dev/shm/data.npy")
 		e.Remount(Quick)
 		e.Kept("data.npy", "READY")
-	}, Passthrough, Job)
+	}, Passthrough)
 }
 
 func TestJournalJoinsItsDatabaseInEitherOrderButNotAStrangersFile(t *testing.T) {
