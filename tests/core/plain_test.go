@@ -21,6 +21,13 @@ func command(shell *Actor) *Actor {
 
 func login(e *Env) *Actor { return e.Start(Session(Command(0, ActorProgram))) }
 
+// killWorkerUnlessJob is for a test whose plain files must go in the end. A job's next worker would keep them all.
+func killWorkerUnlessJob(e *Env) {
+	if e.Helper(); e.Way != Job {
+		e.KillWorker()
+	}
+}
+
 func TestTempFileKeepsItsModeAndALockItsOwner(t *testing.T) {
 	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
@@ -32,7 +39,7 @@ func TestTempFileKeepsItsModeAndALockItsOwner(t *testing.T) {
 		}
 		e.Equal("mode", first.Finish(), "600\n")
 		e.Empty()
-	})
+	}, Job)
 }
 
 func TestStagedFilesLastAsLongAsTheirSession(t *testing.T) {
@@ -46,7 +53,7 @@ func TestStagedFilesLastAsLongAsTheirSession(t *testing.T) {
 			` + Pause + `; cd /dev/shm; cat copied nested redirected failed`)
 		names := []string{"copied", "nested", "redirected", "failed"}
 		e.Kept(names...)
-		e.KillWorker()
+		killWorkerUnlessJob(e)
 		e.Kept(names...)
 		for _, name := range names {
 			entry := e.Entry(name)
@@ -56,7 +63,7 @@ func TestStagedFilesLastAsLongAsTheirSession(t *testing.T) {
 		e.Equal("contents", s.Finish(), strings.Repeat("data\n", 4))
 		e.Empty()
 		e.Contains(e.Run(Shmgc, "events"), "a plain file", fmt.Sprintf("inherited by sh[%d]", s.Cmd.Process.Pid))
-	})
+	}, Job)
 }
 
 func TestHoldPassesOnAfterAHandover(t *testing.T) {
@@ -97,7 +104,7 @@ func TestNearestLivingAncestorInherits(t *testing.T) {
 			shell.Kill()
 			e.Collected("file")
 		}
-	})
+	}, Job)
 }
 
 func TestHoldStopsAtTheSessionsLeader(t *testing.T) {
@@ -111,7 +118,7 @@ func TestHoldStopsAtTheSessionsLeader(t *testing.T) {
 		e.Kept("file")
 		service.Quit()
 		e.Collected("file")
-	})
+	}, Job)
 }
 
 func TestCrashesAndSegmentsGoUnderALivingShell(t *testing.T) {
@@ -171,7 +178,7 @@ func TestWhatMakesASegment(t *testing.T) {
 		e.KillWorker()
 		e.Equal("the rest", []string{e.Entry("sized-by-another").Class, e.Entry("sem.c").Class, e.Entry("sem.lock").Class, e.Entry("0").Class, e.Entry("dir").Class},
 			[]string{control.ClassPlain, control.ClassPlain, control.ClassSegment, control.ClassSegment, ""})
-	})
+	}, Job)
 }
 
 // Workers that are spawned, not forked, each map a counter file for their parent to read.
@@ -184,7 +191,7 @@ func TestParentReadsWhatItsWorkersLeft(t *testing.T) {
 		e.Kept("metrics/1", "metrics/2")
 		e.Equal("bytes read", s.Finish(), "8192\n")
 		e.Collected("metrics/1", "metrics/2")
-	})
+	}, Job)
 }
 
 func TestRestartedScriptKeepsWhatItCopiesOverAnOrphan(t *testing.T) {
@@ -200,7 +207,7 @@ func TestRestartedScriptKeepsWhatItCopiesOverAnOrphan(t *testing.T) {
 		e.Kept("data")
 		second.Finish()
 		e.Collected("data")
-	})
+	}, Job)
 }
 
 func TestHoldersOpenerPassesNothing(t *testing.T) {
@@ -208,7 +215,7 @@ func TestHoldersOpenerPassesNothing(t *testing.T) {
 		e.Mount(Quick, "holders=opener")
 		e.Script("touch /dev/shm/file; " + Pause)
 		e.Collected("file")
-	})
+	}, Job)
 }
 
 // Only its parent is outside the daemon's pid namespace.
@@ -236,12 +243,12 @@ func TestKeepPlainOutlastsTheSessionAndALaterCrash(t *testing.T) {
 		crashing.Do("open", Path("data"), unix.O_RDWR)
 		crashing.Do("write", crashing.Do("open", Path("half-written"), Exclusive, 0o600), 100)
 		crashing.Kill()
-		e.KillWorker()
+		killWorkerUnlessJob(e)
 		e.Kept("data", "half-written")
 		e.Equal("reason", e.Entry("data").Reason, "a plain file (keep_plain)")
 		e.Remount("nokeep_plain")
 		e.Collected("data")
-	})
+	}, Job)
 }
 
 func TestCollectCrashedKeepsTheStateOfShortCommands(t *testing.T) {
@@ -284,7 +291,7 @@ func TestUnknownEndIsNoCrash(t *testing.T) {
 		a.Kill()
 		e.Must(unix.Kill(worker, unix.SIGKILL))
 		e.Equal("reason", e.Entry("segment").Reason, "not left by a crash (collect=crashed)")
-	})
+	}, Job)
 }
 
 func TestStatusSaysWhenEndsAreUnknown(t *testing.T) {
@@ -319,5 +326,5 @@ func TestSemaphoreOfAKilledHolderIsMadeAnew(t *testing.T) {
 		waiter.Exit()
 		late := e.Actor()
 		late.Fails(unix.EAGAIN, "sem_trywait", late.Do("sem_open", "/lock", unix.O_CREAT))
-	})
+	}, Job)
 }

@@ -24,7 +24,7 @@ func TestScratchGoesUnderEveryPolicyAndLosesToKeeps(t *testing.T) {
 		e.Remount("noscratch,nodefaultscratch")
 		write(login(e), "tmp-again", "__KMP_REGISTERED_LIB_78_0").Kill()
 		e.Kept("tmp-again", "__KMP_REGISTERED_LIB_78_0", "data")
-	}, Passthrough)
+	}, Passthrough, Job)
 }
 
 func TestScratchDirectoryPassesToTheScriptAndThenGoesWhole(t *testing.T) {
@@ -56,7 +56,7 @@ func TestExpiryTakesWholeSetsAndOnlyWhatThePolicyKeeps(t *testing.T) {
 		}
 		e.Equal("the expiry of a set that is held", e.Entry("old").Expires.IsZero(), true)
 		e.Contains(e.Run(Shmgc, "ls"), "expires ")
-		e.KillWorker()
+		killWorkerUnlessJob(e)
 		e.Kept()
 		if moved := e.Entry("segment").Expires.Sub(expires).Abs(); moved > 20*time.Millisecond {
 			e.Fatalf("a handover moves the expiry by %v", moved)
@@ -71,5 +71,5 @@ func TestExpiryTakesWholeSetsAndOnlyWhatThePolicyKeeps(t *testing.T) {
 		for _, event := range e.Events(control.EventCollect) {
 			e.Equal(event.Name.Name+" has expired", event.Expired, event.Name.Name != "canary")
 		}
-	}, Passthrough)
+	}, Passthrough, Job)
 }
