@@ -5,7 +5,9 @@ HELPERDIR ?= $(if $(filter /usr/local,$(PREFIX)),/sbin,$(PREFIX)/sbin)
 GO ?= go
 CFLAGS ?= -O2
 WARNINGS = -Wall -Wextra -Werror
-SHIMFLAGS = -std=c11 $(WARNINGS) -fPIC -shared -fvisibility=hidden -nodefaultlibs
+SHIMFLAGS = -std=c11 $(WARNINGS) -fPIC -shared -fvisibility=hidden -nodefaultlibs -Wl,-z,now
+# For the compiler $(1). On arm64 atomic operations would be calls to libgcc, which is not linked.
+SHIMFLAGS_FOR = $(SHIMFLAGS) $(if $(findstring aarch64,$(shell $(1) -dumpmachine 2>/dev/null)),-mno-outline-atomics)
 SHIM = $(sort $(wildcard shim/*.c))
 # The binary is static. Tests and linters use the same settings, and so the same cache.
 export CGO_ENABLED = 0
@@ -33,7 +35,7 @@ bin/shmgc:
 
 bin/libshmgc.so: $(wildcard shim/*)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(SHIMFLAGS) $(LDFLAGS) -o $@ $(SHIM)
+	$(CC) $(CFLAGS) $(call SHIMFLAGS_FOR,$(CC)) $(LDFLAGS) -o $@ $(SHIM)
 
 demo: all
 	@bin/shmgc demo

@@ -70,7 +70,7 @@ package-%: bin/share $(filter bin/tools/nfpm,$(NFPM))
 	set -x; mkdir -p dist bin/$*; \
 	rm -f dist/shmgc_*_$*.deb dist/shmgc-*.$(if $(filter amd64,$*),x86_64,aarch64).rpm; \
 	GOARCH=$* $(GOBUILD) -ldflags '-s -w $(STAMP)' -o bin/$*/shmgc ./cmd/shmgc; \
-	$(CC_$*) $(CFLAGS) $(SHIMFLAGS) -o bin/$*/libshmgc.so $(SHIM); \
+	$(CC_$*) $(CFLAGS) $(call SHIMFLAGS_FOR,$(CC_$*)) -o bin/$*/libshmgc.so $(SHIM); \
 	for format in deb rpm; do \
 		$(DATED) ARCH=$* VERSION=$(VERSION) $(NFPM) package -f packaging/nfpm.yaml -p $$format -t dist; \
 	done

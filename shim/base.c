@@ -89,15 +89,25 @@ struct loader loader(void) {
                            __libc_dlsym(libdl, "dladdr"), __libc_dlsym(libdl, "dlvsym")};
 }
 
-// Before glibc 2.34 some functions are in these, which a plugin may have loaded for itself alone.
-static const char *const side_libraries[] = {"librt.so.1", "libpthread.so.0"};
+// The linker puts these around this library's code.
+extern const char __ehdr_start[] __attribute__((visibility("hidden")));
+extern const char _etext[] __attribute__((visibility("hidden")));
+
+// after_this passes over this library's own function, which comes back if another preload wraps dlsym.
+static void *after_this(struct loader dl, const char *name) {
+    char *function = dl.dlsym(RTLD_NEXT, name);
+    return (uintptr_t)function >= (uintptr_t)__ehdr_start && (uintptr_t)function < (uintptr_t)_etext ? NULL : function;
+}
+
+// Before glibc 2.34 some functions are in the last two, which a plugin may have loaded for itself alone.
+static const char *const side_libraries[] = {"libc.so.6", "librt.so.1", "libpthread.so.0"};
 
 // musl has no open64 and the like, and gives open to an old program that asks for it.
 static void *find_without_64(const char *name) {
     struct text shorter = {0};
     add(&shorter, name);
     shorter.bytes[shorter.length - 2] = '\0';
-    return strcmp(name + shorter.length - 2, "64") == 0 ? loader().dlsym(RTLD_NEXT, shorter.bytes) : NULL;
+    return strcmp(name + shorter.length - 2, "64") == 0 ? after_this(loader(), shorter.bytes) : NULL;
 }
 
 void *find_next(struct next *next) {
@@ -106,7 +116,7 @@ void *find_next(struct next *next) {
         return function;
     int saved = errno;
     struct loader dl = loader();
-    function = dl.dlsym(RTLD_NEXT, next->name);
+    function = after_this(dl, next->name);
     for (size_t i = 0; !function && i < sizeof side_libraries / sizeof *side_libraries; i++) {
         void *library = dl.dlopen(side_libraries[i], RTLD_LAZY);
         function = library ? dl.dlsym(library, next->name) : NULL;
@@ -122,14 +132,17 @@ void *find_next(struct next *next) {
 extern struct next __start_shmgc_next[] __attribute__((visibility("hidden")));
 extern struct next __stop_shmgc_next[] __attribute__((visibility("hidden")));
 
+bool has_started;
+
 __attribute__((constructor)) static void start(void) {
     int saved = errno;
     read_settings();
     struct loader dl = loader();
     for (struct next *next = __start_shmgc_next; next < __stop_shmgc_next; next++) {
         if (!atomic_load_explicit(&next->function, memory_order_relaxed))
-            atomic_store_explicit(&next->function, dl.dlsym(RTLD_NEXT, next->name), memory_order_relaxed);
+            atomic_store_explicit(&next->function, after_this(dl, next->name), memory_order_relaxed);
     }
     dl.dlerror(); // which would tell the program of one that libc lacks
+    has_started = true;
     errno = saved;
 }

@@ -104,7 +104,7 @@ static int exchange(struct header header, const char *text, int *received) {
         answer = NOT_WATCHED;
     else if (!send_question(fd, header, text))
         answer = -1;
-    else if (await_answer(fd, header.question == SPACE ? 10 * SECOND : 2 * SECOND))
+    else if (await_answer(fd, header.question == SPACE ? 10 * SECOND : 5 * SECOND))
         answer = receive_answer(fd, received);
     else
         stay_quiet(10 * SECOND);
@@ -136,8 +136,6 @@ static bool ask_watcher(enum question question, const char *text, uint64_t numbe
         answer = exchange(header, text, received);
     if (answer == NOT_WATCHED || answer < 0)
         stay_quiet(SECOND);
-    if (question == HELLO)
-        debug("hello", answer == YES ? 0 : ENOENT);
     return answer == YES;
 }
 

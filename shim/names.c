@@ -16,11 +16,11 @@ static int forgiven(int result, struct path path, int errno_before) {
     return 0;
 }
 
-#define UNLINKING(name, dir)                                                    \
-    DECLARE_NEXT(name);                                                         \
-    EXPORT int name(const char *path) {                                         \
-        int before = errno;                                                     \
-        return forgiven(NEXT(name)(path), (struct path){dir, path}, before);    \
+#define UNLINKING(name, dir)                                                 \
+    DECLARE_NEXT(name);                                                      \
+    EXPORT int name(const char *path) {                                      \
+        int before = errno;                                                  \
+        return forgiven(NEXT(name)(path), (struct path){dir, path}, before); \
     }
 UNLINKING(unlink, AT_FDCWD)
 UNLINKING(remove, AT_FDCWD)

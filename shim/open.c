@@ -97,41 +97,45 @@ static bool end_with_fd(struct opening *o, int fd) {
     } while (end_with_fd(&o, fd));    \
     return fd
 
-#define READ_MODE(flags)                                                                       \
-    va_list rest;                                                                              \
-    va_start(rest, flags);                                                                     \
+#define READ_MODE(flags)                                                                          \
+    va_list rest;                                                                                 \
+    va_start(rest, flags);                                                                        \
     mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0; \
     va_end(rest)
 
-#define OPEN(name)                                                                         \
-    DECLARE_NEXT(name);                                                                    \
-    EXPORT int name(const char *path, int flags, ...) {                                    \
-        READ_MODE(flags);                                                                  \
-        RETURN_FD(NEXT(name)(path, flags, mode), .path = {AT_FDCWD, path}, .flags = flags); \
+static int raw_open(int dir, const char *path, int flags, mode_t mode) { return (int)syscall(SYS_openat, dir, path, flags, mode); }
+
+#define OPEN(name)                                                                                     \
+    DECLARE_NEXT(name);                                                                                \
+    EXPORT int name(const char *path, int flags, ...) {                                                \
+        READ_MODE(flags);                                                                              \
+        RETURN_FD(has_started ? NEXT(name)(path, flags, mode) : raw_open(AT_FDCWD, path, flags, mode), \
+                  .path = {AT_FDCWD, path}, .flags = flags);                                           \
     }
 OPEN(open)
 OPEN(open64)
 
-#define OPENAT(name)                                                                       \
-    DECLARE_NEXT(name);                                                                    \
-    EXPORT int name(int dir, const char *path, int flags, ...) {                           \
-        READ_MODE(flags);                                                                  \
-        RETURN_FD(NEXT(name)(dir, path, flags, mode), .path = {dir, path}, .flags = flags); \
+#define OPENAT(name)                                                                                   \
+    DECLARE_NEXT(name);                                                                                \
+    EXPORT int name(int dir, const char *path, int flags, ...) {                                       \
+        READ_MODE(flags);                                                                              \
+        RETURN_FD(has_started ? NEXT(name)(dir, path, flags, mode) : raw_open(dir, path, flags, mode), \
+                  .path = {dir, path}, .flags = flags);                                                \
     }
 OPENAT(openat)
 OPENAT(openat64)
 
-#define FORTIFIED_OPEN(name)                                                         \
-    DECLARE_NEXT(name);                                                              \
-    EXPORT int name(const char *path, int flags) {                                   \
+#define FORTIFIED_OPEN(name)                                                          \
+    DECLARE_NEXT(name);                                                               \
+    EXPORT int name(const char *path, int flags) {                                    \
         RETURN_FD(NEXT(name)(path, flags), .path = {AT_FDCWD, path}, .flags = flags); \
     }
 FORTIFIED_OPEN(__open_2)
 FORTIFIED_OPEN(__open64_2)
 
-#define FORTIFIED_OPENAT(name)                                                       \
-    DECLARE_NEXT(name);                                                              \
-    EXPORT int name(int dir, const char *path, int flags) {                          \
+#define FORTIFIED_OPENAT(name)                                                        \
+    DECLARE_NEXT(name);                                                               \
+    EXPORT int name(int dir, const char *path, int flags) {                           \
         RETURN_FD(NEXT(name)(dir, path, flags), .path = {dir, path}, .flags = flags); \
     }
 FORTIFIED_OPENAT(__openat_2)
@@ -153,11 +157,11 @@ EXPORT int shm_open(const char *name, int flags, mode_t mode) {
 // wild_in returns the wild of a template whose XXXXXX is followed by so many bytes.
 static uint8_t wild_in(const char *template, int suffix) { return (uint8_t)(strlen(base_name(template)) - (size_t)suffix - 5); }
 
-#define MKSTEMP(name, suffix, parameters, arguments)                                                       \
-    DECLARE_NEXT(name);                                                                                    \
-    EXPORT int name parameters {                                                                           \
+#define MKSTEMP(name, suffix, parameters, arguments)                                                      \
+    DECLARE_NEXT(name);                                                                                   \
+    EXPORT int name parameters {                                                                          \
         RETURN_FD(NEXT(name) arguments, .path = {AT_FDCWD, template}, .flags = O_CREAT | O_EXCL | O_RDWR, \
-                  .wild = wild_in(template, suffix));                                                      \
+                  .wild = wild_in(template, suffix));                                                     \
     }
 MKSTEMP(mkstemp, 0, (char *template), (template))
 MKSTEMP(mkstemp64, 0, (char *template), (template))
@@ -180,16 +184,16 @@ static int flags_of(const char *mode) {
 }
 
 // A freopen that fails has closed its stream, so it starts with no tries left.
-#define FOPEN(name, tries_used, parameters, arguments)                                                 \
-    DECLARE_NEXT(name);                                                                                \
-    EXPORT FILE *name parameters {                                                                     \
-        struct opening o = {.path = {AT_FDCWD, path}, .flags = flags_of(mode), .tries = tries_used};   \
-        FILE *file;                                                                                    \
-        do {                                                                                           \
-            begin(&o);                                                                                 \
-            file = NEXT(name) arguments;                                                               \
-        } while (o.is_inside && end_with_fd(&o, file ? fileno(file) : -1));                            \
-        return file;                                                                                   \
+#define FOPEN(name, tries_used, parameters, arguments)                                               \
+    DECLARE_NEXT(name);                                                                              \
+    EXPORT FILE *name parameters {                                                                   \
+        struct opening o = {.path = {AT_FDCWD, path}, .flags = flags_of(mode), .tries = tries_used}; \
+        FILE *file;                                                                                  \
+        do {                                                                                         \
+            begin(&o);                                                                               \
+            file = NEXT(name) arguments;                                                             \
+        } while (o.is_inside && end_with_fd(&o, file ? fileno(file) : -1));                          \
+        return file;                                                                                 \
     }
 FOPEN(fopen, 0, (const char *path, const char *mode), (path, mode))
 FOPEN(fopen64, 0, (const char *path, const char *mode), (path, mode))

@@ -8,7 +8,6 @@
 
 #include <elf.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
@@ -19,7 +18,7 @@
 #define MOST_ROOM (64 * 1024)
 
 // These are set once, at the start.
-static const char *own_path;         // as LD_PRELOAD has it, or NULL if it is not absolute
+static const char *own_path;         // as LD_PRELOAD has it, or NULL unless shmgc run put it there
 static const Elf64_Ehdr *own_header;
 static bool in_launcher;             // this process has hidden the library from its own environment
 
@@ -98,7 +97,7 @@ static bool is_foreign(int dir, const char *path) {
 // It is not inlined, so that a plain execve needs little stack.
 __attribute__((noinline)) static bool is_foreign_in_path(const char *name) {
     const char *dirs = getenv("PATH");
-    char path[PATH_MAX];
+    char path[1024];
     for (dirs = dirs ? dirs : "/bin:/usr/bin";; dirs++) {
         size_t length = strcspn(dirs, ":");
         if (length + 1 + strlen(name) < sizeof path) {
@@ -189,15 +188,16 @@ static bool is_launcher(const char *path) {
 }
 
 __attribute__((constructor)) static void start(void) {
+    // Whoever has preloaded the library by hand wants it to travel.
+    const char *added = setting("SHMGC_PRELOADED");
     Dl_info own;
-    if (!loader().dladdr(&own_path, &own) || !own.dli_fname || own.dli_fname[0] != '/')
+    if (!added || !loader().dladdr(&own_path, &own) || !own.dli_fname || strcmp(added, own.dli_fname) != 0)
         return;
     own_header = own.dli_fbase;
     own_path = own.dli_fname;
 
-    // Whoever has preloaded the library by hand wants it to travel.
-    const char *program = (const char *)getauxval(AT_EXECFN), *added = setting("SHMGC_PRELOADED");
-    if (!added || strcmp(added, own_path) != 0 || !program || !is_launcher(program))
+    const char *program = (const char *)getauxval(AT_EXECFN);
+    if (!program || !is_launcher(program))
         return;
     // The variable stays, even if empty. Go reads the kernel's array, and not environ.
     size_t count, index = find_variable(environ, &count);

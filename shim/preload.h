@@ -25,8 +25,8 @@ char *const *apply_change(struct change change, char *const envp[], void *room);
 
 // ENVIRONMENT_FOR returns envp, or a changed copy on the caller's stack. After vfork
 // any other memory would stay behind in the parent.
-#define ENVIRONMENT_FOR(envp, ...)                                                             \
-    ({                                                                                         \
-        struct change change = plan_change((struct program){__VA_ARGS__}, envp);               \
-        change.room ? apply_change(change, envp, __builtin_alloca(change.room)) : (envp);      \
+#define ENVIRONMENT_FOR(envp, ...)                                                        \
+    ({                                                                                    \
+        struct change change = plan_change((struct program){__VA_ARGS__}, envp);          \
+        change.room ? apply_change(change, envp, __builtin_alloca(change.room)) : (envp); \
     })

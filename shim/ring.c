@@ -29,7 +29,7 @@ struct ring {
 // either. A vfork's child shares both, and is told by its pid.
 struct owner {
     _Atomic(struct ring *) ring;
-    _Atomic long pid;
+    _Atomic long pid, parent;
 };
 
 static _Atomic(struct owner *) owner;
@@ -71,6 +71,7 @@ static struct ring *say_hello(long pid) {
         ring = known;
     } else if (ring) {
         atomic_store(&o->ring, ring);
+        atomic_store(&o->parent, syscall(SYS_getppid));
         atomic_store(&o->pid, pid);
     }
     errno = saved;
@@ -85,7 +86,7 @@ struct ring *own_ring(bool may_ask) {
     long pid = syscall(SYS_getpid);
     if (pid == owners_pid)
         return atomic_load(&o->ring);
-    bool is_of_vfork = owners_pid != 0 && owners_pid == syscall(SYS_getppid);
+    bool is_of_vfork = owners_pid != 0 && atomic_load(&o->parent) != pid; // or else the owner was
     return may_ask && !is_of_vfork ? say_hello(pid) : NULL;
 }
 

@@ -57,6 +57,9 @@ void *find_next(struct next *next);
 #define DECLARE_NEXT(name) static struct next next_##name __attribute__((section("shmgc_next"), used, aligned(16))) = {#name, NULL}
 #define NEXT(name) ((__typeof__(&name))find_next(&next_##name))
 
+// has_started says that they have been. An allocator may open a file sooner, and dlsym may call that.
+extern bool has_started;
+
 // setting returns a variable of the environment, or NULL if it is empty or the program is setuid.
 const char *setting(const char *name);
 

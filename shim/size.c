@@ -53,33 +53,33 @@ static void make_room_ahead(int fd, off_t size) {
     errno = saved;
 }
 
-#define FTRUNCATE(name)                     \
-    DECLARE_NEXT(name);                     \
-    EXPORT int name(int fd, off_t size) {   \
-        struct sizing s;                    \
-        make_room_ahead(fd, size);          \
-        begin(&s, fd, size > 0);            \
-        int result = NEXT(name)(fd, size);  \
-        end(&s, result != 0);               \
-        return result;                      \
+#define FTRUNCATE(name)                    \
+    DECLARE_NEXT(name);                    \
+    EXPORT int name(int fd, off_t size) {  \
+        struct sizing s;                   \
+        make_room_ahead(fd, size);         \
+        begin(&s, fd, size > 0);           \
+        int result = NEXT(name)(fd, size); \
+        end(&s, result != 0);              \
+        return result;                     \
     }
 FTRUNCATE(ftruncate)
 FTRUNCATE(ftruncate64)
 
 // error is where the call leaves its errno.
-#define FALLOCATE(name, gives_size, error, parameters, arguments)           \
-    DECLARE_NEXT(name);                                                     \
-    EXPORT int name parameters {                                            \
-        int before = errno;                                                 \
-        struct sizing s;                                                    \
-        begin(&s, fd, gives_size);                                          \
-        int result = NEXT(name) arguments;                                  \
-        if (result != 0 && error == ENOSPC && is_room_made(fd, length)) {   \
-            errno = before;                                                 \
-            result = NEXT(name) arguments;                                  \
-        }                                                                   \
-        end(&s, result != 0);                                               \
-        return result;                                                      \
+#define FALLOCATE(name, gives_size, error, parameters, arguments)                  \
+    DECLARE_NEXT(name);                                                            \
+    EXPORT int name parameters {                                                   \
+        int before = errno;                                                        \
+        struct sizing s;                                                           \
+        begin(&s, fd, gives_size);                                                 \
+        int result = NEXT(name) arguments;                                         \
+        if (result != 0 && error == ENOSPC && is_room_made(fd, offset + length)) { \
+            errno = before;                                                        \
+            result = NEXT(name) arguments;                                         \
+        }                                                                          \
+        end(&s, result != 0);                                                      \
+        return result;                                                             \
     }
 FALLOCATE(fallocate, mode == 0, errno, (int fd, int mode, off_t offset, off_t length), (fd, mode, offset, length))
 FALLOCATE(fallocate64, mode == 0, errno, (int fd, int mode, off_t offset, off_t length), (fd, mode, offset, length))

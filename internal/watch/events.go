@@ -247,9 +247,6 @@ func (b batch) fileUsed(s *site, event fanotify.Event) error {
 	if !modified {
 		return nil
 	}
-	if n.Flags&gc.Unidentified != 0 && n.Flags.IsPlain() {
-		s.doubtSetsFor(n)
-	}
 	s.noteModified(n, b.process(event.PID).Holder)
 	if _, orphans := b.engine.config.Collector.Spare(); orphans > 0 {
 		_ = s.use() // only to see whether it is filling up

@@ -19,16 +19,19 @@ import (
 // isOf reports whether p can be about an event of this pid, which is 0 if the event names nobody.
 func (p *openReport) isOf(pid int) bool { return pid == 0 || p.by.seen.PID == pid }
 
-// underWayOf yields the reports under way that can be about an event of this pid.
+// underWayOf yields the reports under way that may yet be matched with an event of this pid, which is 0 or a reporter's.
 func (all *reports) underWayOf(pid int) iter.Seq[*openReport] {
-	if pid == 0 {
-		return maps.Keys(all.underWay)
-	}
-	var own map[int]*openReport
+	some := maps.Keys(all.underWay)
 	if r := all.by[pid]; r != nil {
-		own = r.underWay
+		some = maps.Values(r.underWay)
 	}
-	return maps.Values(own)
+	return func(yield func(*openReport) bool) {
+		for p := range some {
+			if p.Inode == 0 && !p.IsStale() && !yield(p) {
+				return
+			}
+		}
+	}
 }
 
 // matchByName takes a report that is under way to be about an inode. The end of its call tells whether that was right.
@@ -84,8 +87,8 @@ func (all *reports) unspent(event fanotify.Event) *openReport {
 		}
 	}
 	var found *openReport
-	for p := range all.underWay { // of two exclusive creates the later fails
-		if p.Inode == 0 && !excluded[p.by] && p.MayOpen(event.Name) && (found == nil || p.Time < found.Time) {
+	for p := range all.underWayOf(0) { // of two exclusive creates the later fails
+		if !excluded[p.by] && p.MayOpen(event.Name) && (found == nil || p.Time < found.Time) {
 			found = p
 		}
 	}
@@ -109,7 +112,7 @@ func (all *reports) creation(inode uint64, name string, pid int) (found *openRep
 		consider(p)
 	}
 	for p := range all.underWayOf(pid) {
-		if p.Inode == 0 && p.MayOpen([]byte(name)) {
+		if p.MayOpen([]byte(name)) {
 			consider(p)
 		}
 	}
@@ -122,7 +125,7 @@ func (all *reports) creation(inode uint64, name string, pid int) (found *openRep
 // tellMade reports that a process, or for pid 0 somebody, has made the new file n with this inode number.
 func (b batch) tellMade(s *site, n *files.Node, inode uint64, act gc.Act, pid int) {
 	var p *openReport
-	if n.IsRegular() && (pid != 0 || s.engine.config.ForJob) && len(s.reports.by) > 0 {
+	if n.IsRegular() && (s.reports.by[pid] != nil || s.engine.config.ForJob) {
 		if p = s.reports.creation(inode, act.Name, pid); p == nil { // the name may lead to a file that is newer than the event
 			s.readRings(true)
 			p = s.reports.creation(inode, act.Name, pid)
@@ -130,11 +133,13 @@ func (b batch) tellMade(s *site, n *files.Node, inode uint64, act gc.Act, pid in
 	}
 	if p == nil || p.by.uid != n.Owner { // what one user says counts for no other's file
 		b.tell(s, n, act, pid)
-		s.doubtSetsFor(n)
 		return
 	}
 	s.table.Tell(n, withHow(act, p.How), p.by.seen)
 	s.isDoubted = false
+	if p.How&shim.Reads != 0 && gc.IsDataName(act.Name) && !p.MayOpen([]byte(act.Name)) && !p.by.seen.Holder.Alive() {
+		b.engine.config.Collector.Mark(&n.Object, gc.Unplaced) // it may have been a segment until after its maker had ended
+	}
 	if isUndecided(n) {
 		p.by.sizable[uint32(inode)] = n
 	}
@@ -169,5 +174,6 @@ func (b batch) tellReported(s *site, n *files.Node, act gc.Act, pid int) (isRepo
 func (s *site) unexplained(inode uint64) {
 	if n := s.table.Known(inode); n != nil && s.engine.config.ForJob && n.Collectable() {
 		s.engine.config.Collector.Mark(&n.Object, gc.Unidentified)
+		s.doubtSetsFor(n)
 	}
 }

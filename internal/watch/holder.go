@@ -40,6 +40,9 @@ func (b batch) tell(s *site, n *files.Node, act gc.Act, pid int) {
 		}
 	}
 	s.table.Tell(n, act, seen)
+	if pid == 0 && act.Deed != gc.Needed {
+		s.doubtSetsFor(n)
+	}
 	if act.Deed == gc.Made && !seen.Unsure {
 		s.lookOutFor(n, seen.Holder)
 	}

@@ -53,7 +53,7 @@ var jobsUser = uint32(os.Geteuid())
 func isJobs(owner uint32) bool { return owner == jobsUser }
 
 // doubtSets keeps a job's plain files, and those that its living processes write later.
-// Any of them may belong with a file whose writer has not reported that.
+// Any of them may belong with a file that a process has opened without a report.
 func (s *site) doubtSets() {
 	s.table.NoteBlindnessToAll()
 	if !s.isDoubted {
@@ -64,7 +64,7 @@ func (s *site) doubtSets() {
 
 // doubtSetsFor is doubtSets for one such file, if that can be a job's.
 func (s *site) doubtSetsFor(n *files.Node) {
-	if s.engine.config.ForJob && n.IsRegular() && isJobs(n.Owner) {
+	if s.engine.config.ForJob && n.IsRegular() && n.Flags.IsPlain() && isJobs(n.Owner) {
 		s.doubtSets()
 	}
 }

@@ -46,7 +46,7 @@ func isUndecided(n *files.Node) bool { return n.Tracked() && n.Flags&gc.Mappable
 
 // lookOutFor has the looks at h, who has made n, begin.
 func (s *site) lookOutFor(n *files.Node, h *holders.Holder) {
-	if h == nil || !isUndecided(n) {
+	if h == nil || !isUndecided(n) || s.engine.config.ForJob { // whose shim says what a file is
 		return
 	}
 	e := s.engine

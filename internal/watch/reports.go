@@ -204,6 +204,11 @@ func (s *site) settleReporters() {
 			s.catchUpSoon(max(age, batchTime))
 		}
 	}
+	for _, list := range s.reports.byInode { // nor must these
+		if slices.ContainsFunc(list, func(p *openReport) bool { return p.done != 0 }) {
+			s.catchUpSoon(batchTime)
+		}
+	}
 	for _, r := range s.reports.by {
 		if r.isOver() {
 			r.drop()

@@ -94,3 +94,25 @@ func TestShimIsTiedToNoLibc(t *testing.T) {
 			[]string{"__asan_default_options"})
 	})
 }
+
+// A symbol of libgcc's would end every program, and the tests that run on arm64 are few.
+func TestShimNeedsTheSameOfEachArchitecture(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		needs := func(arch string) string {
+			return e.Sh(fmt.Sprintf(`readelf -W --dyn-syms %s/bin/%s/libshmgc.so | awk '$7 == "UND" && $8 ~ /^_/ { print $8 }' | sort`, Root(), arch))
+		}
+		e.Contains(needs("amd64"), "__errno_location")
+		e.Equal("what arm64 needs", needs("arm64"), needs("amd64"))
+	})
+}
+
+func TestShimBehindAPreloadThatWrapsDlsym(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Sh(`cc -O0 -D_GNU_SOURCE -shared -fPIC -x c -o hook.so - <<-END
+			#include <dlfcn.h>
+			void *dlsym(void *library, const char *name) { return ((__typeof__(&dlsym))dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34"))(library, name); }
+			END
+			echo text >/dev/shm/file`)
+		e.Equal("what cat reads", e.Run("env", "LD_PRELOAD="+Scratch+"/hook.so:"+Shim, "timeout", "60", "cat", Path("file")), "text\n")
+	})
+}

@@ -31,11 +31,11 @@ var machines = map[string]struct {
 }{
 	"amd64": {
 		"qemu-system-x86_64", "qemu-system-x86", "", "ttyS0",
-		`cp --parents $(ldd usr/bin/* shmgc/test/actor 2>/dev/null | grep -o '/lib[^ ]*' | sort -u) /lib/x86_64-linux-gnu/libgcc_s.so.1 /lib/x86_64-linux-gnu/libdl.so.2 .`,
+		`cp --parents $(ldd usr/bin/* shmgc/test/actor 2>/dev/null | grep -o '/lib[^ ]*' | sort -u) /lib/x86_64-linux-gnu/libgcc_s.so.1 .`,
 	},
 	"arm64": {
 		"qemu-system-aarch64", "qemu-system-arm", "-machine virt -cpu cortex-a72", "ttyAMA0",
-		`mkdir lib; cp /usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1 /usr/aarch64-linux-gnu/lib/libc.so.6 /usr/aarch64-linux-gnu/lib/libdl.so.2 lib`,
+		`mkdir lib; cp /usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1 /usr/aarch64-linux-gnu/lib/libc.so.6 lib`,
 	},
 }
 

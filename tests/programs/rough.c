@@ -3,6 +3,7 @@
 //
 //   calls            every function that opens or sizes a file
 //   threads, signals, forks, descriptors
+//   cancel           leaks one, is cancelled in an open of it, prints 0 and waits
 //   churn            makes and unlinks segments until it is killed
 //   reopen N         opens one segment N times
 //   race N OPENS     opens each of N segments so often, while a child opens it once past the shim
@@ -112,7 +113,27 @@ static void reap(pid_t child) {
     MUST(waitpid(child, &status, 0) == child && status == 0);
 }
 
+static int count_rings(void) {
+    int count = 0;
+    char line[512];
+    FILE *maps = fopen("/proc/self/maps", "r");
+    while (fgets(line, sizeof line, maps))
+        count += strstr(line, "shmgc-ring") != NULL;
+    fclose(maps);
+    return count;
+}
+
+static void vfork_and_open(void) {
+    pid_t child = vfork();
+    if (child == 0)
+        _exit(open("/dev/shm/missing", O_RDONLY) >= 0 || errno != ENOENT);
+    reap(child);
+}
+
 static void forks(void) {
+    for (int i = 0; i < 20; i++)
+        vfork_and_open();
+    MUST(count_rings() <= 1);
     leak("parent", 1);
     for (volatile long i = 1; i <= 20; i++) {
         pid_t child = fork();
@@ -121,10 +142,7 @@ static void forks(void) {
             _exit(0);
         }
         reap(child);
-        child = vfork();
-        if (child == 0)
-            _exit(open("/dev/shm/missing", O_RDONLY) >= 0 || errno != ENOENT);
-        reap(child);
+        vfork_and_open();
         leak("parent", i + 1);
     }
 }
@@ -140,6 +158,21 @@ static void descriptors(void) {
         close(fd);
     MUST(setrlimit(RLIMIT_NOFILE, &(struct rlimit){4, 4}) == 0);
     leak("closed", 1);
+}
+
+static void *open_cancelled(void *name) {
+    pthread_cancel(pthread_self());
+    open(name, O_RDWR);
+    _exit(1);
+}
+
+static void cancel(void) {
+    leak("cancelled", 0);
+    pthread_t thread;
+    MUST(pthread_create(&thread, NULL, open_cancelled, "/dev/shm/cancelled") == 0 && pthread_join(thread, NULL) == 0);
+    usleep(1100000); // after which the report is stale
+    dprintf(STDOUT_FILENO, "0\n");
+    pause();
 }
 
 static void churn(void) {
@@ -190,6 +223,7 @@ int main(int argc, char **argv) {
     else if (strcmp(way, "signals") == 0) signals();
     else if (strcmp(way, "forks") == 0) forks();
     else if (strcmp(way, "descriptors") == 0) descriptors();
+    else if (strcmp(way, "cancel") == 0) cancel();
     else if (strcmp(way, "churn") == 0) churn();
     else if (strcmp(way, "reopen") == 0 && argc > 2) reopen(atol(argv[2]));
     else if (strcmp(way, "race") == 0 && argc > 3) race(atol(argv[2]), atol(argv[3]));

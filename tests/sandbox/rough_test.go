@@ -144,3 +144,15 @@ func TestDamagedRingKeepsFiles(t *testing.T) {
 		e.Equal("the held file, and restarts", []any{Exists("held"), statusIn(e, env).WorkerRestarts}, []any{true, 0})
 	})
 }
+
+func TestCancelledOpenExplainsNoLaterOne(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		cmd := Command(Alice, compileRough(e), "cancel")
+		_, cmd.Env = joinJob(e, Quick)
+		maker := e.Start(cmd)
+		unshimmed := e.ActorOf(Alice)
+		unshimmed.Do("close", unshimmed.Do("open", Path("cancelled"), unix.O_RDWR))
+		maker.Kill()
+		e.Equal("kept files", statusIn(e, cmd.Env).Files.Kept.Count, 1)
+	})
+}

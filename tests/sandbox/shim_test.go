@@ -172,7 +172,7 @@ func TestSetWithAFileThatIsOutOfSightStaysWhole(t *testing.T) {
 		for what, steps := range map[string]string{
 			"made by a symlink's path before the hello": `sh -c 'echo >link/data; echo >/dev/shm/READY; kill -9 $$' || true`,
 			"made so after the hello":                   `sh -c 'echo >/dev/shm/READY; sleep 0.05; echo >link/data; kill -9 $$' || true`,
-			"written so":                                `env -i touch /dev/shm/data; sleep 0.1; sh -c 'echo >/dev/shm/READY; echo >>link/data; kill -9 $$' || true`,
+			"opened so":                                 `env -i touch /dev/shm/data; sleep 0.1; sh -c 'echo >/dev/shm/READY; true <>link/data; kill -9 $$' || true`,
 			"moved to an unreadable directory":          `mkdir -m 300 /dev/shm/drop; play open READY wc close open data wc close sleep 50 rename data drop/data die`,
 		} {
 			if strings.Contains(steps, "drop") && !slices.Contains(run().Args, "--in-place") {

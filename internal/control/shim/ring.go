@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -54,6 +55,13 @@ type Report struct {
 	Time  uint64 // of the monotonic clock, before the call
 	Name  uint64 // the FNV-1a hash of the last part of the path
 	Inode uint64 // for Opens, only once it is Done
+}
+
+// IsStale reports whether the call was begun over a second ago. Its thread may have been cancelled in it.
+func (r *Report) IsStale() bool {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail
+	return uint64(now.Nano())-r.Time > uint64(time.Second)
 }
 
 // MayOpen reports whether the call may have opened a file under this name.
