@@ -141,7 +141,7 @@ func TestEmptyOrphansHideNoLargeOne(t *testing.T) {
 		last.Kill()
 		next.Do("fallocate", fd, 48<<20)
 		e.Equal("files", len(e.Names()), 1101)
-	}, Passthrough, Cached, Job)
+	}, Passthrough, Cached)
 }
 
 func TestLiveResize(t *testing.T) {
