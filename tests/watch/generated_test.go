@@ -378,3 +378,21 @@ func TestJobsPlainFileStaysPlainForTheNextWorker(t *testing.T) {
 		allStay(e, "data")
 	})
 }
+
+// The process between the maker and the leader ends before any worker has heard of the segment.
+func TestFamilyHoldsAlthoughAParentEndsUnderADeadWorker(t *testing.T) {
+	withAndWithoutFeed(t, func(e *Env, feed bool) {
+		watchWithFeed(e, feed, Quick, "collect=dead")
+		script := play(e, "{ { open first wc close pause"+makeSegment("of-a-worker")+"pause die } pause exit 0 } pause")
+		maker, parent, _ := script.paused(), script.paused(), script.paused()
+		worker := e.Status().WorkerPID
+		e.Stop(worker)
+		e.Must(unix.Kill(maker, unix.SIGUSR1))
+		script.paused()
+		playToEnd(e, parent)
+		e.Must(unix.Kill(worker, unix.SIGKILL))
+		outwait(e)
+		playToEnd(e, maker)
+		allStay(e, "of-a-worker")
+	})
+}
