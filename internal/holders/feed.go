@@ -244,22 +244,49 @@ func (s Sighting) withCompany() []*Holder {
 	return slices.Concat([]*Holder{s.Holder}, s.Company, slices.Collect(s.Holder.Company()))
 }
 
-// restoreFamily corrects the family of a living process whose parent has died. The
-// kernel has given it another parent, perhaps only after what is now being heard of.
+// restoreFamily corrects the family of a living process whose parent has died, or the parent of
+// its eldest. The kernel has given that another parent, perhaps only after what is now being heard of.
 func (t *Table) restoreFamily(r Request, h *Holder) {
-	entry := t.feed.living[h.PID]
-	if !h.Alive() || entry == nil || entry.parentPID == h.life.stat.Parent || !h.life.stat.Forked || t.Mode == "opener" {
-		return
-	}
-	if parent, isKnown := t.parentOf(r, entry, 0); isKnown {
-		if family := t.familyOf(r, entry, parent, 0); h.Alive() {
-			h.life.family = family
-		}
+	if lost := t.lostAbove(r, h); lost != nil && h.Alive() {
+		h.life.family = lost
+	} else if lost := t.lostAbove(r, h.eldest()); lost != nil && h.Alive() {
+		h.life.family = append(h.life.family, lost...)
 	}
 }
 
-// MayHaveLostFamily reports whether h is a fork whose parent has died, and the
-// feed cannot tell who forked that one.
-func (t *Table) MayHaveLostFamily(h *Holder) bool {
-	return h.Alive() && h.life.stat.Forked && len(h.life.family) == 0 && t.feed.living[h.PID] == nil
+// lostAbove returns the family that an orphaned fork has had, if the feed tells that.
+func (t *Table) lostAbove(r Request, h *Holder) []*Holder {
+	entry := t.feed.living[h.PID]
+	if !h.Alive() || entry == nil || entry.parentPID == h.life.stat.Parent || !h.life.stat.Forked || t.Mode == "opener" {
+		return nil
+	}
+	if parent, isKnown := t.parentOf(r, entry, 0); isKnown {
+		return t.familyOf(r, entry, parent, 0)
+	}
+	return nil
+}
+
+// eldest returns the last of h's family, or h.
+func (h *Holder) eldest() *Holder {
+	if !h.Alive() || len(h.life.family) == 0 {
+		return h
+	}
+	return h.life.family[len(h.life.family)-1]
+}
+
+// LostFamily returns those who may be of h's family, if that ends in a fork whose parent
+// has died, and the feed cannot tell who forked that one. They are its living starters, up
+// to one that is known to have exec'd.
+func (t *Table) LostFamily(h *Holder) (starters []*Holder) {
+	last := h.eldest()
+	if !last.Alive() || !last.life.stat.Forked || t.feed.living[last.PID] != nil {
+		return nil
+	}
+	for starter, _ := t.Heir(last); starter != nil && len(starters) < maxLineage; starter, _ = t.Heir(starter) {
+		starters = append(starters, starter)
+		if starter.watched() && !starter.life.stat.Forked {
+			break
+		}
+	}
+	return starters
 }

@@ -34,11 +34,7 @@ func (b batch) tell(s *site, n *files.Node, act gc.Act, pid int) {
 	}
 	table, seen := b.engine.config.Holders, b.process(pid)
 	act.MaybeBeforeExec = table.MayHaveExecedSince(seen.Holder, b.since)
-	if table.MayHaveLostFamily(seen.Holder) {
-		if starter, _ := table.Heir(seen.Holder); starter != nil {
-			seen.Company = slices.Concat(seen.Company, []*holders.Holder{starter})
-		}
-	}
+	seen.Company = slices.Concat(seen.Company, table.LostFamily(seen.Holder))
 	s.table.Tell(n, act, seen)
 	if pid == 0 && act.Deed != gc.Needed {
 		s.doubtSetsFor(n)

@@ -379,6 +379,24 @@ func TestJobsPlainFileStaysPlainForTheNextWorker(t *testing.T) {
 	})
 }
 
+func TestFamilyHoldsAlthoughAGrandparentEndsUnseen(t *testing.T) {
+	withAndWithoutFeed(t, func(e *Env, feed bool) {
+		watchWithFeed(e, feed, Quick, "collect=dead")
+		var script *player
+		var maker, parent int
+		whileStopped(e, func() {
+			script = play(e, "{ { {"+makeSegment("of-a-worker")+"pause die } pause die } exit 0 } pause")
+			maker, parent, _ = script.paused(), script.paused(), script.paused()
+		})
+		outwait(e)
+		playToEnd(e, maker)
+		playToEnd(e, parent)
+		allStay(e, "of-a-worker")
+		script.kill()
+		allGo(e, "of-a-worker")
+	})
+}
+
 // The process between the maker and the leader ends before any worker has heard of the segment.
 func TestFamilyHoldsAlthoughAParentEndsUnderADeadWorker(t *testing.T) {
 	withAndWithoutFeed(t, func(e *Env, feed bool) {
