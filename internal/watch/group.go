@@ -21,7 +21,13 @@ const maxGroups = 64
 
 // batchTime is how long events are left to gather after the first. Reading at
 // once would cost the programs more, since each event would wake the daemon.
-const batchTime = 2 * time.Millisecond
+// A job's watcher has no evidence to catch, and can wait longer.
+func (e *Engine) batchTime() time.Duration {
+	if e.config.ForJob {
+		return 8 * time.Millisecond
+	}
+	return 2 * time.Millisecond
+}
 
 type groups struct {
 	all    []fanotify.Group // the supervisor keeps each under its index + 1
@@ -136,7 +142,7 @@ func (e *Engine) awaitEvents() {
 			if n, _ := unix.EpollWait(outer, ready[:], 0); n <= 0 {
 				return false
 			}
-			time.Sleep(batchTime)
+			time.Sleep(e.batchTime())
 			e.config.State.Do(e.takeInBacklog)
 			_ = unix.EpollCtl(outer, unix.EPOLL_CTL_MOD, epoll, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT}) // it is there
 		}

@@ -201,12 +201,12 @@ func (s *site) settleReporters() {
 		}
 		// Its end may raise no event, and it must not lie there to explain a later one.
 		if age := state.Now() - p.since; age < time.Second {
-			s.catchUpSoon(max(age, batchTime))
+			s.catchUpSoon(max(age, 2*s.engine.batchTime()))
 		}
 	}
 	for _, list := range s.reports.byInode { // nor must these
 		if slices.ContainsFunc(list, func(p *openReport) bool { return p.done != 0 }) {
-			s.catchUpSoon(batchTime)
+			s.catchUpSoon(2 * s.engine.batchTime())
 		}
 	}
 	for _, r := range s.reports.by {
@@ -218,15 +218,21 @@ func (s *site) settleReporters() {
 	}
 }
 
+// catchUpSoon waits for a pause in the drains, since each more splits events that the kernel would have merged.
 func (s *site) catchUpSoon(after time.Duration) {
 	if s.reports.planned {
 		return
 	}
 	s.reports.planned = true
+	drains := s.reports.drains
 	time.AfterFunc(after, func() {
 		s.engine.config.State.Do(func() {
 			s.reports.planned = false
-			s.catchUp()
+			if s.reports.drains == drains {
+				s.catchUp()
+			} else {
+				s.catchUpSoon(2 * s.engine.batchTime())
+			}
 		})
 	})
 }
