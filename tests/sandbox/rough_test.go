@@ -134,6 +134,7 @@ func TestDamagedRingKeepsFiles(t *testing.T) {
 		holder, vandal := e.ActorOf(Alice, env...), e.ActorOf(Alice, env...)
 		holder.Make("held", 4096)
 		vandal.Make("first", 4096)
+		e.Equal("held files", statusIn(e, env).Files.Held.Count, 2)
 		var start, end int
 		_, err := fmt.Sscanf(e.Sh(fmt.Sprintf("grep shmgc-ring /proc/%d/maps", vandal.PID)), "%x-%x", &start, &end)
 		e.Must(err)
