@@ -44,6 +44,24 @@ func IsDataName(name string) bool {
 	return suffix != "" && slices.Contains(dataSuffixes, strings.ToLower(suffix))
 }
 
+// dataStarts begin the formats whose writers may size an empty file and map it, as if it were a segment.
+var dataStarts = []string{"SQLite format 3\x00", "\x7fELF", "\x93NUMPY", "\x89HDF"}
+
+// StartLength is how much of a file ByContents needs.
+const StartLength = 16
+
+// ByContents returns the flags that a file gains by how it starts. A segment that
+// turns out to be data is kept, since nobody has noted what belongs with it.
+func (f Flags) ByContents(start func() []byte) Flags {
+	if f&(Data|Foreign|Semaphore|FromShmOpen|Scratch) != 0 {
+		return 0
+	}
+	if text := string(start()); slices.ContainsFunc(dataStarts, func(known string) bool { return strings.HasPrefix(text, known) }) {
+		return Data | Unplaced
+	}
+	return 0
+}
+
 // JournalSuffixes returns what the names of a database's journals add to its own.
 func JournalSuffixes() [2]string { return [...]string{"-wal", "-journal"} }
 

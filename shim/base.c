@@ -89,14 +89,13 @@ struct loader loader(void) {
                            __libc_dlsym(libdl, "dladdr"), __libc_dlsym(libdl, "dlvsym")};
 }
 
-// The linker puts these around this library's code.
+// This library's code lies between its header and its data.
 extern const char __ehdr_start[] __attribute__((visibility("hidden")));
-extern const char _etext[] __attribute__((visibility("hidden")));
 
 // after_this passes over this library's own function, which comes back if another preload wraps dlsym.
 static void *after_this(struct loader dl, const char *name) {
     char *function = dl.dlsym(RTLD_NEXT, name);
-    return (uintptr_t)function >= (uintptr_t)__ehdr_start && (uintptr_t)function < (uintptr_t)_etext ? NULL : function;
+    return (uintptr_t)function >= (uintptr_t)__ehdr_start && (uintptr_t)function < (uintptr_t)&at_start ? NULL : function;
 }
 
 // Before glibc 2.34 some functions are in the last two, which a plugin may have loaded for itself alone.

@@ -32,12 +32,14 @@ static void begin(struct sizing *s, int fd, bool gives_size) {
 
 static void end(struct sizing *s, bool has_failed) { end_report(s->report, has_failed ? NULL : &s->st); }
 
-// is_room_made asks the watcher to remove orphans, so that a file can have so many bytes.
-static bool is_room_made(int fd, off_t length) {
+// is_room_made asks the watcher to remove orphans, so that a file can have pages for a range.
+static bool is_room_made(int fd, off_t offset, off_t length) {
     struct stat st;
     if (!is_watched(own_ring(true), fd, &st))
         return false;
-    off_t missing = length - st.st_blocks * 512;
+    off_t missing = offset + length - st.st_blocks * 512;
+    if (missing > length) // there is a hole before it
+        missing = length;
     return ask(SPACE, "", missing > 0 ? (uint64_t)missing : 0, NULL);
 }
 
@@ -49,7 +51,7 @@ static void make_room_ahead(int fd, off_t size) {
     struct statfs st;
     if (size >= 256 << 10 && is_watched(own_ring(false), fd, &file) && syscall(SYS_fstatfs, fd, &st) == 0 && st.f_blocks > 0 &&
         (off_t)(st.f_bavail * st.f_bsize) < size - file.st_blocks * 512)
-        is_room_made(fd, size);
+        is_room_made(fd, 0, size);
     errno = saved;
 }
 
@@ -67,19 +69,19 @@ FTRUNCATE(ftruncate)
 FTRUNCATE(ftruncate64)
 
 // error is where the call leaves its errno.
-#define FALLOCATE(name, gives_size, error, parameters, arguments)                  \
-    DECLARE_NEXT(name);                                                            \
-    EXPORT int name parameters {                                                   \
-        int before = errno;                                                        \
-        struct sizing s;                                                           \
-        begin(&s, fd, gives_size);                                                 \
-        int result = NEXT(name) arguments;                                         \
-        if (result != 0 && error == ENOSPC && is_room_made(fd, offset + length)) { \
-            errno = before;                                                        \
-            result = NEXT(name) arguments;                                         \
-        }                                                                          \
-        end(&s, result != 0);                                                      \
-        return result;                                                             \
+#define FALLOCATE(name, gives_size, error, parameters, arguments)                 \
+    DECLARE_NEXT(name);                                                           \
+    EXPORT int name parameters {                                                  \
+        int before = errno;                                                       \
+        struct sizing s;                                                          \
+        begin(&s, fd, gives_size);                                                \
+        int result = NEXT(name) arguments;                                        \
+        if (result != 0 && error == ENOSPC && is_room_made(fd, offset, length)) { \
+            errno = before;                                                       \
+            result = NEXT(name) arguments;                                        \
+        }                                                                         \
+        end(&s, result != 0);                                                     \
+        return result;                                                            \
     }
 FALLOCATE(fallocate, mode == 0, errno, (int fd, int mode, off_t offset, off_t length), (fd, mode, offset, length))
 FALLOCATE(fallocate64, mode == 0, errno, (int fd, int mode, off_t offset, off_t length), (fd, mode, offset, length))

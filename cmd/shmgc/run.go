@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -92,6 +93,8 @@ passthrough, root gets a plain tmpfs too, and shmgc watch collects on it.`,
 			r.Options.Options, r.Watch = config.String(), true
 			r.hasOptions, r.hasShare = len(options) > 0, cmd.Flags().Changed("share")
 			switch {
+			case r.Share == "--" || strings.HasPrefix(r.Share, "--") && cmd.Flags().Lookup(r.Share[2:]) != nil:
+				return usage(fmt.Errorf("--share needs a name, and has got %s", r.Share))
 			case r.WholeJob && r.hasShare:
 				return usage(errors.New("--job and --share both name the sandbox; drop one"))
 			case r.InPlace && (r.WholeJob || r.Cached || r.noShim):
@@ -207,7 +210,7 @@ func (r *runner) introduce(d sandbox.Description, optionsMatter bool) {
 	switch {
 	case r.InPlace && d.Watcher == sandbox.NodeWatcher:
 		if r.hasOptions {
-			r.say("shmgc serves %s already, and its options apply", sandbox.Dir)
+			r.say("shmgc serves %s already, and its options apply in the place of yours", sandbox.Dir)
 		}
 	case r.InPlace && cause != "":
 		r.say("%snothing is collected", cause)

@@ -274,19 +274,17 @@ func (h *Holder) eldest() *Holder {
 	return h.life.family[len(h.life.family)-1]
 }
 
-// LostFamily returns those who may be of h's family, if that ends in a fork whose parent
-// has died, and the feed cannot tell who forked that one. They are its living starters, up
-// to one that is known to have exec'd.
-func (t *Table) LostFamily(h *Holder) (starters []*Holder) {
+// WidenFamily is for a family that ends in a fork whose parent has died, where the feed cannot
+// tell who forked that one. It adds that one's living starters, up to one that is known to have exec'd.
+func (t *Table) WidenFamily(h *Holder) {
 	last := h.eldest()
 	if !last.Alive() || !last.life.stat.Forked || t.feed.living[last.PID] != nil {
-		return nil
+		return
 	}
-	for starter, _ := t.Heir(last); starter != nil && len(starters) < maxLineage; starter, _ = t.Heir(starter) {
-		starters = append(starters, starter)
+	for starter, _ := t.Heir(last); starter != nil && !slices.Contains(h.life.family, starter); starter, _ = t.Heir(starter) {
+		h.life.family = append(h.life.family, starter)
 		if starter.watched() && !starter.life.stat.Forked {
-			break
+			return
 		}
 	}
-	return starters
 }

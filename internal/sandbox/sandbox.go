@@ -23,6 +23,7 @@ import (
 	"shmgc/internal/control"
 	"shmgc/internal/linux/packet"
 	"shmgc/internal/sandbox/job"
+	"shmgc/mountopts"
 )
 
 // Dir is what a sandbox makes private.
@@ -100,6 +101,10 @@ type Member struct {
 // Enter joins a sandbox, and starts it if need be.
 func Enter(o Options) (*Member, error) {
 	if o.InPlace && control.Ping(Dir) == nil {
+		if config, _ := mountopts.Parse(o.Options); asksToKeep(config) {
+			return nil, errors.New("--in-place: shmgc serves " + Dir + " already, and would ignore keep=, dry_run and grace=; " +
+				"drop those and use shmgc pin, or drop --in-place")
+		}
 		served := welcome{InPlace: true, Watcher: NodeWatcher, Socket: os.Getenv(control.SocketVariable)}
 		return &Member{Description: Description{Watcher: NodeWatcher}, Place: job.Here, welcome: served}, nil
 	}

@@ -53,6 +53,12 @@ func (t *Tracker) ScanOnly(all map[uint64]Container) {
 	}
 }
 
+// ScansThatOf reports whether a process is in the IPC namespace of one of the containers.
+func (t *Tracker) ScansThatOf(pid int) bool {
+	c := t.containers[proc.NamespaceInode(pid, "ipc")]
+	return c != nil && c.scanned != 0
+}
+
 // ScanAllSoon has the next round scan the quiet containers too.
 func (t *Tracker) ScanAllSoon() { t.scanAllSoon = true }
 

@@ -70,20 +70,15 @@ func (s *site) nameOf(event fanotify.Event) files.Name {
 }
 
 // cameAndWent reports whether an event is of a name that one process made and
-// removed, and that neither the table nor the tmpfs has.
+// removed, and that neither the table nor the kernel's cache has. Looking it up
+// would hold the directory's lock against that process. tmpfs caches all that it has.
 func (s *site) cameAndWent(event fanotify.Event) bool {
 	name := s.nameOf(event)
 	if event.Mask != fanotify.Created|fanotify.Deleted || name.Dir != s.table.Root || s.table.At(name) != nil || s.use() != nil {
 		return false
 	}
-	return isUncached(s.store.Root, name.Base)
-}
-
-// isUncached reports whether a name is missing, without holding its directory's
-// lock against programs as a lookup would. tmpfs caches all that it has.
-func isUncached(dir int, base string) bool {
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: resolveCached}
-	fd, err := unix.Openat2(dir, base, &how)
+	fd, err := unix.Openat2(s.store.Root, name.Base, &how)
 	if err == nil {
 		unix.Close(fd)
 	}
@@ -319,9 +314,6 @@ func (s *site) statFile(event fanotify.Event, st *unix.Stat_t) error {
 		return err
 	}
 	defer dir.Close()
-	if dir.Node == s.table.Root && isUncached(dir.FD, string(event.Name)) {
-		return unix.ENOENT
-	}
 	id, err := s.store.Identify(dir.FD, string(event.Name), st)
 	if err == nil && id != s.idOf(event.File) {
 		return unix.ESTALE

@@ -27,7 +27,7 @@ func (all *reports) underWayOf(pid int) iter.Seq[*openReport] {
 	}
 	return func(yield func(*openReport) bool) {
 		for p := range some {
-			if p.Inode == 0 && !p.IsStale() && !yield(p) {
+			if p.Inode == 0 && (!p.IsStale() || !p.by.seen.Holder.Alive()) && !yield(p) {
 				return
 			}
 		}
@@ -116,9 +116,6 @@ func (all *reports) creation(inode uint64, name string, pid int) (found *openRep
 			consider(p)
 		}
 	}
-	if found != nil && found.Inode == 0 {
-		all.matchByName(found, inode)
-	}
 	return found
 }
 
@@ -126,9 +123,13 @@ func (all *reports) creation(inode uint64, name string, pid int) (found *openRep
 func (b batch) tellMade(s *site, n *files.Node, inode uint64, act gc.Act, pid int) {
 	var p *openReport
 	if n.IsRegular() && (s.reports.by[pid] != nil || s.engine.config.ForJob) {
-		if p = s.reports.creation(inode, act.Name, pid); p == nil { // the name may lead to a file that is newer than the event
+		// The name may lead to a file that is newer than the last reading.
+		if p = s.reports.creation(inode, act.Name, pid); p == nil || p.Inode == 0 {
 			s.readRings(true)
 			p = s.reports.creation(inode, act.Name, pid)
+		}
+		if p != nil && p.Inode == 0 {
+			s.reports.matchByName(p, inode)
 		}
 	}
 	if p == nil || p.by.uid != n.Owner { // what one user says counts for no other's file

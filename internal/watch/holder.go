@@ -1,7 +1,6 @@
 package watch
 
 import (
-	"slices"
 	"time"
 
 	"shmgc/gc"
@@ -34,7 +33,7 @@ func (b batch) tell(s *site, n *files.Node, act gc.Act, pid int) {
 	}
 	table, seen := b.engine.config.Holders, b.process(pid)
 	act.MaybeBeforeExec = table.MayHaveExecedSince(seen.Holder, b.since)
-	seen.Company = slices.Concat(seen.Company, table.LostFamily(seen.Holder))
+	table.WidenFamily(seen.Holder)
 	s.table.Tell(n, act, seen)
 	if pid == 0 && act.Deed != gc.Needed {
 		s.doubtSetsFor(n)

@@ -176,11 +176,12 @@ func (s *site) reclaimSpace(bytes int64, from Asker) bool {
 	s.reach.users++
 	defer func() { s.reach.users-- }()
 	c.CheckDue(holders.Background(s.engine.config.State))
+	wasFreeing := s.isFreeing() // before the space is measured
 	space, orphans, spare := s.store.Space(), c.OrphansOf(s.source), int64(0)
 	for _, o := range orphans {
 		spare += o.Bytes()
 	}
-	if bytes-spare > space.Free && len(s.staged) == 0 { // it would fail anyway
+	if bytes-spare > space.Free && !wasFreeing { // it would fail anyway
 		return false
 	}
 	slices.SortStableFunc(orphans, func(a, b *collector.Object) int { return cmp.Compare(b.Bytes(), a.Bytes()) })
@@ -194,11 +195,13 @@ func (s *site) reclaimSpace(bytes int64, from Asker) bool {
 		}
 	}
 	deadline := state.Now() + freeingTime
-	for !s.store.Space().Fits(bytes, 1) && (len(s.staged) > 0 || s.engine.removals.freeing.Load() > 0) && state.Now() < deadline {
+	for !s.store.Space().Fits(bytes, 1) && s.isFreeing() && state.Now() < deadline {
 		s.pause()
 	}
 	return s.store.Space().Fits(bytes, 1)
 }
+
+func (s *site) isFreeing() bool { return len(s.staged) > 0 || s.engine.removals.freeing.Load() > 0 }
 
 // forgive reports whether the asker's unlink of a missing name succeeds.
 func (s *site) forgive(path string, from Asker) bool {

@@ -133,6 +133,11 @@ func (r *removal) takeLeases(room int) error {
 			s.engine.config.Collector.Changed(o)
 			return collector.ErrWanted
 		}
+		if flags := n.Flags.ByContents(file.Start); flags != 0 {
+			file.Close()
+			s.engine.config.Collector.Mark(o, flags)
+			return collector.ErrWanted
+		}
 		r.nodes = append(r.nodes, n)
 		if i < room/2 || len(all)-i <= room/2 {
 			r.Add(file)

@@ -69,7 +69,7 @@ func TestShimsExecUnderSanitizers(t *testing.T) {
 		starter := e.Compile("gcc", "starter", "tests/programs/starter.c", flags...)
 		path := "PATH=/" + strings.Repeat("x", 5000) + "::" + os.Getenv("PATH")
 		for list, want := range map[string]string{"%s": "", "%s:%[1]s": "", ":%s libm.so.6 ": ":libm.so.6 ", "libm.so.6:%s": "libm.so.6"} {
-			e.Equal(list, silent(e, Alice, "env", path, "LD_PRELOAD="+fmt.Sprintf(list, shim), starter, Scratch, "narrow"), strings.Repeat("32-bit ["+want+"]\n", calls))
+			e.Equal(list, silent(e, Alice, "env", path, "SHMGC_PRELOADED="+shim, "LD_PRELOAD="+fmt.Sprintf(list, shim), starter, Scratch, "narrow"), strings.Repeat("32-bit ["+want+"]\n", calls))
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"encoding/binary"
 	"fmt"
 	"strings"
 	"testing"
@@ -327,4 +328,21 @@ func TestSemaphoreOfAKilledHolderIsMadeAnew(t *testing.T) {
 		late := e.Actor()
 		late.Fails(unix.EAGAIN, "sem_trywait", late.Do("sem_open", "/lock", unix.O_CREAT))
 	}, Job)
+}
+
+// SQLite with mmap_size, and some linkers, size an empty file and then map it.
+func TestDataThatWasMadeLikeASegmentStays(t *testing.T) {
+	EachEngine(t, func(e *Env) {
+		e.Mount(Quick)
+		maker := e.Actor()
+		for name, start := range map[string]string{"results": "SQLite format 3\x00", "app": "\x7fELF\x00\x00\x00\x00", "segment": "anything"} {
+			address := maker.Make(name, 4096)
+			for at := 0; at < len(start); at += 8 {
+				maker.Do("poke", address+at, binary.NativeEndian.Uint64([]byte(start[at:])))
+			}
+		}
+		maker.Kill()
+		e.Collected("segment")
+		e.Kept("results", "app")
+	})
 }

@@ -205,7 +205,7 @@ static void race(long files, long opens) {
             continue;
         }
         size(open(name, NEW, 0600));
-        usleep((useconds_t)(rand() % 4000)); // to meet the daemon at any point
+        usleep((useconds_t)(rand() % 20000)); // to meet the daemon at any point
         ++*turn;
         for (long n = 0; n < opens; n++)
             MUST(close(open(name, O_RDWR)) == 0);

@@ -84,6 +84,7 @@ func TestInPlaceOutlastsAProcessLeftBehind(t *testing.T) {
 func TestInPlaceLeavesTheWorkToTheNodesDaemon(t *testing.T) {
 	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
+		e.Fails(Command(Alice, Shmgc, "run", "--in-place", "-o", "dry_run", "true"), 125, "would ignore")
 		job := startInPlace(e, Alice)
 		job.Make("file", 4096)
 		e.Equal("who holds it", e.Entry("file").Holders[0].PID, job.PID)

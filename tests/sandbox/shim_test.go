@@ -161,6 +161,7 @@ func TestWithoutTheShimOneLineSaysSo(t *testing.T) {
 		e.Fails(Command(Alice, Shmgc, "run", "--in-place", "-o", "size=1g", "true"), 2, "size=")
 		e.Fails(Command(Alice, Shmgc, "run", "--in-place", "-o", "sysv=all", "true"), 2, "sysv=all")
 		e.Fails(Command(Alice, Shmgc, "run", "--in-place", "-o", "holders=cgroup", "true"), 2, "holders=cgroup")
+		e.Fails(Command(Alice, Shmgc, "run", "--share", "--in-place", "true"), 2, "needs a name")
 		e.Sh("ln -s /bin/true srun")
 		e.Contains(e.Try(Command(Alice, Shmgc, "run", "./srun")).Err, "srun shmgc run")
 	})

@@ -385,15 +385,18 @@ func TestFamilyHoldsAlthoughAGrandparentEndsUnseen(t *testing.T) {
 		var script *player
 		var maker, parent int
 		whileStopped(e, func() {
-			script = play(e, "{ { {"+makeSegment("of-a-worker")+"pause die } pause die } exit 0 } pause")
+			script = play(e, "{ { {"+makeSegment("of-a-worker")+"pause"+makeSegment("later")+"pause die } pause die } exit 0 } pause")
 			maker, parent, _ = script.paused(), script.paused(), script.paused()
 		})
 		outwait(e)
-		playToEnd(e, maker)
 		playToEnd(e, parent)
-		allStay(e, "of-a-worker")
+		e.Must(unix.Kill(maker, unix.SIGUSR1))
+		script.paused()
+		outwait(e)
+		playToEnd(e, maker)
+		allStay(e, "of-a-worker", "later")
 		script.kill()
-		allGo(e, "of-a-worker")
+		allGo(e, "of-a-worker", "later")
 	})
 }
 

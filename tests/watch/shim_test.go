@@ -147,3 +147,17 @@ func TestIdleConnectionsOfOneUserKeepNobodyWaiting(t *testing.T) {
 		e.Shimmed(Alice).Do("shm_open", "server", Exclusive, 0o600)
 	})
 }
+
+func TestShimmedRestartGetsItsSpaceAndKeyAmongContainers(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		e.Must(unix.Mount("", Shm, "", unix.MS_REMOUNT, "size=64m"))
+		e.Watch("--all", "grace=1h", "collect=dead")
+		e.Unhurried = true
+		for start := range 15 {
+			a := e.Shimmed(Alice)
+			a.Do("fallocate", a.Do("shm_open", start, Exclusive, 0o600), 40<<20)
+			a.Do("shmget", 77, 4096, unix.IPC_CREAT|unix.IPC_EXCL|0o600)
+			a.Kill()
+		}
+	})
+}

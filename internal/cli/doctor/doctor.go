@@ -13,6 +13,7 @@ import (
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 	"shmgc/internal/daemon/supervisor"
+	"shmgc/internal/linux/fanotify"
 	"shmgc/internal/linux/fusedev"
 	"shmgc/internal/linux/libc"
 	"shmgc/internal/linux/mounts"
@@ -139,11 +140,18 @@ func userNamespaces() Finding {
 }
 
 func shim() Finding {
+	const without = "A plain user's shmgc run frees what the job leaks only when that ends, and --in-place collects nothing."
 	path, err := sandbox.FindShim()
 	if err != nil {
-		return problem(Warn, err.Error(), "A plain user's shmgc run frees what the job leaks only when that ends, and --in-place collects nothing.",
+		return problem(Warn, err.Error(), without,
 			"Put libshmgc.so beside shmgc or in its ../lib, as make install does.")
 	}
+	group, err := fanotify.NewUnprivilegedGroup()
+	if err != nil {
+		return problem(Warn, "fanotify: "+err.Error(), without,
+			"It takes Linux 5.13, and a seccomp profile that allows fanotify.")
+	}
+	unix.Close(int(group))
 	return ok("the shim is "+text.Escape(path), "A plain user's shmgc run preloads it, and collects while the job runs. "+
 		"That leaves the files that a static binary or a Go program has opened.")
 }

@@ -36,9 +36,9 @@ func (w *watchWorker) answerShim(from io.Reader, caller callerAddress) {
 	_, _, _ = caller.conn.WriteMsgUnix([]byte{byte(answer)}, rights, nil) // the process may have ended
 }
 
-// tellSegments passes a message on. Among many containers the scans decide whose segments may go.
+// tellSegments passes a message on. Among many containers it counts only in one that is scanned, and so has not opted out.
 func (w *watchWorker) tellSegments(q shim.Question, caller proc.Thread) shim.Answer {
-	if w.config.SysV == "off" || w.watchesAll() {
+	if w.config.SysV == "off" || w.watchesAll() && !w.segments.ScansThatOf(caller.ID) {
 		return shim.No
 	}
 	if tid := int(min(q.Number, math.MaxInt32)); unix.Tgkill(caller.ID, tid, 0) == nil { // or else it counts in another pid namespace
