@@ -1,9 +1,12 @@
 package files
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/files/store"
 	"shmgc/internal/holders"
 )
 
@@ -33,9 +36,38 @@ func (t *Table) Tell(n *Node, act gc.Act, who holders.Sighting) {
 	if act.Deed == gc.Made || act.Deed == gc.Opened {
 		return
 	}
-	for _, name := range n.Names[:min(len(n.Names), fewNames)] { // it may have turned out to be plain
+	t.joinDirectories(n) // it may have turned out to be plain
+}
+
+func (t *Table) joinDirectories(n *Node) {
+	for _, name := range n.Names[:min(len(n.Names), fewNames)] {
 		t.joinDirectory(n, name)
 	}
+}
+
+// Recognize looks at how a segment starts, and reports whether that makes it a plain file. fd may be O_PATH.
+func (t *Table) Recognize(n *Node, fd int) bool {
+	flags := n.Flags.ByContents(func() []byte { return startOf(fd) })
+	if flags != 0 {
+		t.config.Collector.Mark(&n.Object, flags)
+		t.joinDirectories(n)
+	}
+	return flags != 0
+}
+
+// startOf returns zeros for what it cannot read.
+func startOf(fd int) []byte {
+	start := make([]byte, gc.StartLength)
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NONBLOCK|unix.O_NOATIME)
+	if errors.Is(err, unix.EBADF) { // it is O_PATH
+		if fd, err = store.Reopen(fd, unix.O_RDONLY|unix.O_NONBLOCK); err != nil {
+			return start
+		}
+		defer unix.Close(fd)
+		return startOf(fd)
+	}
+	_, _ = unix.Pread(fd, start, 0)
+	return start
 }
 
 // begin starts to track a file that was just made.

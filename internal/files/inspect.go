@@ -73,7 +73,7 @@ func (t *Table) Inspect(id uint64) (seen collector.Inspection, err error) {
 	}
 	seen.Facts.Use = use
 	if use == gc.Unused {
-		seen.Lasting |= n.Flags.ByContents(file.Start)
+		t.Recognize(n, fd)
 	}
 	seen.Remove = func() error { return t.remove(n, names, file) }
 	seen.Close = func() { t.config.Store.Free(n.Large && len(n.Names) == 0, file.Close) }

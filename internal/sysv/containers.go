@@ -48,6 +48,11 @@ func (t *Tracker) ScanOnly(all map[uint64]Container) {
 			for _, s := range ns.segments {
 				t.Collector.Mark(&s.Object, gc.Unidentified)
 			}
+			for _, intent := range t.intents {
+				if intent.ns == ns {
+					t.drop(intent)
+				}
+			}
 			t.prune()
 		}
 	}

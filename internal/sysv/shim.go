@@ -149,7 +149,10 @@ func (t *Tracker) claim(intent *segment, info Info) error {
 	s, err := t.record(intent.ns, info, intent.payer)
 	if err == nil {
 		t.Collector.CopyHolders(&s.Object, &intent.Object)
-		t.Collector.SetFlags(&s.Object, s.Flags&^gc.Unclaimed|gc.OptedIn)
+		t.Collector.Unmark(&s.Object, gc.Unclaimed)
+	}
+	if err == nil && t.OptsIn {
+		t.Collector.Mark(&s.Object, gc.OptedIn)
 	}
 	return err
 }

@@ -37,6 +37,9 @@ type Config struct {
 	Announcer presence.Announcer
 	// All has the daemon's own namespace scanned, for sysv=all.
 	All bool
+	// OptsIn has what the shim reports go under every policy. A watcher leaves that
+	// off, since shmgc run preloads the shim unasked.
+	OptsIn bool
 	// Yields has nothing removed in a namespace where another daemon tracks segments.
 	Yields bool
 }

@@ -27,7 +27,7 @@ func (all *reports) underWayOf(pid int) iter.Seq[*openReport] {
 	}
 	return func(yield func(*openReport) bool) {
 		for p := range some {
-			if p.Inode == 0 && (!p.IsStale() || !p.by.seen.Holder.Alive()) && !yield(p) {
+			if p.Inode == 0 && !p.IsStale() && !yield(p) {
 				return
 			}
 		}

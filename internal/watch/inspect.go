@@ -76,6 +76,7 @@ func (s *site) Inspect(id uint64) (seen collector.Inspection, err error) {
 	} else {
 		seen, err = s.table.Glance(n, func(fd int) {
 			if n.State() != gc.Orphan {
+				s.table.Recognize(n, fd)
 				s.hearOfClose(fd)
 			}
 		})

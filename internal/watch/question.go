@@ -190,7 +190,9 @@ func (s *site) reclaimSpace(bytes int64, from Asker) bool {
 			break
 		}
 		if freed := o.Bytes(); o.State() == gc.Orphan && s.staged[s.table.Known(o.ID)] == nil {
-			c.Reclaim(o, from.Thread)
+			if c.Reclaim(o, from.Thread); o.Tracked() && s.staged[s.table.Known(o.ID)] == nil {
+				continue
+			}
 			space.Free, space.Inodes = max(space.Free, space.Free+freed), max(space.Inodes, 1) // the first has no limit
 		}
 	}

@@ -133,9 +133,8 @@ func (r *removal) takeLeases(room int) error {
 			s.engine.config.Collector.Changed(o)
 			return collector.ErrWanted
 		}
-		if flags := n.Flags.ByContents(file.Start); flags != 0 {
+		if s.table.Recognize(n, fd) { // it was written during its grace
 			file.Close()
-			s.engine.config.Collector.Mark(o, flags)
 			return collector.ErrWanted
 		}
 		r.nodes = append(r.nodes, n)

@@ -334,7 +334,8 @@ func TestSemaphoreOfAKilledHolderIsMadeAnew(t *testing.T) {
 func TestDataThatWasMadeLikeASegmentStays(t *testing.T) {
 	EachEngine(t, func(e *Env) {
 		e.Mount(Quick)
-		maker := e.Actor()
+		maker := e.Start(Session(Command(0, ActorProgram)))
+		maker.Do("open", Path("meta"), unix.O_CREAT|unix.O_WRONLY, 0o600)
 		for name, start := range map[string]string{"results": "SQLite format 3\x00", "app": "\x7fELF\x00\x00\x00\x00", "segment": "anything"} {
 			address := maker.Make(name, 4096)
 			for at := 0; at < len(start); at += 8 {
@@ -343,6 +344,6 @@ func TestDataThatWasMadeLikeASegmentStays(t *testing.T) {
 		}
 		maker.Kill()
 		e.Collected("segment")
-		e.Kept("results", "app")
+		e.Kept("results", "app", "meta")
 	})
 }

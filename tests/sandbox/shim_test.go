@@ -195,3 +195,11 @@ func TestOpenInADirectoryThatWasNotCoveredYetKeeps(t *testing.T) {
 			kill -9 $!; goes linked second; outwait; ls /dev/shm/dir`), "moved\n")
 	})
 }
+
+func TestPreloadOptsNoSegmentOutOfThePolicy(t *testing.T) {
+	eachPlace(t, func(e *Env, run job) {
+		e.Contains(script(e, run, Quick+",collect=crashed,scratch=canary", `
+			act $actor 'shmget 77 4096 01600' >/dev/null
+			outwait; shmgc ls; ipcrm -M 77`), "not left by a crash")
+	})
+}

@@ -75,6 +75,7 @@ func assemble(config mountopts.Config, j *journal.Journal, log *slog.Logger, may
 
 	p.segments, err = sysv.New(sysv.Config{
 		State: p.state, Holders: p.holders, Collector: p.collector, Log: log, All: p.scansOwn(), Yields: config.Watch,
+		OptsIn:    !config.Watch,
 		Announcer: presence.Announcer(link.FDStore),
 	})
 	if err == nil {

@@ -33,13 +33,6 @@ func New(fd int) *File {
 	return f
 }
 
-// Start returns the first bytes of the file.
-func (f *File) Start() []byte {
-	start := make([]byte, gc.StartLength)
-	_, _ = unix.Pread(f.fd, start, 0) // or else they are zeros
-	return start
-}
-
 // Take asks for the lease. Only root and the file's owner get an answer.
 func (f *File) Take() gc.Use {
 	_, err := unix.FcntlInt(uintptr(f.fd), unix.F_SETLEASE, unix.F_WRLCK)
