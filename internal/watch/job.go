@@ -9,6 +9,7 @@ import (
 	"shmgc/gc"
 	"shmgc/internal/files"
 	"shmgc/internal/files/store"
+	"shmgc/internal/holders"
 	"shmgc/internal/linux/fanotify"
 )
 
@@ -22,8 +23,21 @@ func (s *site) cover(top *files.Node) {
 	for todo := []*files.Node{top}; len(todo) > 0; todo = todo[1:] {
 		fd, err := s.table.Open(todo[0], unix.O_RDONLY|unix.O_DIRECTORY)
 		if err == nil && mayWriteTo(fd) && s.engine.groups.all[s.group].WatchDirectory(fd) == nil {
+			enter := s.enterUnheard
+			if s.covered[todo[0]] {
+				enter = s.enterHeard
+			}
+			s.covered[todo[0]] = true
 			for d := range (&store.Stream{FD: fd}).All() {
-				if n := s.enterUnheard(todo[0], d.Name); n != nil && n.IsDir() {
+				if d.Name == "." || d.Name == ".." {
+					continue
+				}
+				s.engine.config.State.Step()
+				name := files.Name{Dir: todo[0], Base: d.Name}
+				if s.table.At(name) == nil { // or else, if that is out of date, its event is to come
+					enter(name)
+				}
+				if n := s.table.At(name); n != nil && n.IsDir() {
 					todo = append(todo, n)
 				}
 			}
@@ -75,27 +89,27 @@ func (s *site) isShutOut(event fanotify.Event, err error) bool {
 	return s.engine.config.ForJob && errors.Is(err, unix.EACCES) && dir != nil && !isJobs(dir.Owner)
 }
 
-// enterUnheard returns the node of a name, or nil.
-func (s *site) enterUnheard(dir *files.Node, base string) *files.Node {
-	if base == "." || base == ".." {
-		return nil
+// enterHeard enters a name whose event could not be followed up, because its directory had just been renamed.
+func (s *site) enterHeard(name files.Name) {
+	b := batch{s.engine, s.engine.groups.emptyAt[s.group], map[int]holders.Sighting{}}
+	event := fanotify.Event{Mask: fanotify.Created, Dir: fanotify.Handle{Inode: name.Dir.ID}, Name: []byte(name.Base)}
+	if err := b.nameChanged(s, event, false); err != nil && !isGone(err) {
+		s.missed()
 	}
-	s.engine.config.State.Step()
-	name := files.Name{Dir: dir, Base: base}
-	if n := s.table.At(name); n != nil { // if that is out of date, its event is to come
-		return n
-	}
+}
+
+// enterUnheard enters a name of a directory that has raised no events so far.
+func (s *site) enterUnheard(name files.Name) {
 	var st unix.Stat_t
-	_, _, id, err := s.table.Observe(dir.ID, base, &st)
+	_, _, id, err := s.table.Observe(name.Dir.ID, name.Base, &st)
 	if err != nil {
-		return nil
+		return
+	}
+	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		s.table.EnterDirectory(id, name).Saw(&st)
+		return
 	}
 	n := s.table.Known(id)
-	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
-		n = s.table.EnterDirectory(id, name)
-		n.Saw(&st)
-		return n
-	}
 	if n == nil {
 		n = s.table.AddForeign(id, &st)
 		n.Saw(&st)
@@ -103,7 +117,6 @@ func (s *site) enterUnheard(dir *files.Node, base string) *files.Node {
 	}
 	s.unexplained(id)
 	s.table.Renamed(n, name)
-	return n
 }
 
 // stray is an open of a file that is not under the event's name any more. It may have another.

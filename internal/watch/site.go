@@ -42,9 +42,10 @@ type site struct {
 	// forgives says that the shim is in use here, so that removed names are remembered.
 	forgives bool
 	// These are of a job's site: see job.go.
-	wasRestored  bool // from the journal
-	isDoubted    bool // every plain file so far is kept
-	hasUncovered bool // a directory, into which the job could move a file
+	covered      map[*files.Node]bool // the directories whose events are heard
+	wasRestored  bool                 // from the journal
+	isDoubted    bool                 // every plain file so far is kept
+	hasUncovered bool                 // a directory, into which the job could move a file
 }
 
 // addSite enters a site in the engine's tables.
@@ -52,7 +53,7 @@ func (e *Engine) addSite(source collector.SourceID, filesystem, device uint64, g
 	s := &site{
 		engine: e, source: source, filesystem: filesystem, device: device, group: group,
 		lastUnseen: math.MaxUint64, store: store.Unreached(device, !e.config.ForJob), busy: map[*files.Node]time.Duration{},
-		staged: map[*files.Node]*removal{}, reports: newReports(e.reportShare), forgives: e.config.ForJob,
+		staged: map[*files.Node]*removal{}, covered: map[*files.Node]bool{}, reports: newReports(e.reportShare), forgives: e.config.ForJob,
 	}
 	e.bySource[source], e.byFilesystem[filesystem] = s, s
 	e.lastSource = max(e.lastSource, source)
@@ -75,6 +76,7 @@ func (s *site) startOver() {
 	s.table.NoteBlindness()
 	s.table.DropUnlinked(s.engine.spoolAll)
 	if s.engine.config.ForJob {
+		clear(s.covered)
 		s.cover(s.table.Root)
 	} else if highest := s.walk(); highest > newest && highest-newest > 1<<31 {
 		// Without inode64 the numbers start again after 2^32 files. Then the newer ones count as unseen.
@@ -188,6 +190,7 @@ func (s *site) LetGo(n *files.Node) {
 	delete(s.busy, n)
 	s.stopLookingFor(n)
 	s.forgetSizable(n)
+	delete(s.covered, n)
 }
 
 // Stale implements files.Engine. There is no cache to tell.

@@ -203,3 +203,11 @@ func TestPreloadOptsNoSegmentOutOfThePolicy(t *testing.T) {
 			outwait; shmgc ls; ipcrm -M 77`), "not left by a crash")
 	})
 }
+
+func TestSegmentInADirectoryThatIsRenamedAtOnceGoes(t *testing.T) {
+	eachPlace(t, func(e *Env, run job) {
+		e.Equal("what stays", script(e, run, Quick, `
+			play mkdir new open new/segment rwcn size close rename new ready die
+			goes ready/segment; ls /dev/shm/ready`), "")
+	})
+}
