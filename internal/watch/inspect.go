@@ -81,6 +81,9 @@ func (s *site) Inspect(id uint64) (seen collector.Inspection, err error) {
 			}
 		})
 	}
+	if s.engine.config.ForJob { // a successor could not tell that the open just now was the daemon's own
+		s.engine.spoolAll()
+	}
 	if errors.Is(err, collector.ErrGone) && !s.store.ByID { // or renamed; its event tells
 		return collector.Inspection{}, nil
 	}
