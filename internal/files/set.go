@@ -159,10 +159,10 @@ func (t *Table) Unplace(pid int) {
 	}
 }
 
-// UnplaceAll is Unplace for a process that is not known.
+// UnplaceAll is Unplace for a process that is not known. It keeps no segment, unless that turns plain later.
 func (t *Table) UnplaceAll() {
 	for _, n := range t.nodes {
-		if n.Collectable() && n.Flags.IsPlain() {
+		if n.Collectable() && n.IsRegular() {
 			t.config.Collector.Mark(&n.Object, gc.Unplaced)
 		}
 	}

@@ -211,3 +211,15 @@ func TestSegmentInADirectoryThatIsRenamedAtOnceGoes(t *testing.T) {
 			goes ready/segment; ls /dev/shm/ready`), "")
 	})
 }
+
+func TestSegmentThatTurnsPlainStaysWithAnUnreportedFile(t *testing.T) {
+	eachPlace(t, func(e *Env, run job) {
+		e.Equal("what stays", script(e, run, Quick+",collect=dead,nokeep_plain", `
+			ln -s /dev/shm link
+			shown() { until shmgc ls | grep -q "$1"; do sleep 0.01; done; }
+			(echo open /dev/shm/unfinished 0302 0600; echo ftruncate 3 4096; shown 'segment.*unfinished'
+			 echo open link/READY 0101 0600; shown READY
+			 echo rename /dev/shm/unfinished /dev/shm/data.npy; shown data.npy; echo raise 9) | $actor >/dev/null || true
+			outwait; cd /dev/shm; echo *`), "READY data.npy\n")
+	})
+}
