@@ -25,8 +25,9 @@ func watchCommand() *cobra.Command {
 		Short: "Collect on a tmpfs that stays a tmpfs, or in every container",
 		Long: `Apply shmgc's rule to the tmpfs at DIR (default /dev/shm), and return once it is
 watched. It stays a tmpfs, so this suits any glibc and Linux 5.14 or later, and
-no program notices if the daemon stops. Unlinks are not forgiven, and a name is
-not reclaimed for a program that restarts within the grace. It takes root.
+no program notices if the daemon stops. Only a program that has libshmgc.so
+preloaded has its unlinks forgiven, and gets its name back if it restarts within
+the grace. It takes root.
 
 By default it removes only libraries' scratch, and the segments that crashes
 leave. Plain files stay.
