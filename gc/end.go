@@ -47,10 +47,12 @@ type Death[T, H any] struct {
 	HeirUnknown bool
 }
 
-// Ended is Died for a process. Unless it was killed, its holds on what it wrote or
-// inherited pass to its heir. So do those that are Unsure. Those on segments never do.
+// Ended is Died for a process. Unless it was killed, its holds on what it wrote or inherited
+// pass to its heir. Those on segments never do. If one is Unsure they pass all the same, and
+// all together: a marker that outlasts the data of the same script would tell a lie.
 func (m *Machine[T, H]) Ended(h *Holder[T, H], d Death[T, H], now Time) {
 	exited := d.End != Killed
+	passes := exited || h.hasUnsureHold()
 	m.endHolds(h, now, func(o *Object[T, H], role Role) {
 		if role&Maker != 0 && exited && o.Flags.passesOn() {
 			o.Flags |= MakerExited
@@ -62,10 +64,19 @@ func (m *Machine[T, H]) Ended(h *Holder[T, H], d Death[T, H], now Time) {
 			o.Flags |= leftBy(d.End)
 			o.Last = h.Value
 		}
-		if o.Flags.passesOn() && (exited && role&(Maker|Writer|Heir) != 0 || role&Unsure != 0) {
+		if o.Flags.passesOn() && passes && role&(Maker|Writer|Heir|Unsure) != 0 {
 			m.pass(o, d, Heir|role&Unsure)
 		}
 	})
+}
+
+func (h *Holder[T, H]) hasUnsureHold() bool {
+	for o, held := range h.objects {
+		if held.role&Unsure != 0 && o.Flags.passesOn() {
+			return true
+		}
+	}
+	return false
 }
 
 func (m *Machine[T, H]) pass(o *Object[T, H], d Death[T, H], role Role) {

@@ -54,3 +54,23 @@ func TestLoopIsRefusedButManyRanksAreNot(t *testing.T) {
 		t.Error("a later unlink is refused")
 	}
 }
+
+func TestKilledScriptPassesItsDataOnWithAMarkerThatIsInDoubt(t *testing.T) {
+	for _, doubt := range []Role{0, Unsure} {
+		var m Machine[int, int]
+		var login, script, python, touch Holder[int, int]
+		var data, marker Object[int, int]
+		for _, o := range []*Object[int, int]{&data, &marker} {
+			o.Flags = Data
+			m.Add(o, 0)
+		}
+		m.HoldAs(&data, &python, Maker)
+		m.HoldAs(&marker, &touch, Maker|doubt)
+		m.Ended(&python, Death[int, int]{End: Succeeded, Heir: &script}, 0)
+		m.Ended(&touch, Death[int, int]{End: Succeeded, Heir: &script}, 0)
+		m.Ended(&script, Death[int, int]{End: Killed, Heir: &login}, 0)
+		if want := doubt != 0; login.Holds(&data) != want || login.Holds(&marker) != want {
+			t.Errorf("doubt %d: the login holds the data: %v, the marker: %v", doubt, login.Holds(&data), login.Holds(&marker))
+		}
+	}
+}
