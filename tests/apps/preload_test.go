@@ -302,6 +302,7 @@ func TestPreloadReachesOnlyLocalRanks(t *testing.T) {
 		preloadTest(t, func(e *Env, _ string) {
 			e.MPIJob()
 			e.Setenv("OMPI_MCA_plm_rsh_agent", Scratch+"/ssh")
+			e.Setenv("SHELL", "/bin/sh") // Alice has no account, and Open MPI warns if it cannot tell her shell
 			ranks(e, "mpirun", "--mca", "oob_tcp_if_include", "lo", "--host", "localhost,other", "-x", "LD_PRELOAD")
 		})
 	})
