@@ -45,6 +45,8 @@ type Config struct {
 	Remount        bool
 	Replace        bool     // shmgc watch --replace; no option sets it
 	Watch          bool     // these are the options of shmgc watch, which refuses those of a mount
+	OptIn          bool     // shmgc watch --all collects only for containers that ask
+	LogFormat      string   // "json", or empty for text
 	Only, Except   []string // globs on the cgroups of containers, for shmgc watch --all
 }
 
@@ -116,6 +118,8 @@ func (c Config) words() []string {
 	for _, glob := range c.Except {
 		w = append(w, "except="+quote(glob))
 	}
+	add(c.OptIn, "opt_in")
+	add(c.LogFormat != "", "log_format="+c.LogFormat)
 	add(c.Metrics != "", "metrics="+c.Metrics)
 	add(c.Log != "", "log="+quote(c.Log))
 	for _, label := range c.Labels {

@@ -109,6 +109,10 @@ var switches = map[string]func(*Config){
 	"noguard":          func(c *Config) { c.Guard = false },
 	"leave_tmpfs":      func(c *Config) { c.LeaveTmpfs = true },
 	"leave_cgroup":     func(c *Config) { c.LeaveCgroup = true },
+	"opt_in":           func(c *Config) { c.OptIn = true },
+	"noopt_in":         func(c *Config) { c.OptIn = false },
+	"noonly":           func(c *Config) { c.Only = nil },
+	"noexcept":         func(c *Config) { c.Except = nil },
 	"remount":          func(c *Config) { c.Remount = true },
 }
 
@@ -171,6 +175,11 @@ var valued = map[string]valuedOption{
 	"log": {"/var/log/shmgc.log", func(c *Config, v string) error {
 		c.Log = v
 		return nil
+	}},
+	"log_format": {"json", func(c *Config, v string) (err error) {
+		c.LogFormat, err = oneOf(v, "text", "json")
+		c.LogFormat = strings.TrimPrefix(c.LogFormat, "text")
+		return err
 	}},
 	"context":     label("context"),
 	"fscontext":   label("fscontext"),

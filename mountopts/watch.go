@@ -10,10 +10,13 @@ import (
 
 // watchOptions are those that shmgc watch can honour.
 var watchOptions = []string{
-	"collect", "defaultkeep", "defaultscratch", "dry_run", "except", "expire", "grace", "holders", "keep", "keep_plain", "log", "metrics",
+	"collect", "defaultkeep", "defaultscratch", "dry_run", "except", "expire", "grace", "holders", "keep", "keep_plain", "log", "log_format", "metrics",
 	"nodefaultkeep", "nodefaultscratch", "nodry_run", "nokeep", "nokeep_plain", "noscratch", "only", "remount", "scratch", "sysv",
-	"unlink", "unlink_window",
+	"unlink", "unlink_window", "noexcept", "noonly", "noopt_in", "opt_in",
 }
+
+// allOptions are those that only shmgc watch --all has.
+var allOptions = []string{"except", "noexcept", "noonly", "noopt_in", "only", "opt_in"}
 
 // ParseWatch applies texts, one per -o, to the defaults of shmgc watch.
 func ParseWatch(texts ...string) (Config, error) {
@@ -41,7 +44,7 @@ func (c *Config) checkEngine(word string) error {
 	name, _, _ := strings.Cut(word, "=")
 	name = strings.TrimSpace(name)
 	switch {
-	case !c.Watch && (name == "only" || name == "except"):
+	case !c.Watch && slices.Contains(allOptions, name):
 		return errors.New("is for shmgc watch --all")
 	case c.Watch && !slices.Contains(watchOptions, name):
 		return errors.New("is for shmgc mount; shmgc watch leaves the tmpfs as it is")

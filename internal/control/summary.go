@@ -4,14 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"shmgc/internal/base/place"
 )
 
 // Group is a row of a dry run's summary: objects that would have gone, or that
 // were opened after they would have gone.
 type Group struct {
-	Opened  bool    `json:"opened_after"`
-	Kind    string  `json:"kind"`
-	Where   string  `json:"where,omitempty"`
+	Opened bool   `json:"opened_after"`
+	Kind   string `json:"kind"`
+	place.Place
 	UID     *uint32 `json:"uid"`     // the owner; nil for several
 	Program string  `json:"program"` // the maker: "?" if unknown, and "*" for several
 	// Pattern is a glob that matches every name. For segments it is sysv:KEY, or

@@ -4,6 +4,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"shmgc/internal/base/place"
 	"shmgc/internal/base/text"
 )
 
@@ -108,8 +109,8 @@ type Entry struct {
 	Namespace uint64    `json:"ipc_namespace,omitempty"` // of a segment: the inode of /proc/PID/ns/ipc
 	// Class is empty for what is not a regular file or a segment, or was made unseen.
 	Class string   `json:"class,omitempty"`
-	Heir  *Process `json:"heir,omitempty"`  // to which a hold passed last
-	Where string   `json:"where,omitempty"` // its container, under shmgc watch --all
+	Heir  *Process `json:"heir,omitempty"` // to which a hold passed last
+	place.Place
 	// Set is there for a plain file that goes only together with others.
 	Set     *Set `json:"set,omitempty"`
 	Scratch bool `json:"scratch,omitempty"`
@@ -146,10 +147,10 @@ type Event struct {
 	Lost       uint64   `json:"lost,omitempty"`
 	Class      string   `json:"class,omitempty"`
 	Heir       *Process `json:"heir,omitempty"`
-	Where      string   `json:"where,omitempty"`
 	Set        *Set     `json:"set,omitempty"` // that it went with
 	Scratch    bool     `json:"scratch,omitempty"`
 	Expired    bool     `json:"expired,omitempty"` // only expire= let it go
+	place.Place
 }
 
 // Usage counts objects and the memory they take.
@@ -188,32 +189,46 @@ func (b *ByState) Merge(other ByState) {
 
 // Tmpfs describes one of those that shmgc watch --all has.
 type Tmpfs struct {
-	Where    string  `json:"where"`
+	place.Place
 	Size     int64   `json:"size"`
 	Free     int64   `json:"free"`
 	Files    ByState `json:"files"`
 	OptedOut bool    `json:"opted_out"`
+	// Options are those of the rule that are in force there: the node's, and on top of them the Wishes.
+	Options string `json:"options"`
+	DryRun  bool   `json:"dry_run"`
+	Wishes  []Wish `json:"wishes,omitempty"`
+}
+
+// Wish is what a container has asked for its tmpfs.
+type Wish struct {
+	From  string `json:"from"` // such as "the annotation shmgc/watch"
+	Value string `json:"value"`
 }
 
 // Unwatched is a /dev/shm that shmgc watch --all has seen, and where it collects nothing.
 type Unwatched struct {
-	Where  string `json:"where"`
+	place.Place
 	Reason string `json:"reason"` // one of UnwatchedReasons
 	Detail string `json:"detail"` // the same for people
 }
 
 // Why a tmpfs is Unwatched.
 const (
-	ReasonOptedOut     = "opted_out"
-	ReasonEnvironment  = "environment"   // which cannot be read, and may opt out
-	ReasonOtherPurpose = "other_purpose" // it is more than a /dev/shm
-	ReasonNotSelected  = "not_selected"  // by only= and except=
-	ReasonServed       = "served"        // by another daemon
-	ReasonFailed       = "failed"        // it cannot be reached, or the kernel refuses
+	ReasonOptedOut      = "opted_out"
+	ReasonNotOptedIn    = "not_opted_in"   // under opt_in
+	ReasonPolicyUnknown = "policy_unknown" // until its runtime answers
+	ReasonEnvironment   = "environment"    // which cannot be read, and may opt out
+	ReasonOtherPurpose  = "other_purpose"  // it is more than a /dev/shm
+	ReasonNotSelected   = "not_selected"   // by only= and except=
+	ReasonServed        = "served"         // by another daemon
+	ReasonFailed        = "failed"         // it cannot be reached, or the kernel refuses
 )
 
 // UnwatchedReasons are all of those.
-var UnwatchedReasons = []string{ReasonOptedOut, ReasonEnvironment, ReasonOtherPurpose, ReasonNotSelected, ReasonServed, ReasonFailed}
+var UnwatchedReasons = []string{
+	ReasonOptedOut, ReasonNotOptedIn, ReasonPolicyUnknown, ReasonEnvironment, ReasonOtherPurpose, ReasonNotSelected, ReasonServed, ReasonFailed,
+}
 
 // Totals count events since the mount. Bytes are allocated bytes.
 type Totals struct {
@@ -275,7 +290,7 @@ type Status struct {
 	All         bool    `json:"all,omitempty"`          // it is shmgc watch --all
 	ProcessFeed bool    `json:"process_feed,omitempty"` // it hears of every fork, exec and exit
 	Watched     []Tmpfs `json:"watched,omitempty"`
-	// Unwatched also has those of Watched that are OptedOut.
+	// Unwatched also has those of Watched where nothing is collected.
 	Unwatched []Unwatched `json:"unwatched,omitempty"`
 }
 

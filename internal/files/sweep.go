@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/base/place"
 	"shmgc/internal/control"
 	"shmgc/internal/files/lease"
 	"shmgc/internal/files/leftover"
@@ -25,7 +26,7 @@ const sweepStragglerTime = 10 * time.Millisecond
 // Sweeper is the leftover.Host of a table. An engine may wrap it, and set the Sweep's Host.
 type Sweeper struct {
 	leftover.Sweep
-	Where string // the container, for the events
+	Place place.Place // for the events
 
 	table *Table
 	job   *leftover.Job
@@ -164,7 +165,7 @@ func (s *Sweeper) Removed(f *leftover.File) {
 	for _, name := range f.Names {
 		names = append(names, Name{s.node(name.Dir), name.Base})
 	}
-	t.noteSwept(s.node(f), names, f.Names[0].Path, &f.Stat, s.by, s.Where)
+	t.noteSwept(s.node(f), names, f.Names[0].Path, &f.Stat, s.by, s.Place)
 }
 
 // node returns the node of f, and enters that and the directories above it if the table lacks them.
@@ -184,9 +185,9 @@ func (s *Sweeper) node(f *leftover.File) *Node {
 }
 
 // noteSwept records that n, which was like st, is gone.
-func (t *Table) noteSwept(n *Node, names []Name, path string, st *unix.Stat_t, by *holders.Holder, where string) {
+func (t *Table) noteSwept(n *Node, names []Name, path string, st *unix.Stat_t, by *holders.Holder, where place.Place) {
 	event := history.Event{Type: history.Sweep, Subject: subject(path, st), Last: n.Last, By: by}
-	event.Where = where
+	event.Place = where
 	t.config.History.Add(event)
 	for _, name := range names {
 		if n.IsDir() {

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/base/place"
 	"shmgc/internal/control"
 	"shmgc/internal/files/lease"
 	"shmgc/internal/files/store"
@@ -157,5 +158,5 @@ func (t *Table) sweepDirectory(s *swept, by *holders.Holder) {
 
 func (t *Table) noteTarget(s *swept, by *holders.Holder) {
 	path, _ := t.Path(s.names[0])
-	t.noteSwept(s.node, s.names, path, &s.stat, by, "")
+	t.noteSwept(s.node, s.names, path, &s.stat, by, place.Place{})
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"shmgc/gc"
+	"shmgc/internal/base/place"
 	"shmgc/internal/holders"
 	"shmgc/internal/state"
 	"shmgc/internal/state/journal"
@@ -56,7 +57,7 @@ type Subject struct {
 	Kind, Name      string
 	Size, Allocated int64
 	Owner           uint32
-	Where           string // its container, under shmgc watch --all
+	place.Place
 }
 
 // Event is one thing that the daemon did or saw.

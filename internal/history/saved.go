@@ -22,7 +22,7 @@ func (h *History) saveEvent(e Event) {
 	h.state.Journal.Append(&journal.Event{
 		Seq: e.Seq, At: e.At, Type: e.Type, Kind: e.Kind, Name: e.Name,
 		Size: e.Size, Allocated: e.Allocated, Owner: e.Owner, DryRun: e.DryRun,
-		Maker: ref(e.Maker), Last: ref(e.Last), By: ref(e.By), Class: e.Class, Where: e.Where, Heir: ref(e.Heir),
+		Maker: ref(e.Maker), Last: ref(e.Last), By: ref(e.By), Class: e.Class, Place: e.Place, Heir: ref(e.Heir),
 		SetFiles: e.SetFiles, SetOldest: e.SetOldest, Scratch: e.Scratch, Expired: e.Expired,
 	})
 }
@@ -73,7 +73,7 @@ func (h *History) Restore(record journal.Record) error {
 		}
 		h.push(Event{
 			Seq: r.Seq, At: r.At, Type: r.Type, DryRun: r.DryRun, Counted: h.nextCounted,
-			Subject: Subject{Kind: r.Kind, Name: r.Name, Size: r.Size, Allocated: r.Allocated, Owner: r.Owner, Where: r.Where},
+			Subject: Subject{Kind: r.Kind, Name: r.Name, Size: r.Size, Allocated: r.Allocated, Owner: r.Owner, Place: r.Place},
 			Maker:   holder(r.Maker), Last: holder(r.Last), By: holder(r.By), Class: r.Class, Heir: holder(r.Heir),
 			SetFiles: r.SetFiles, SetOldest: r.SetOldest, Scratch: r.Scratch, Expired: r.Expired,
 		})

@@ -7,6 +7,7 @@ import (
 
 	"shmgc/gc"
 	"shmgc/internal/base/pattern"
+	"shmgc/internal/base/place"
 	"shmgc/internal/base/text"
 	"shmgc/internal/holders"
 	"shmgc/internal/state/journal"
@@ -50,13 +51,13 @@ const maxExample = 255
 
 // Group says which objects a row counts. What its Detail leaves out is zero.
 type Group struct {
-	Opened  bool   `json:"opened,omitempty"` // after they would have gone
-	Detail  Detail `json:"detail,omitempty"`
-	Kind    string `json:"kind"`
-	Where   string `json:"where,omitempty"`
-	Owner   uint32 `json:"owner,omitempty"`
-	Program string `json:"program,omitempty"` // the maker
-	Names   string `json:"names,omitempty"`   // a family, a key or an extension
+	Opened      bool   `json:"opened,omitempty"` // after they would have gone
+	Detail      Detail `json:"detail,omitempty"`
+	Kind        string `json:"kind"`
+	place.Place        // without its Tmpfs, since a container has a new one at each start
+	Owner       uint32 `json:"owner,omitempty"`
+	Program     string `json:"program,omitempty"` // the maker
+	Names       string `json:"names,omitempty"`   // a family, a key or an extension
 }
 
 // Row sums up a Group.
@@ -101,7 +102,7 @@ type summary struct {
 func (g Group) coarsened(to Detail) Group {
 	g.Detail, g.Names = to, ""
 	if to >= ByProgram {
-		g.Where = ""
+		g.Place = place.Place{}
 	}
 	if to >= ByOwner {
 		g.Program = ""
@@ -170,7 +171,7 @@ func (s *summary) add(more Row) {
 func (h *History) Summarize(e Event, flags gc.Flags, key uint32) {
 	now := time.Now().UnixNano()
 	r := Row{
-		Group: Group{Opened: e.Type == Reopen, Kind: e.Kind, Where: text.Valid(e.Where), Owner: e.Owner, Program: programOf(e.Maker)},
+		Group: Group{Opened: e.Type == Reopen, Kind: e.Kind, Place: place.Place{Where: e.Where, Workload: e.Workload}, Owner: e.Owner, Program: programOf(e.Maker)},
 		Usage: Usage{1, e.Allocated}, Key: key, First: now, Last: now,
 		KeepPlain: keptBy(gc.Policy{KeepPlain: true}, flags), CrashedOnly: keptBy(gc.Policy{CrashedOnly: true}, flags),
 		Example: []byte(shortened(e.Name, maxExample)),

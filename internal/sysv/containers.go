@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"shmgc/gc"
+	"shmgc/internal/base/place"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
 )
@@ -20,7 +21,7 @@ const (
 // Container is an IPC namespace to scan, for shmgc watch --all.
 type Container struct {
 	PID    int // of a process in it
-	Name   string
+	Place  place.Place
 	Active time.Duration // when it last had a new process
 }
 
@@ -67,11 +68,11 @@ func (t *Tracker) ScansThatOf(pid int) bool {
 // ScanAllSoon has the next round scan the quiet containers too.
 func (t *Tracker) ScanAllSoon() { t.scanAllSoon = true }
 
-func (t *Tracker) where(ns *namespace) string {
+func (t *Tracker) placeOf(ns *namespace) place.Place {
 	if c := t.containers[ns.inode]; c != nil {
-		return c.Name
+		return c.Place
 	}
-	return ""
+	return place.Place{}
 }
 
 func (t *Tracker) list(inode uint64, c *container) (ns *namespace, all []Info, err error) {

@@ -69,7 +69,7 @@ func (t *Tracker) Inspect(id uint64) (seen collector.Inspection, err error) {
 	seen.Subject = history.Subject{
 		Kind: history.SysV, Name: s.nameFrom(t.own), Size: int64(info.Segsz), Allocated: int64(info.Segsz), Owner: info.Perm.Uid,
 	}
-	seen.Subject.Where = t.where(s.ns)
+	seen.Subject.Place = t.placeOf(s.ns)
 	seen.Remove = func() error {
 		if t.isSharedWithAnother(s.ns) {
 			return collector.ErrWanted

@@ -36,7 +36,7 @@ func (t *Tracker) List(r holders.Request, cursor uint64, where string) []byte {
 		if s == nil || serial <= cursor || s.tid != 0 || s.ns != theirs && !viewer.Owns(s.info.Perm.Uid) {
 			continue
 		}
-		if where != "" && t.where(s.ns) != where {
+		if where != "" && t.placeOf(s.ns).Where != where {
 			continue
 		}
 		t.Collector.Settle(&s.Object)
@@ -61,7 +61,7 @@ func (t *Tracker) describe(s *segment, viewer report.Viewer, theirs *namespace) 
 	e := control.Entry{
 		Kind: control.KindSysV, Name: control.NameOf(s.nameFrom(theirs)), Type: "segment", Size: int64(i.Segsz), Allocated: int64(i.Segsz),
 		UID: i.Perm.Uid, Modified: time.Unix(i.Ctime, 0).UTC(), Key: fmt.Sprintf("0x%08x", i.Key()), Namespace: s.ns.inode,
-		Where: t.where(s.ns),
+		Place: t.placeOf(s.ns),
 	}
 	report.Describe(&e, t.Collector, &s.Object, gc.Facts{Key: i.Key()}, viewer)
 	return e

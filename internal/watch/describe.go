@@ -6,6 +6,6 @@ import "shmgc/internal/history"
 func (s *site) Describe(id uint64) (history.Subject, uint32) {
 	_ = s.use() // or else its size is not known
 	subject, _ := s.table.Describe(id)
-	subject.Where = s.name
+	subject.Place = s.placeOf(s.table.Known(id))
 	return subject, 0
 }

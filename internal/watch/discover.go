@@ -351,7 +351,7 @@ func (e *Engine) ipcNamespaces() map[uint64]sysv.Container {
 			if v.site.optedOut {
 				excluded[ipc] = true
 			} else if len(candidates) == 1 {
-				found[ipc] = sysv.Container{PID: v.eldest, Name: v.site.name, Active: max(v.active, found[ipc].Active)}
+				found[ipc] = sysv.Container{PID: v.eldest, Place: v.site.place(), Active: max(v.active, found[ipc].Active)}
 			}
 		}
 	}

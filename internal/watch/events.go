@@ -345,7 +345,7 @@ func (b batch) noteUnlink(s *site, n *files.Node, name files.Name, pid int) {
 		if h := held.Value; !h.IsCgroup() && h != n.Heir {
 			path, _ := s.table.Path(name)
 			b.engine.config.History.Add(history.Event{
-				Type: history.UnlinkHeld, Subject: history.Subject{Kind: history.File, Name: path, Owner: n.Owner, Where: s.name},
+				Type: history.UnlinkHeld, Subject: history.Subject{Kind: history.File, Name: path, Owner: n.Owner, Place: s.placeOf(n)},
 				Class: n.Class(), Maker: n.Maker, Heir: n.Heir, Last: h, By: by.Holder,
 			})
 			return

@@ -87,7 +87,7 @@ func (s *site) Inspect(id uint64) (seen collector.Inspection, err error) {
 	if errors.Is(err, collector.ErrGone) && !s.store.ByID { // or renamed; its event tells
 		return collector.Inspection{}, nil
 	}
-	seen.Subject.Where = s.name
+	seen.Subject.Place = s.placeOf(n)
 	if seen.Lasting&gc.Moved != 0 { // the news of a name is on its way, or else it is kept already
 		seen.Lasting, seen.Facts.Use = 0, gc.Unconfirmed
 	}

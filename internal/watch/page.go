@@ -37,7 +37,7 @@ func (e *Engine) ListPage(r control.Request, viewer report.Viewer) ([]byte, erro
 		e.config.State.Do(func() { page.Items, siteDone = s.table.ListBelow(s.idOfInode(r.Inode), at, viewer) })
 	})
 	for i := range page.Items {
-		page.Items[i].Where = s.name
+		page.Items[i].Place = s.placeOfEntry(page.Items[i])
 	}
 	if siteDone {
 		*at, page.Done = control.Bookmark{Filesystem: s.filesystem + 1}, len(sites) == 1

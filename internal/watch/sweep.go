@@ -3,6 +3,7 @@ package watch
 import (
 	"errors"
 
+	"shmgc/internal/base/place"
 	"shmgc/internal/control"
 	"shmgc/internal/files"
 	"shmgc/internal/files/lease"
@@ -31,8 +32,10 @@ func (e *Engine) Sweep(filesystem uint64, dir control.Inode, order control.Sweep
 			f.Fail("sweep it", err)
 			findings = append(findings, f)
 		}
+		var where place.Place
+		e.config.State.Do(func() { where = s.place() })
 		for _, f := range findings {
-			f.Where = s.name
+			f.Place = where
 		}
 		all = append(all, findings...)
 	}
@@ -51,7 +54,7 @@ func (s *site) sweep(dir control.Inode, order control.SweepOrder, by *holders.Ho
 		}
 		if err == nil {
 			s.reach.users++
-			host.Host, host.Where, host.Wait = host, s.name, lease.StragglerTime
+			host.Host, host.Place, host.Wait = host, s.place(), lease.StragglerTime
 			host.Leases = min(spareLeases+e.config.Holders.Descriptors.Free()/4, maxLeases) / 2
 		}
 	})

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/place"
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 	"shmgc/internal/linux/mounts"
@@ -144,7 +145,7 @@ func (e *Engine) selects(cgroup string) bool {
 const alsoMountedAt = "it is also mounted at "
 
 func unwatched(name, reason, detail string) control.Unwatched {
-	return control.Unwatched{Where: name, Reason: reason, Detail: text.Valid(detail[:min(len(detail), 400)])}
+	return control.Unwatched{Place: place.Place{Where: name}, Reason: reason, Detail: text.Valid(detail[:min(len(detail), 400)])}
 }
 
 // join gives a view its site, and has the environment of every member read.

@@ -148,7 +148,7 @@ func event(e history.Event) control.Event {
 	}
 	return control.Event{
 		Seq: e.Seq, Time: time.Unix(0, e.At), Type: e.Type, Kind: e.Kind, Name: control.NameOf(e.Name),
-		Size: e.Size, Allocated: e.Allocated, UID: e.Owner, DryRun: e.DryRun, Where: e.Where,
+		Size: e.Size, Allocated: e.Allocated, UID: e.Owner, DryRun: e.DryRun, Place: e.Place,
 		Maker: process(e.Maker), LastHolder: process(e.Last), By: process(e.By), Class: e.Class, Heir: process(e.Heir),
 		Set: set, Scratch: e.Scratch, Expired: e.Expired,
 	}

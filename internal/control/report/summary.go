@@ -29,7 +29,7 @@ func Summary(past *history.History, policy *gc.Policy, cursor uint64, viewer Vie
 
 func group(r *history.Row, policy *gc.Policy) control.Group {
 	g := control.Group{
-		Opened: r.Opened, Kind: r.Kind, Where: r.Where, UID: &r.Owner, Program: r.Program, Pattern: r.Pattern.String(),
+		Opened: r.Opened, Kind: r.Kind, Place: r.Place, UID: &r.Owner, Program: r.Program, Pattern: r.Pattern.String(),
 		Folded: r.Detail != history.ByFamily, Usage: control.Usage(r.Usage), InSets: r.InSets, Scratch: r.Scratch, Expired: r.Expired,
 		Makers: control.Ends{Killed: r.Ends[gc.Killed], Failed: r.Ends[gc.Failed], Exited: r.Ends[gc.Succeeded], Unknown: r.Ends[gc.Unknown]},
 		First:  time.Unix(0, r.First), Last: time.Unix(0, r.Last), Example: control.NameOf(string(r.Example)), Prevent: []string{},

@@ -1,5 +1,7 @@
 package journal
 
+import "shmgc/internal/base/place"
+
 // Version is the format of the records from firstVersioned on. A change to any
 // of them, or to their meaning, needs a new Version and a reader for the old.
 //
@@ -430,7 +432,8 @@ type Event struct {
 	Owner            uint32
 	DryRun           bool
 	Maker, Last, By  uint64 // holders
-	Class, Where     string
+	Class            string
+	place.Place
 	Heir             uint64 // a holder
 	SetFiles         int
 	SetOldest        string
@@ -460,6 +463,14 @@ func (r *Event) fields(c *codec) {
 		text(c, &r.SetOldest)
 		flag(c, &r.Scratch)
 		flag(c, &r.Expired)
+		text(c, &r.Tmpfs)
+		workload(c, &r.Workload)
+	}
+}
+
+func workload(c *codec, w *place.Workload) {
+	for _, name := range []*string{&w.Namespace, &w.Pod, &w.Container, &w.Unit, &w.Job} {
+		text(c, name)
 	}
 }
 
