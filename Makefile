@@ -52,7 +52,7 @@ OTHER_PATHS = /^cached$$|/^userns$$|/^job$$|//^cached$$|//^userns$$
 LONG_TESTS := TreeDeeper|BeyondPathMax|KilledConnections|EmptyOrphans|OneKeptLink|ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|Flood
 LONG_TESTS := $(LONG_TESTS)|Chaos|KilledWorkers|SameResults|LargeSet|FromAnOlderNamespace|ThatAMountKeeps|AndComesBack|Soak|TestDemo
 LONG_TESTS := $(LONG_TESTS)|Readme|ForkedChildLetsGo|EverySuggestion|LivingStarter|ThatCannotStart|KilledSubshell|OpenRacing|OddRequests|UnpinOfAnOrphan|TestStuck
-LONG_TESTS := $(LONG_TESTS)|FailsNoCall|CancelledOpen|KilledAnywhere|GoesOnAfterItsWorker|ShimIsSafe|OutOfSight|IdleConn|TestJobs|EndsUnseen|UnderADeadWorker|SummaryFolds
+LONG_TESTS := $(LONG_TESTS)|FailsNoCall|CancelledOpen|KilledAnywhere|GoesOnAfterItsWorker|ShimIsSafe|OutOfSight|IdleConn|TestJobs|EndsUnseen|UnderADeadWorker|SummaryFolds|TestFleet
 test: test-programs
 	$(GOTEST) -skip '$(LONG_TESTS)|$(OTHER_PATHS)' ./...
 	$(GOTEST) -run '($(QUICK_JOB_TESTS))/^job$$' ./tests/core

@@ -17,7 +17,7 @@ var guestTests = flag.String("guest", `
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip '/passthrough|/^job$'
 	faults -kills 10 -steps 300 -calm 900ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|UpgradeUnderLoad|AndComesBack|UnpinOfAnOrphan|CannotUseUp|/cached|/userns|//cached|//userns'
 	apps -test.run 'TestScript|Checkpoint' -test.skip '/cached|/userns'
-	watch -test.skip 'Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce|RemovesNothingThat|WatcherSoak|OddRequests|TestStuck|IdleConn|AmongContainers|ShortLife|OwnTmpfs|ReportedRead|ReportCounts|TestJobs|EndsUnseen|UnderADeadWorker|NeverSeen|HasMovedOn|ReplaceUnderLoad|LastOpenOfADeadWriter|/^job$'
+	watch -test.skip 'TestFleet|Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce|RemovesNothingThat|WatcherSoak|OddRequests|TestStuck|IdleConn|AmongContainers|ShortLife|OwnTmpfs|ReportedRead|ReportCounts|TestJobs|EndsUnseen|UnderADeadWorker|NeverSeen|HasMovedOn|ReplaceUnderLoad|LastOpenOfADeadWriter|/^job$'
 	watch -test.run WholeMachine -test.parallel 1
 	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
 
