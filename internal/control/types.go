@@ -198,6 +198,8 @@ type Tmpfs struct {
 	Options string `json:"options"`
 	DryRun  bool   `json:"dry_run"`
 	Wishes  []Wish `json:"wishes,omitempty"`
+	// Totals count since it was found, and include the segments of its container.
+	Totals Totals `json:"totals"`
 }
 
 // Wish is what a container has asked for its tmpfs.
@@ -230,7 +232,7 @@ var UnwatchedReasons = []string{
 	ReasonOptedOut, ReasonNotOptedIn, ReasonPolicyUnknown, ReasonEnvironment, ReasonOtherPurpose, ReasonNotSelected, ReasonServed, ReasonFailed,
 }
 
-// Totals count events since the mount. Bytes are allocated bytes.
+// Totals count events since the daemon started. Bytes are allocated bytes.
 type Totals struct {
 	CollectedFiles       Usage `json:"collected_files"`    // reclaims included
 	CollectedSegments    Usage `json:"collected_segments"` // reclaims included

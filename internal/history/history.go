@@ -91,7 +91,8 @@ type History struct {
 	head int
 	seq  uint64
 
-	totals Totals
+	totals  Totals
+	byTmpfs map[string]Totals // under shmgc watch --all
 	// INVARIANT: leakers has at most maxLeakers.
 	leakers  map[program]Usage
 	warnings []string
@@ -109,7 +110,7 @@ type History struct {
 // New returns an empty History, and adds it to the state.
 func New(s *state.State, table *holders.Table, log *slog.Logger) *History {
 	h := &History{
-		state: s, holders: table, log: log, leakers: map[program]Usage{},
+		state: s, holders: table, log: log, byTmpfs: map[string]Totals{}, leakers: map[program]Usage{},
 		summary:  summary{byGroup: map[Group]*Row{}, taken: map[Group]int{}},
 		logLimit: rate.NewLimiter(logRate, logBurst),
 	}

@@ -3,6 +3,7 @@ package history
 import (
 	"encoding/json"
 	"errors"
+	"maps"
 	"time"
 
 	"shmgc/internal/state/journal"
@@ -12,6 +13,7 @@ import (
 type sums struct {
 	Totals  Totals
 	Leakers []Leaker
+	ByTmpfs map[string]Totals `json:",omitempty"`
 }
 
 func (h *History) saveEvent(e Event) {
@@ -50,7 +52,7 @@ func (h *History) Save() {
 		h.saveRow(r)
 	}
 	if len(h.ring) > 0 || len(h.leakers) > 0 || h.totals != (Totals{}) {
-		text, _ := json.Marshal(sums{h.totals, h.Leakers()}) // numbers and strings only
+		text, _ := json.Marshal(sums{h.totals, h.Leakers(), h.byTmpfs}) // numbers and strings only
 		h.state.Journal.Append(&journal.Totals{JSON: string(text)})
 	}
 }
@@ -86,6 +88,8 @@ func (h *History) Restore(record journal.Record) error {
 		var s sums
 		err := json.Unmarshal([]byte(r.JSON), &s)
 		h.totals = s.Totals
+		clear(h.byTmpfs)
+		maps.Copy(h.byTmpfs, s.ByTmpfs)
 		clear(h.leakers)
 		for _, l := range s.Leakers[:min(len(s.Leakers), maxLeakers)] {
 			h.leakers[program{l.Comm, l.UID}] = l.Usage

@@ -2,6 +2,7 @@ package history
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 )
 
@@ -20,7 +21,7 @@ func (u *Usage) add(bytes int64) {
 	u.Bytes += bytes
 }
 
-// Totals count the events since the mount.
+// Totals count the events since the daemon started.
 type Totals struct {
 	CollectedFiles       Usage `json:"collected_files"`
 	CollectedSegments    Usage `json:"collected_segments"`
@@ -50,6 +51,15 @@ type program struct {
 // Totals returns the sums of the events so far.
 func (h *History) Totals() Totals { return h.totals }
 
+// TotalsOf returns the sums of the events on one tmpfs, and of its container's segments.
+func (h *History) TotalsOf(tmpfs string) Totals { return h.byTmpfs[tmpfs] }
+
+// ForgetEnded drops the sums of each tmpfs that is not watched any more. It goes
+// through all, since a container's segment may have an event after its tmpfs has ended.
+func (h *History) ForgetEnded(isWatched func(tmpfs string) bool) {
+	maps.DeleteFunc(h.byTmpfs, func(tmpfs string, _ Totals) bool { return !isWatched(tmpfs) })
+}
+
 // Leakers returns the programs that have leaked, most bytes first.
 func (h *History) Leakers() (all []Leaker) {
 	for p, usage := range h.leakers {
@@ -63,41 +73,47 @@ func (h *History) Leakers() (all []Leaker) {
 
 // count adds an event to the sums.
 func (h *History) count(e Event) {
+	h.totals.add(e)
+	if e.Tmpfs != "" {
+		own := h.byTmpfs[e.Tmpfs]
+		own.add(e)
+		h.byTmpfs[e.Tmpfs] = own
+	}
+	if (e.Type == Collect || e.Type == Reclaim) && !e.Counted {
+		h.countLeak(e)
+	}
+}
+
+func (t *Totals) add(e Event) {
 	switch {
 	case e.Type == Forgive:
-		h.totals.Forgiven++
-		return
+		t.Forgiven++
 	case e.Type == UnlinkHeld:
-		h.totals.UnlinkedWhileHeld++
-		return
+		t.UnlinkedWhileHeld++
 	case e.Type == Refuse:
-		h.totals.Refused++
-		return
+		t.Refused++
 	case e.Type == Reopen:
-		h.totals.Reopened++
-		return
+		t.Reopened++
 	case e.Type == Sweep:
-		h.totals.Swept.add(e.Allocated)
-		return
+		t.Swept.add(e.Allocated)
 	case e.DryRun && e.Counted:
 	case e.DryRun:
-		h.totals.WouldCollect.add(e.Allocated)
+		t.WouldCollect.add(e.Allocated)
 	case e.Kind == Directory:
-		h.totals.CollectedDirectories++
+		t.CollectedDirectories++
 	case e.Kind == Socket:
-		h.totals.CollectedSockets++
+		t.CollectedSockets++
 	case e.Kind == File:
-		h.totals.CollectedFiles.add(e.Allocated)
+		t.CollectedFiles.add(e.Allocated)
 	default:
-		h.totals.CollectedSegments.add(e.Allocated)
+		t.CollectedSegments.add(e.Allocated)
 	}
 	if e.Type == Reclaim && !e.DryRun {
-		h.totals.Reclaimed.add(e.Allocated)
+		t.Reclaimed.add(e.Allocated)
 	}
-	if e.Counted {
-		return
-	}
+}
 
+func (h *History) countLeak(e Event) {
 	p := program{programOf(e.Maker), e.Owner}
 	usage, known := h.leakers[p]
 	if !known && len(h.leakers) >= maxLeakers {

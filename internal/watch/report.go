@@ -2,6 +2,7 @@ package watch
 
 import (
 	"math"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -58,8 +59,12 @@ func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer repo
 		if !complete {
 			status.Warnings = []string{files.IncompleteCensus}
 		}
-		one := control.Tmpfs{Place: s.place(), Size: space.Size, Files: counted}
-		s.describePolicy(&one)
+		one := control.Tmpfs{Size: space.Size, Files: counted}
+		e.config.State.Do(func() {
+			one.Place = s.place()
+			one.Totals = report.TotalsOf(e.config.History, one.Tmpfs)
+			s.describePolicy(&one)
+		})
 		if space.Free != math.MaxInt64 {
 			one.Free = space.Free
 		}
@@ -76,6 +81,14 @@ func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer repo
 	if viewer.Admin() || filesystem != 0 {
 		status.Unwatched = e.listUnwatched(filesystem)
 	}
+}
+
+// forgetEnded has the history drop its sums for each tmpfs that is no site any more.
+func (e *Engine) forgetEnded() {
+	e.config.History.ForgetEnded(func(tmpfs string) bool {
+		filesystem, _ := strconv.ParseUint(tmpfs, 16, 64) // as place wrote it
+		return e.byFilesystem[filesystem] != nil
+	})
 }
 
 // Pin pins or unpins a file or a directory.

@@ -155,8 +155,14 @@ func event(e history.Event) control.Event {
 }
 
 // Totals returns the sums of the events so far.
-func Totals(past *history.History) control.Totals {
-	t := past.Totals()
+func Totals(past *history.History) control.Totals { return totals(past.Totals()) }
+
+// TotalsOf is Totals for one tmpfs of shmgc watch --all.
+func TotalsOf(past *history.History, tmpfs string) control.Totals {
+	return totals(past.TotalsOf(tmpfs))
+}
+
+func totals(t history.Totals) control.Totals {
 	return control.Totals{
 		CollectedFiles: control.Usage(t.CollectedFiles), CollectedSegments: control.Usage(t.CollectedSegments),
 		Reclaimed: control.Usage(t.Reclaimed), WouldCollect: control.Usage(t.WouldCollect),
