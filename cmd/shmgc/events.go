@@ -23,6 +23,7 @@ const followEvery = 100 * time.Millisecond
 
 // eventPrinter is what events was asked for, and how far it has got.
 type eventPrinter struct {
+	scope
 	story  filter.Story
 	chosen filter.Filter
 	asJSON bool
@@ -33,12 +34,12 @@ type eventPrinter struct {
 
 func eventsCommand() *cobra.Command {
 	var p eventPrinter
-	var follow, all bool
+	var follow bool
 	cmd := &cobra.Command{
 		Use:   "events [DIR | FILE | sysv:ID]",
 		Short: "Show what was removed, who made it and who died",
-		Long: `Show the recent events of the mount at DIR (default /dev/shm), oldest first. Name
-a file, a subdirectory or a segment to see only its events, even if it is gone.
+		Long: `Show the recent events at DIR (default /dev/shm), oldest first. Name a file, a
+subdirectory or a segment to see only its events, even if it is gone.
 These are the states of an event:
 
     collect        removed after its last holder died and its grace had passed
@@ -53,8 +54,8 @@ These are the states of an event:
 
 Root sees all events, and a user those of their own files.
 
-` + timeHelp,
-		Example: "  shmgc events /dev/shm/index\n  shmgc events --user alice --since yesterday --state collect,reclaim",
+` + timeHelp + "\n\n" + whereHelp + ` A FILE is then as they see it.`,
+		Example: "  shmgc events /dev/shm/index\n  shmgc events --user alice --since yesterday --state collect,reclaim\n  shmgc events --where 'prod/*' --follow",
 		Args:    cobra.MaximumNArgs(1),
 	}
 	readFilter := addFilterFlags(cmd.Flags(), filter.EventTypes)
@@ -62,21 +63,44 @@ Root sees all events, and a user those of their own files.
 		if p.chosen, err = readFilter(); err != nil {
 			return err
 		}
-		p.story.Dir, err = shownDir(args, all)
-		if err == nil && len(args) > 0 && args[0] != "" {
-			p.story, err = filter.StoryOf(args[0], defaultDir)
+		if err = p.readStory(args); err != nil {
+			return err
 		}
-		for ; err == nil; time.Sleep(followEvery) {
-			if err = p.printNew(); err == nil && !follow {
-				return p.endStory()
-			}
+		if err = p.printNew(); err != nil {
+			return err
+		}
+		if err = p.checkMatched(follow); err == nil && !follow {
+			return p.endStory()
+		}
+		for err == nil {
+			time.Sleep(followEvery)
+			err = p.printNew()
 		}
 		return err
 	}
 	cmd.Flags().BoolVar(&p.asJSON, "json", false, "print one JSON object a line")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing new events")
-	cmd.Flags().BoolVar(&all, "all", false, allHelp)
+	p.addFlags(cmd.Flags())
 	return cmd
+}
+
+// readStory takes in the arguments. With --where they name a file in those containers.
+func (p *eventPrinter) readStory(args []string) (err error) {
+	if len(p.globs) > 0 && len(args) > 0 {
+		if p.story, err = filter.StoryEverywhere(args[0], defaultDir); err != nil {
+			return usage(err)
+		}
+		args = nil
+	}
+	if err = p.read(args); err != nil {
+		return err
+	}
+	p.story.Dir = p.dir
+	if len(args) > 0 && args[0] != "" {
+		p.story, err = filter.StoryOf(args[0], defaultDir)
+		return err
+	}
+	return p.learn()
 }
 
 func (p *eventPrinter) printNew() error {
@@ -86,9 +110,10 @@ func (p *eventPrinter) printNew() error {
 	}
 	p.cursor = next
 	var out bytes.Buffer
-	terminal, showsAll := view.Of(os.Stdout), p.story.Name == "" && !p.chosen.IsSet()
+	terminal, showsAll := view.Of(os.Stdout), p.story.Name == "" && !p.chosen.IsSet() && !p.places.IsSet()
 	for _, e := range events {
-		isShown := showsAll || p.chosen.Event(e) && p.story.Event(e)
+		isHere := p.places.Passes(e.Place) || e.Type == control.EventLost
+		isShown := showsAll || isHere && p.chosen.Event(e) && p.story.Event(e)
 		switch {
 		case !isShown && e.Type == control.EventLost:
 			note("%s left the history, and could not be searched", text.Count(e.Lost, "older event"))

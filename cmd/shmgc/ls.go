@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"shmgc/internal/base/text"
 	"shmgc/internal/cli/filter"
 	"shmgc/internal/cli/view"
 	"shmgc/internal/control"
@@ -22,14 +23,13 @@ func init() { commands = append(commands, lsCommand) }
 
 // lister is what ls was asked for.
 type lister struct {
-	dir                    string
+	scope
 	chosen                 filter.Filter
 	asJSON, redraw, expand bool
 }
 
 func lsCommand() *cobra.Command {
 	var l lister
-	var all bool
 	cmd := &cobra.Command{
 		Use:   "ls [DIR]",
 		Short: "List files and segments, who holds them, and why they stay",
@@ -44,8 +44,10 @@ In a terminal, a large directory or family of names takes one line for each
 state and owner. Only root and a file's owner see its holders.
 
 ` + timeHelp + ` It is compared with the
-time of the last modification.`,
-		Example: "  shmgc ls --state orphan --user alice\n  shmgc ls --older-than 2d --expand",
+time of the last modification.
+
+` + whereHelp,
+		Example: "  shmgc ls --state orphan --user alice\n  shmgc ls --older-than 2d --expand\n  shmgc ls --where prod/web-0",
 		Args:    cobra.MaximumNArgs(1),
 	}
 	readFilter := addFilterFlags(cmd.Flags(), filter.EntryStates)
@@ -53,7 +55,10 @@ time of the last modification.`,
 		if l.chosen, err = readFilter(); err != nil {
 			return err
 		}
-		if l.dir, err = shownDir(args, all); err != nil {
+		if err = l.read(args); err != nil {
+			return err
+		}
+		if err = l.learn(); err != nil && (!errors.Is(err, control.ErrNoWatcher) || len(control.Jobs()) == 0) {
 			return err
 		}
 		debug.SetGCPercent(40) // by default the garbage grows as large as the listing
@@ -66,7 +71,8 @@ time of the last modification.`,
 	cmd.Flags().BoolVar(&l.asJSON, "json", false, "print a JSON array")
 	cmd.Flags().BoolVarP(&l.redraw, "watch", "w", false, "redraw every second")
 	cmd.Flags().BoolVarP(&l.expand, "expand", "x", false, "give each name a line, as in a pipe")
-	cmd.Flags().BoolVar(&all, "all", false, allHelp+", and your own jobs under shmgc run")
+	l.addFlags(cmd.Flags())
+	cmd.Flags().Lookup("all").Usage += ", and your own jobs under shmgc run"
 	return cmd
 }
 
@@ -92,10 +98,13 @@ func (l *lister) walk(visit func(control.Entry)) error {
 func (l *lister) list() error {
 	var listing view.Listing
 	err := l.walk(func(e control.Entry) {
-		if l.chosen.Entry(e) {
+		if l.places.Passes(e.Place) && l.chosen.Entry(e) {
 			listing.Add(e)
 		}
 	})
+	if err == nil && !l.redraw {
+		err = l.checkMatched(false)
+	}
 	if err != nil {
 		return err
 	}
@@ -103,6 +112,9 @@ func (l *lister) list() error {
 	total := view.Total(listing.Total())
 	if listing.Len() == 0 && l.chosen.IsSet() {
 		total += " match"
+	}
+	if unmatched := l.places.Unmatched(); l.redraw && len(unmatched) > 0 {
+		total += "; nothing is named " + text.Escape(strings.Join(unmatched, ", ")) + " so far"
 	}
 	out, terminal := bufio.NewWriterSize(os.Stdout, 64<<10), view.Of(os.Stdout)
 	switch {

@@ -30,7 +30,7 @@ func pinCommand(name, short string, on bool) *cobra.Command {
 A pinned file stays whoever dies, and so does everything below a pinned
 directory. sysv:ID names a segment by the id that ipcs -m shows, and sysv:ID@NS
 one in another IPC namespace, as shmgc ls shows it. Only root and the owner may
-pin or unpin. A pin lasts as long as the mount, or with pin --while until a
+pin or unpin. A pin lasts as long as the daemon, or with pin --while until a
 process dies.`,
 		Example: "  shmgc " + name + " /dev/shm/index sysv:32769",
 		Args:    cobra.MinimumNArgs(1),
@@ -66,7 +66,7 @@ process dies.`,
 			return failed
 		},
 	}
-	cmd.Flags().StringVar(&dir, "dir", "", "the mount that tracks the segments (default $SHMGC_DIR, or /dev/shm)")
+	cmd.Flags().StringVar(&dir, "dir", "", "a directory of the daemon that tracks the segments (default $SHMGC_DIR, or /dev/shm)")
 	if on {
 		cmd.Flags().StringVar(&while, "while", "", "pin only until the process with this `PID` dies")
 		cmd.Example += "\n  shmgc pin --while $$ /dev/shm/staged"

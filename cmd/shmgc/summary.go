@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,7 +16,8 @@ import (
 func init() { commands = append(commands, summaryCommand) }
 
 func summaryCommand() *cobra.Command {
-	var asJSON, all bool
+	var asJSON bool
+	var shown scope
 	cmd := &cobra.Command{
 		Use:   "summary [DIR]",
 		Short: "Sum up a dry run: what would have gone, and what was missed",
@@ -23,16 +25,22 @@ func summaryCommand() *cobra.Command {
 started, by program, owner and pattern of names.
 
 First comes what somebody opened after it would have gone. That is the sign of a
-mistake, so each has the commands that would prevent it.
+mistake, so each has what would prevent it: a command, and under shmgc watch --all
+also the annotation shmgc/watch or the SHMGC_WATCH for that workload alone.
 
-Root sees everything, and a user what concerns their own files.`,
+Root sees everything, and a user what concerns their own files.
+
+` + whereHelp,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			dir, err := shownDir(args, all)
+			if err := shown.read(args); err != nil {
+				return err
+			}
+			status, err := shown.status()
 			if err != nil {
 				return err
 			}
-			groups, status, err := control.Summary(dir)
+			groups, err := chosenGroups(&shown, status)
 			if err != nil {
 				return err
 			}
@@ -41,14 +49,28 @@ Root sees everything, and a user what concerns their own files.`,
 				return view.JSON(os.Stdout, review)
 			}
 			var page bytes.Buffer
-			view.Of(os.Stdout).Summary(&page, review, remountCommand(dir, status), time.Now())
+			view.Of(os.Stdout).Summary(&page, review, remountCommand(shown.dir, status), time.Now())
 			_, err = page.WriteTo(os.Stdout)
 			return err
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
-	cmd.Flags().BoolVar(&all, "all", false, allHelp)
+	shown.addFlags(cmd.Flags())
 	return cmd
+}
+
+// chosenGroups returns the rows of the summary that --where chooses.
+func chosenGroups(shown *scope, status control.Status) ([]control.Group, error) {
+	groups, err := control.Summary(shown.dir, status)
+	if err != nil {
+		return nil, err
+	}
+	shown.noteUnwatched(status)
+	if shown.places.IsSet() && slices.ContainsFunc(groups, func(g control.Group) bool { return g.Folded && g.Label() == "" }) {
+		note("some (others) rows had no room for their containers, and are shown only without --where")
+	}
+	groups = slices.DeleteFunc(groups, func(g control.Group) bool { return !shown.places.Passes(g.Place) })
+	return groups, shown.checkMatched(false)
 }
 
 // remountCommand returns the command that changes this daemon's options, up to its -o.

@@ -93,7 +93,7 @@ func pages[T any](dir, attr string, cursor uint64) (items []T, next uint64, err 
 	return items, next, err
 }
 
-// GetStatus describes the mount that dir is on.
+// GetStatus describes the mount or the watched tmpfs that dir is on.
 func GetStatus(dir string) (Status, error) {
 	var s Status
 	err := get(dir, AttrStatus, &s)
@@ -148,7 +148,7 @@ func PinSegment(dir string, id int, on bool) error {
 	case errors.Is(err, unix.EINVAL), errors.Is(err, unix.EIDRM):
 		err = errors.New("no such segment; ipcs -m lists the ids")
 	case errors.Is(err, unix.ENOPROTOOPT):
-		err = errors.New("this mount has sysv=off and removes no segment")
+		err = errors.New("the daemon has sysv=off and removes no segment")
 	}
 	return explain(fmt.Sprintf("sysv:%d", id), err)
 }

@@ -16,7 +16,7 @@ import (
 // cursor, and the reply is a Page.
 const (
 	AttrVersion  = "system.shmgc.version"   // the worker's version; proves that the mount serves
-	AttrStatus   = "system.shmgc.status"    // a Status
+	AttrStatus   = "system.shmgc.status"    // a Status; a watcher takes a Where as the Value
 	AttrEvents   = "system.shmgc.events."   // Events after the cursor
 	AttrSummary  = "system.shmgc.summary."  // a Group per row of the dry run's summary
 	AttrSegments = "system.shmgc.segments." // an Entry per segment

@@ -35,6 +35,23 @@ type Group struct {
 	Prevent []string `json:"prevent"`
 	// InForce is the one of those that is set now, if any.
 	InForce string `json:"in_force,omitempty"`
+	// Ask is, in a row of what was opened, how its workload can prevent that for itself alone.
+	Ask *Ask `json:"ask,omitempty"`
+}
+
+// The names under which a workload asks for its options.
+const (
+	Annotation = "shmgc/watch"
+	Variable   = "SHMGC_WATCH"
+)
+
+// Ask is a value for the Annotation or the Variable. It has what the workload asks
+// for already, and an option for each of its rows.
+type Ask struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+	// Adds says that Value has only the new options, since the workload has several values.
+	Adds bool `json:"adds,omitempty"`
 }
 
 // Ends counts objects by how their makers ended.
@@ -45,15 +62,12 @@ type Ends struct {
 	Unknown int64 `json:"unknown"`
 }
 
-// Summary returns the caller's rows of the dry run's summary, and the daemon's status.
-func Summary(dir string) ([]Group, Status, error) {
-	status, err := GetStatus(dir) // which also has the daemon catch up
-	if err != nil {
-		return nil, status, err
-	}
+// Summary returns the caller's rows of the dry run's summary. status is the daemon's,
+// and was asked for first, which has it catch up.
+func Summary(dir string, status Status) ([]Group, error) {
 	groups, _, err := pages[Group](dir, AttrSummary, 0)
 	if errors.Is(err, ErrNotMount) || errors.Is(err, ErrNoWatcher) {
 		err = fmt.Errorf("the daemon is shmgc %s, which keeps no summary; upgrade it with: shmgc reload", status.Version)
 	}
-	return groups, status, err
+	return groups, err
 }

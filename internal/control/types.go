@@ -162,6 +162,9 @@ type Usage struct {
 // Add counts one object.
 func (u *Usage) Add(bytes int64) { u.Count, u.Bytes = u.Count+1, u.Bytes+bytes }
 
+// Plus returns the sum of both.
+func (u Usage) Plus(v Usage) Usage { return Usage{u.Count + v.Count, u.Bytes + v.Bytes} }
+
 // ByState splits a Usage by state.
 type ByState struct {
 	Held   Usage `json:"held"`
@@ -183,9 +186,11 @@ func (b *ByState) Add(state string, bytes int64) {
 
 // Merge counts the objects of another.
 func (b *ByState) Merge(other ByState) {
-	sum := func(u, v Usage) Usage { return Usage{u.Count + v.Count, u.Bytes + v.Bytes} }
-	*b = ByState{sum(b.Held, other.Held), sum(b.Orphan, other.Orphan), sum(b.Kept, other.Kept)}
+	*b = ByState{b.Held.Plus(other.Held), b.Orphan.Plus(other.Orphan), b.Kept.Plus(other.Kept)}
 }
+
+// Sum counts the objects of every state.
+func (b ByState) Sum() Usage { return b.Held.Plus(b.Orphan).Plus(b.Kept) }
 
 // Tmpfs describes one of those that shmgc watch --all has.
 type Tmpfs struct {
@@ -200,6 +205,12 @@ type Tmpfs struct {
 	Wishes  []Wish `json:"wishes,omitempty"`
 	// Totals count since it was found, and include the segments of its container.
 	Totals Totals `json:"totals"`
+	// Containers are the names of those that share a pod's tmpfs.
+	Containers []string `json:"containers,omitempty"`
+	// Segments are those of its container. They are counted for the commands, and not for a scrape.
+	Segments ByState `json:"segments"`
+	// FilesByUser stays in the daemon.
+	FilesByUser ByUser `json:"-"`
 }
 
 // Wish is what a container has asked for its tmpfs.
@@ -247,11 +258,27 @@ type Totals struct {
 	Swept                Usage `json:"swept"`             // removed at the request of shmgc sweep
 }
 
-// Leaker sums what was collected, or would have been, after one user's program.
+// Merge counts the events of another.
+func (t *Totals) Merge(other Totals) {
+	t.CollectedFiles = t.CollectedFiles.Plus(other.CollectedFiles)
+	t.CollectedSegments = t.CollectedSegments.Plus(other.CollectedSegments)
+	t.Reclaimed = t.Reclaimed.Plus(other.Reclaimed)
+	t.WouldCollect = t.WouldCollect.Plus(other.WouldCollect)
+	t.Forgiven += other.Forgiven
+	t.UnlinkedWhileHeld += other.UnlinkedWhileHeld
+	t.Refused += other.Refused
+	t.CollectedDirectories += other.CollectedDirectories
+	t.CollectedSockets += other.CollectedSockets
+	t.Reopened += other.Reopened
+	t.Swept = t.Swept.Plus(other.Swept)
+}
+
+// Leaker sums what was collected, or would have been, after one user's program in one workload.
 type Leaker struct {
 	Comm string `json:"comm"`
 	UID  uint32 `json:"uid"`
 	Usage
+	place.Place // without a Tmpfs
 }
 
 // Status describes a mount or a watcher.
@@ -286,6 +313,10 @@ type Status struct {
 	Lingering bool `json:"lingering,omitempty"`
 	// UntrackedSegments are the SysV segments that nobody tracks.
 	UntrackedSegments Usage `json:"untracked_segments"`
+	// Users take the most memory now, most bytes first. A user sees only their own.
+	Users []User `json:"users"`
+	// FilesByUser stays in the daemon.
+	FilesByUser ByUser `json:"-"`
 
 	// Only a watcher has the rest.
 
@@ -294,6 +325,10 @@ type Status struct {
 	Watched     []Tmpfs `json:"watched,omitempty"`
 	// Unwatched also has those of Watched where nothing is collected.
 	Unwatched []Unwatched `json:"unwatched,omitempty"`
+	// DryRuns counts each tmpfs that has asked for a dry run, while DryRun is false.
+	DryRuns int `json:"dry_run_tmpfs,omitempty"`
+	// Where has the globs that the status is narrowed to. That is done only for root, and not by an earlier release.
+	Where Where `json:"where,omitempty"`
 }
 
 // UnknownEndCost says what it means that a daemon learns exit statuses from "none".

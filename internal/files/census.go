@@ -10,11 +10,11 @@ import (
 	"shmgc/internal/files/store"
 )
 
-// census counts the regular files by state. However deep the tree, it has one
+// census counts the regular files. However deep the tree, it has one
 // directory open at a time, and goes back up by "..".
 type census struct {
 	table   *Table
-	total   control.ByState
+	total   control.Census
 	counted map[uint64]bool // the inode numbers of those that have several names
 }
 
@@ -31,9 +31,15 @@ const IncompleteCensus = "these counts leave some directories out, which could n
 // censusTries is how often a census starts over because a directory was moved under it.
 const censusTries = 3
 
-// Census counts the regular files by state, and says whether it got to all of
-// them. It is called without the lock, and takes it for one file at a time.
+// Census is Count by state alone.
 func (t *Table) Census() (total control.ByState, complete bool) {
+	counted, complete := t.Count()
+	return counted.ByState, complete
+}
+
+// Count counts the regular files, and says whether it got to all of them. It is
+// called without the lock, and takes it for one file at a time.
+func (t *Table) Count() (total control.Census, complete bool) {
 	for try := 0; try < censusTries && !complete; try++ {
 		c := &census{table: t, counted: map[uint64]bool{}}
 		complete = c.walk()
@@ -120,7 +126,7 @@ func (c *census) count(name Name, st *unix.Stat_t) {
 	defer t.config.State.Unlock()
 	o, facts := t.objectAt(name, st)
 	state, _ := report.Standing(t.config.Collector, o, facts)
-	c.total.Add(state, st.Blocks*512)
+	c.total.Add(state, st.Uid, st.Blocks*512)
 	if st.Nlink > 1 {
 		c.counted[st.Ino] = true
 	}

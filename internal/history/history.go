@@ -94,7 +94,7 @@ type History struct {
 	totals  Totals
 	byTmpfs map[string]Totals // under shmgc watch --all
 	// INVARIANT: leakers has at most maxLeakers.
-	leakers  map[program]Usage
+	leakers  map[program]Leaker
 	warnings []string
 	summary  summary
 	// nextCounted is for the next event that is restored.
@@ -110,7 +110,7 @@ type History struct {
 // New returns an empty History, and adds it to the state.
 func New(s *state.State, table *holders.Table, log *slog.Logger) *History {
 	h := &History{
-		state: s, holders: table, log: log, byTmpfs: map[string]Totals{}, leakers: map[program]Usage{},
+		state: s, holders: table, log: log, byTmpfs: map[string]Totals{}, leakers: map[program]Leaker{},
 		summary:  summary{byGroup: map[Group]*Row{}, taken: map[Group]int{}},
 		logLimit: rate.NewLimiter(logRate, logBurst),
 	}

@@ -92,7 +92,7 @@ func (h *History) Restore(record journal.Record) error {
 		maps.Copy(h.byTmpfs, s.ByTmpfs)
 		clear(h.leakers)
 		for _, l := range s.Leakers[:min(len(s.Leakers), maxLeakers)] {
-			h.leakers[program{l.Comm, l.UID}] = l.Usage
+			h.leakers[l.program()] = l
 		}
 		return err
 	default:

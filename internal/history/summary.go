@@ -80,6 +80,14 @@ type Row struct {
 	// Example is the latest name, and Opener who opened that, if known.
 	Example []byte  `json:"example"`
 	Opener  *Opener `json:"opener,omitempty"`
+	// Wishes are, in a row of what was opened, those that its workload had when a tmpfs of it last ended.
+	Wishes []Wish `json:"wishes,omitempty"`
+}
+
+// Wish is what a workload has asked for.
+type Wish struct {
+	From  string `json:"from"`
+	Value string `json:"value"`
 }
 
 // Opener is a process that opened what would have been gone.
@@ -220,6 +228,26 @@ func programOf(maker *holders.Holder) string {
 
 // Summary returns the rows, oldest first. They are valid until the next event.
 func (h *History) Summary() []*Row { return h.summary.rows }
+
+// KeepWishes notes what a workload asked for, in its rows of what was opened. It
+// appends nothing to the journal, since the end of a tmpfs is replayed.
+func (h *History) KeepWishes(isIts func(place.Place) bool, wishes []Wish) {
+	for _, r := range h.summary.rows {
+		if r.Opened && isIts(r.Place) {
+			r.Wishes = wishes
+		}
+	}
+}
+
+// LastWishes returns what KeepWishes was given for a workload.
+func (h *History) LastWishes(isIts func(place.Place) bool) []Wish {
+	for _, r := range h.summary.rows {
+		if r.Opened && isIts(r.Place) {
+			return r.Wishes
+		}
+	}
+	return nil
+}
 
 func (h *History) saveRow(r *Row) {
 	encoded, _ := json.Marshal(r) // numbers and strings only

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"shmgc/internal/base/place"
 )
 
 const maxLeakers = 1024
@@ -36,16 +38,26 @@ type Totals struct {
 	Swept                Usage `json:"swept"`
 }
 
-// Leaker sums what was collected, or would have been, after one user's program.
+// Leaker sums what was collected, or would have been, after one user's program in one workload.
 type Leaker struct {
 	Comm string `json:"comm"`
 	UID  uint32 `json:"uid"`
 	Usage
+	place.Place // without its Tmpfs, and with the latest Where
 }
 
+// program is what tells one Leaker from another.
 type program struct {
 	comm string
 	uid  uint32
+	at   place.Place
+}
+
+func (l Leaker) program() program {
+	if l.Workload != (place.Workload{}) {
+		l.Where = "" // a host name or a pid, which may be new at each start
+	}
+	return program{l.Comm, l.UID, l.Place}
 }
 
 // Totals returns the sums of the events so far.
@@ -61,14 +73,13 @@ func (h *History) ForgetEnded(isWatched func(tmpfs string) bool) {
 }
 
 // Leakers returns the programs that have leaked, most bytes first.
-func (h *History) Leakers() (all []Leaker) {
-	for p, usage := range h.leakers {
-		all = append(all, Leaker{p.comm, p.uid, usage})
-	}
-	slices.SortFunc(all, func(a, b Leaker) int {
-		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Count, a.Count), cmp.Compare(a.Comm, b.Comm), cmp.Compare(a.UID, b.UID))
+func (h *History) Leakers() []Leaker {
+	return slices.SortedFunc(maps.Values(h.leakers), func(a, b Leaker) int {
+		if most := cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Count, a.Count)); most != 0 {
+			return most
+		}
+		return cmp.Or(cmp.Compare(a.Comm, b.Comm), cmp.Compare(a.UID, b.UID), cmp.Compare(a.Label(), b.Label()))
 	})
-	return all
 }
 
 // count adds an event to the sums.
@@ -114,13 +125,14 @@ func (t *Totals) add(e Event) {
 }
 
 func (h *History) countLeak(e Event) {
-	p := program{programOf(e.Maker), e.Owner}
-	usage, known := h.leakers[p]
+	l := Leaker{Comm: programOf(e.Maker), UID: e.Owner, Place: place.Place{Where: e.Where, Workload: e.Workload}}
+	before, known := h.leakers[l.program()]
 	if !known && len(h.leakers) >= maxLeakers {
 		for _, small := range h.Leakers()[maxLeakers/2:] {
-			delete(h.leakers, program{small.Comm, small.UID})
+			delete(h.leakers, small.program())
 		}
 	}
-	usage.add(e.Allocated)
-	h.leakers[p] = usage
+	l.Usage = before.Usage
+	l.add(e.Allocated)
+	h.leakers[l.program()] = l
 }

@@ -18,8 +18,8 @@ import (
 )
 
 // List returns a page of the segments after cursor. A user sees their own, and
-// those that ipcs would show them. Unless where is empty, only that container's are listed.
-func (t *Tracker) List(r holders.Request, cursor uint64, where string) []byte {
+// those that ipcs would show them. Unless tmpfs is empty, only those of its container are listed.
+func (t *Tracker) List(r holders.Request, cursor uint64, tmpfs string) []byte {
 	if cursor == 0 && (t.All || len(t.containers) > 0) {
 		t.ScanAllSoon()
 		r.Aside(t.Scan) // or else the listing is up to a second old
@@ -36,7 +36,7 @@ func (t *Tracker) List(r holders.Request, cursor uint64, where string) []byte {
 		if s == nil || serial <= cursor || s.tid != 0 || s.ns != theirs && !viewer.Owns(s.info.Perm.Uid) {
 			continue
 		}
-		if where != "" && t.placeOf(s.ns).Where != where {
+		if tmpfs != "" && t.placeOf(s.ns).Tmpfs != tmpfs {
 			continue
 		}
 		t.Collector.Settle(&s.Object)
@@ -70,13 +70,26 @@ func (t *Tracker) describe(s *segment, viewer report.Viewer, theirs *namespace) 
 // Census counts the tracked segments by state.
 func (t *Tracker) Census() (total control.ByState) {
 	t.prune()
+	for _, counted := range t.Count() {
+		total.Merge(counted.ByState)
+	}
+	return total
+}
+
+// Count counts the segments by the tmpfs of their container, or under "". It follows
+// Census, which has asked the kernel which of them are gone.
+func (t *Tracker) Count() map[string]control.Census {
+	byTmpfs := map[string]control.Census{}
 	for _, s := range t.bySerial {
 		if s.tid == 0 {
 			state, _ := report.Standing(t.Collector, &s.Object, gc.Facts{Key: s.info.Key()})
-			total.Add(state, int64(s.info.Segsz))
+			tmpfs := t.placeOf(s.ns).Tmpfs
+			counted := byTmpfs[tmpfs]
+			counted.Add(state, s.info.Perm.Uid, int64(s.info.Segsz))
+			byTmpfs[tmpfs] = counted
 		}
 	}
-	return total
+	return byTmpfs
 }
 
 // Untracked counts the segments of the daemon's own namespace that it has no record of.

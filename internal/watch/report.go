@@ -1,21 +1,25 @@
 package watch
 
 import (
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/place"
 	"shmgc/internal/control"
 	"shmgc/internal/control/report"
 	"shmgc/internal/files"
+	"shmgc/internal/history"
 	"shmgc/internal/holders"
 	"shmgc/internal/state"
 )
 
-// Watches reports whether a filesystem is watched, and the name of its site. It
+// Watches reports whether a filesystem is watched, and its place.Place.Tmpfs. It
 // first looks at the process that asks, which may be newer than the last round.
-func (e *Engine) Watches(filesystem uint64, pid int) (name string, ok bool) {
+func (e *Engine) Watches(filesystem uint64, pid int) (tmpfs string, ok bool) {
 	if e.byFilesystem[filesystem] == nil && e.config.Dir == "" && pid != 0 {
 		e.discovery.round = state.Now()
 		delete(e.discovery.refused, filesystem)
@@ -26,7 +30,7 @@ func (e *Engine) Watches(filesystem uint64, pid int) (name string, ok bool) {
 		e.judgeTouched()
 	}
 	if s := e.byFilesystem[filesystem]; s != nil {
-		return s.name, true
+		return s.place().Tmpfs, true
 	}
 	return "", filesystem == 0 && e.config.ForJob
 }
@@ -53,13 +57,14 @@ func (s *site) idOfInode(i control.Inode) uint64 {
 
 // Describe fills in what a status says of the files on one filesystem, or on all for 0.
 func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer report.Viewer) {
+	status.FilesByUser = control.ByUser{}
 	e.visit(e.selected(filesystem), func(s *site) {
 		space := s.store.Space()
-		counted, complete := s.table.Census()
+		counted, complete := s.table.Count()
 		if !complete {
 			status.Warnings = []string{files.IncompleteCensus}
 		}
-		one := control.Tmpfs{Size: space.Size, Files: counted}
+		one := control.Tmpfs{Size: space.Size, Files: counted.ByState, FilesByUser: counted.ByUser}
 		e.config.State.Do(func() {
 			one.Place = s.place()
 			one.Totals = report.TotalsOf(e.config.History, one.Tmpfs)
@@ -68,9 +73,7 @@ func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer repo
 		if space.Free != math.MaxInt64 {
 			one.Free = space.Free
 		}
-		status.Size += one.Size
-		status.Free += one.Free
-		status.Files.Merge(one.Files)
+		addFiles(status, one)
 		if filesystem != 0 {
 			status.StoreDevice = s.device
 		}
@@ -83,12 +86,101 @@ func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer repo
 	}
 }
 
-// forgetEnded has the history drop its sums for each tmpfs that is no site any more.
-func (e *Engine) forgetEnded() {
-	e.config.History.ForgetEnded(func(tmpfs string) bool {
-		filesystem, _ := strconv.ParseUint(tmpfs, 16, 64) // as place wrote it
-		return e.byFilesystem[filesystem] != nil
-	})
+func addFiles(status *control.Status, one control.Tmpfs) {
+	status.Size += one.Size
+	status.Free += one.Free
+	status.Files.Merge(one.Files)
+	status.FilesByUser.Merge(one.FilesByUser)
+	if one.DryRun {
+		status.DryRuns++
+	}
+}
+
+// Complete adds what only a command is told to a status that is otherwise whole. Of
+// every /dev/shm, it leaves only one filesystem, or only what where chooses, if either is given.
+func (e *Engine) Complete(status *control.Status, filesystem uint64, where control.Where, viewer report.Viewer) {
+	segments := e.config.Segments.Count()
+	for i, one := range status.Watched {
+		status.Watched[i].Segments = segments[one.Tmpfs].ByState
+	}
+	if status.All && (filesystem != 0 || len(where) > 0) {
+		chosen := e.narrow(status, where, viewer)
+		maps.DeleteFunc(segments, func(tmpfs string, _ control.Census) bool { return !chosen[tmpfs] })
+	}
+	segmentsByUser := control.ByUser{}
+	for _, counted := range segments {
+		segmentsByUser.Merge(counted.ByUser)
+	}
+	status.Users = report.Users(status.FilesByUser, segmentsByUser, viewer)
+	if status.DryRun {
+		status.DryRuns = 0
+	}
+}
+
+// narrow leaves only what where chooses, or if that is empty all of Watched, and
+// makes the sums theirs. It returns the id of each tmpfs that is left.
+func (e *Engine) narrow(status *control.Status, where control.Where, viewer report.Viewer) (chosen map[string]bool) {
+	if len(where) > 0 {
+		status.Where = where
+		status.Watched = slices.DeleteFunc(status.Watched, func(one control.Tmpfs) bool { return !where.MatchesTmpfs(one) })
+	}
+	status.Size, status.Free, status.DryRuns = 0, 0, 0
+	status.Files, status.Segments = control.ByState{}, control.ByState{}
+	status.Totals, status.FilesByUser = control.Totals{}, control.ByUser{}
+	chosen = map[string]bool{}
+	workloads := map[place.Place]bool{}
+	for _, one := range status.Watched {
+		addFiles(status, one)
+		status.Segments.Merge(one.Segments)
+		status.Totals.Merge(one.Totals)
+		chosen[one.Tmpfs], workloads[control.WorkloadOf(one.Place)] = true, true
+	}
+	isChosen := func(at place.Place) bool { return workloads[control.WorkloadOf(at)] || where.Matches(at) }
+	if len(where) > 0 {
+		status.Unwatched = slices.DeleteFunc(status.Unwatched, func(one control.Unwatched) bool { return !isChosen(one.Place) })
+	}
+	if !workloads[place.Place{Where: hostName}] {
+		status.UntrackedSegments = control.Usage{}
+	}
+	status.Leakers = report.LeakersAt(e.config.History, viewer, isChosen)
+	status.DryRun = status.DryRun || status.DryRuns > 0 && status.DryRuns == len(status.Watched)
+	return chosen
+}
+
+// siteOf returns the site that has this place.Place.Tmpfs, or nil.
+func (e *Engine) siteOf(tmpfs string) *site {
+	filesystem, _ := strconv.ParseUint(tmpfs, 16, 64) // or else it is 0, which none has
+	return e.byFilesystem[filesystem]
+}
+
+// PlaceOf returns where the tmpfs is that Watches has just named.
+func (e *Engine) PlaceOf(tmpfs string) place.Place { return e.siteOf(tmpfs).place() }
+
+// WishesAt implements report.Workloads.
+func (e *Engine) WishesAt(at place.Place) (wishes []history.Wish, canAsk bool) {
+	for _, s := range slices.Backward(e.sites()) {
+		if control.SameWorkload(s.place(), at) {
+			return s.shownWishes(), at.Where != hostName
+		}
+	}
+	return e.config.History.LastWishes(func(p place.Place) bool { return control.SameWorkload(p, at) }), at.Where != hostName
+}
+
+func (s *site) shownWishes() (wishes []history.Wish) {
+	var described control.Tmpfs
+	s.describePolicy(&described)
+	for _, wish := range described.Wishes {
+		wishes = append(wishes, history.Wish(wish))
+	}
+	return wishes
+}
+
+// endHistory follows the site's end. What its workload asked for is kept for the
+// summary, since a job's dry run is mostly reviewed when the job is over.
+func (s *site) endHistory() {
+	past, at := s.engine.config.History, s.place()
+	past.KeepWishes(func(p place.Place) bool { return control.SameWorkload(p, at) }, s.shownWishes())
+	past.ForgetEnded(func(tmpfs string) bool { return s.engine.siteOf(tmpfs) != nil })
 }
 
 // Pin pins or unpins a file or a directory.

@@ -181,7 +181,7 @@ func (s *site) drop() {
 	s.engine.config.Collector.SetSource(s.source, nil)
 	delete(s.engine.bySource, s.source)
 	delete(s.engine.byFilesystem, s.filesystem)
-	s.engine.forgetEnded()
+	s.endHistory()
 }
 
 func (s *site) isEnded() bool { return s.engine.bySource[s.source] != s }

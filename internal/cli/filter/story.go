@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"fmt"
 	"os"
 	"path"
 	"strings"
@@ -32,6 +33,19 @@ func StoryOf(arg, defaultDir string) (Story, error) {
 		}
 	}
 	return story, err
+}
+
+// StoryEverywhere returns the Story of a name in any container, which has its tmpfs at dir.
+func StoryEverywhere(arg, dir string) (Story, error) {
+	name := path.Clean(arg)
+	if name == dir {
+		return Story{}, nil
+	}
+	name = strings.TrimPrefix(name, dir+"/")
+	if path.IsAbs(name) || name == "." {
+		return Story{}, fmt.Errorf("with --where, name a file as the container sees it, such as %s/index, and not %q", dir, arg)
+	}
+	return Story{Name: name}, nil
 }
 
 func storyOfPath(arg string) (Story, error) {

@@ -90,7 +90,7 @@ func (t Terminal) Event(w io.Writer, e control.Event) {
 		gap = ""
 	}
 	const beforeName = len(time.DateTime) + typeWidth + len("  999 MiB    ")
-	name := located(e.Where, e.Name)
+	name := located(e.Place, e.Name)
 	if t.Columns > 0 && beforeName+cells(name) > t.Columns {
 		name = "\n" + strings.Repeat(" ", indent) + t.Wrap(name, indent)
 	}

@@ -8,12 +8,14 @@ import (
 	"strings"
 	"time"
 
+	"shmgc/internal/base/place"
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 )
 
 // located returns a name for people, with its container if it has one.
-func located(where string, name control.Name) string {
+func located(at place.Place, name control.Name) string {
+	where := at.Label()
 	if where == "" {
 		return text.Escape(name.Exact())
 	}
@@ -40,7 +42,7 @@ type line struct {
 }
 
 func lineOf(e control.Entry) line {
-	l := line{e.Size, e.Modified, e.UID, e.State, kind(e), located(e.Where, e.Name), why(e)}
+	l := line{e.Size, e.Modified, e.UID, e.State, kind(e), located(e.Place, e.Name), why(e)}
 	if e.Type == "directory" {
 		l.name += "/"
 	}

@@ -65,10 +65,13 @@ func (l *Listing) Add(e control.Entry) {
 	l.items = append(l.items, it)
 }
 
-// Sort puts the largest first, and then goes by directory and name.
+// Sort puts the largest first, and then goes by directory, name and place.
 func (l *Listing) Sort() {
 	slices.SortFunc(l.items, func(a, b item) int {
-		return cmp.Or(cmp.Compare(b.size, a.size), strings.Compare(a.dir, b.dir), strings.Compare(a.base, b.base))
+		if order := cmp.Or(cmp.Compare(b.size, a.size), strings.Compare(a.dir, b.dir), strings.Compare(a.base, b.base)); order != 0 {
+			return order
+		}
+		return cmp.Or(strings.Compare(a.rest.Label(), b.rest.Label()), strings.Compare(a.rest.Tmpfs, b.rest.Tmpfs))
 	})
 }
 

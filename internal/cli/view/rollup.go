@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"shmgc/internal/base/pattern"
+	"shmgc/internal/base/place"
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 )
@@ -23,8 +24,9 @@ const (
 
 // rollKey says which entries share a line.
 type rollKey struct {
-	by          rollBy
-	where, name string // the name of the directory or the family
+	by   rollBy
+	at   place.Place
+	name string // the name of the directory or the family
 	// A line never mixes these.
 	state     string
 	uid       uint32
@@ -49,22 +51,27 @@ type roll struct {
 	pattern pattern.Pattern
 }
 
-func keyOf(by rollBy, where, name string, e control.Entry) rollKey {
-	return rollKey{by, where, name, e.State, e.UID, e.Kind, e.Type == "directory"}
+func keyOf(by rollBy, at place.Place, name string, e control.Entry) rollKey {
+	return rollKey{by, at, name, e.State, e.UID, e.Kind, e.Type == "directory"}
+}
+
+type topDirectory struct {
+	at   place.Place
+	name string
 }
 
 // census counts names, to find the directories and families that have many.
 type census struct {
-	below    map[[2]string]int // by container and topmost directory
-	families map[rollKey]int   // of the names that are in no large directory
-	outside  int               // the number of those
+	below    map[topDirectory]int
+	families map[rollKey]int // of the names that are in no large directory
+	outside  int             // the number of those
 }
 
 func takeCensus(entries iter.Seq[control.Entry]) census {
-	c := census{below: map[[2]string]int{}, families: map[rollKey]int{}}
+	c := census{below: map[topDirectory]int{}, families: map[rollKey]int{}}
 	for e := range entries {
 		if top, _, isBelow := strings.Cut(e.Exact(), "/"); isBelow {
-			c.below[[2]string{e.Where, strings.Clone(top)}]++
+			c.below[topDirectory{e.Place, strings.Clone(top)}]++
 		}
 	}
 	const maxFamilies = 10_000
@@ -80,11 +87,11 @@ func takeCensus(entries iter.Seq[control.Entry]) census {
 	return c
 }
 
-func familyOf(e control.Entry) rollKey { return keyOf(byFamily, e.Where, pattern.Family(e.Exact()), e) }
+func familyOf(e control.Entry) rollKey { return keyOf(byFamily, e.Place, pattern.Family(e.Exact()), e) }
 
 // largeDirectory returns the large directory that e is, or is below, or else "".
 func (c census) largeDirectory(e control.Entry) string {
-	if top, _, _ := strings.Cut(e.Exact(), "/"); c.below[[2]string{e.Where, top}] > manyNames {
+	if top, _, _ := strings.Cut(e.Exact(), "/"); c.below[topDirectory{e.Place, top}] > manyNames {
 		return top
 	}
 	return ""
@@ -103,11 +110,11 @@ func (t Terminal) RolledUp(w io.Writer, entries iter.Seq[control.Entry], byName 
 		case top == e.Exact():
 			continue // the lines of what is below it stand for it
 		case top != "":
-			key = keyOf(byDirectory, e.Where, top, e)
+			key = keyOf(byDirectory, e.Place, top, e)
 		case byName && c.families[familyOf(e)] > manyNames:
 			key = familyOf(e)
 		case byName && len(rolls) >= manyLines:
-			key = keyOf(leftOver, "", "", e)
+			key = keyOf(leftOver, place.Place{}, "", e)
 		}
 		if r := open[key]; r != nil {
 			r.add(e)
@@ -169,7 +176,7 @@ func (r *roll) finish() line {
 		noun = "other " + noun
 	}
 	l := r.line
-	l.name = located(r.key.where, control.NameOf(name))
+	l.name = located(r.key.at, control.NameOf(name))
 	l.why = strings.TrimSuffix(text.Count(r.count, noun)+": "+r.why, ": ")
 	return l
 }

@@ -15,12 +15,18 @@ import (
 func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Time) {
 	const indent = 11
 	row := func(label, value string) { fmt.Fprintf(w, "%s%s\n", pad(label, indent), t.Wrap(value, indent)) }
+	rows := func(label string, values []string) {
+		for _, value := range values {
+			row(label, value)
+			label = ""
+		}
+	}
 
 	started := "mounted"
 	if s.Engine == control.EngineWatch {
 		started = "started"
 	}
-	title := text.Escape(cmp.Or(dir, "every /dev/shm"))
+	title := text.Escape(cmp.Or(dir, strings.Join(s.Where, ", "), "every /dev/shm"))
 	fmt.Fprintf(w, "%s  shmgc %s, %s %s ago\n", t.Paint(Bold, title), s.Version, started, text.Age(now.Sub(s.Mounted)))
 	if s.Lingering {
 		row("stopped", "It serves only those who still have the mount, and collects nothing.")
@@ -40,10 +46,12 @@ func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Tim
 	if s.ExitStatusFrom == "none" {
 		row("exits", "This kernel does not tell the daemon how a process ended. "+control.UnknownEndCost+" See shmgc doctor.")
 	}
-	row("options", strings.ReplaceAll(text.Escape(s.Options), ",", ", "))
+	row("options", optionList(s.Options))
 	fmt.Fprintln(w)
-	t.space(w, s)
-	fmt.Fprintln(w)
+	if len(s.Where) == 0 || len(s.Watched) > 0 {
+		t.space(w, s)
+		fmt.Fprintln(w)
+	}
 
 	sums := s.Totals
 	collected := Amount(sums.CollectedFiles, sums.CollectedSegments)
@@ -54,46 +62,71 @@ func (t Terminal) Status(w io.Writer, dir string, s control.Status, now time.Tim
 	if sums.CollectedDirectories+sums.CollectedSockets > 0 {
 		row("", fmt.Sprintf("and %s and %s", text.Count(sums.CollectedDirectories, "directory"), text.Count(sums.CollectedSockets, "socket")))
 	}
-	if s.DryRun || sums.WouldCollect.Count > 0 {
+	if s.DryRun || s.DryRuns > 0 || sums.WouldCollect.Count > 0 {
 		would := fmt.Sprintf("would have collected %d (%s)", sums.WouldCollect.Count, text.Size(sums.WouldCollect.Bytes))
 		if sums.Reopened > 0 {
 			would += ", with " + text.Count(sums.Reopened, "open") + " afterwards"
+		}
+		if s.DryRuns > 0 {
+			would = "only in " + dryRuns(s) + ": " + would
 		}
 		row("dry run", would+"; see shmgc summary")
 	}
 	if sums.Swept.Count > 0 {
 		row("swept", fmt.Sprintf("%d (%s)", sums.Swept.Count, text.Size(sums.Swept.Bytes)))
 	}
-	unlinks := fmt.Sprintf("%d forgiven, %d of a file that another process held", sums.Forgiven, sums.UnlinkedWhileHeld)
+	ofHeld := fmt.Sprintf("%d of a file that another process held", sums.UnlinkedWhileHeld)
+	unlinks := fmt.Sprintf("%d forgiven, %s", sums.Forgiven, ofHeld)
 	if sums.Refused > 0 {
 		unlinks += fmt.Sprintf(", %d refused by guard", sums.Refused)
 	}
-	row("unlinks", unlinks)
+	// A watcher forgives only under the shim.
+	if s.Engine != control.EngineWatch || sums.Forgiven > 0 {
+		row("unlinks", unlinks)
+	} else {
+		row("unlinks", ofHeld)
+	}
 	if u := s.UntrackedSegments; u.Count > 0 {
 		row("untracked", fmt.Sprintf("%s (%s) that nobody tracks; see shmgc sweep", text.Count(u.Count, "SysV segment"), text.Size(u.Bytes)))
 	}
-	label := "watched"
-	for _, one := range s.Watched {
-		about := fmt.Sprintf("%s: %s of %s in use", text.Escape(one.Where), text.Size(max(one.Size-one.Free, 0)), text.Size(one.Size))
-		if one.OptedOut {
-			about += ", opted out"
-		}
-		row(label, about)
-		label = ""
-	}
-	label = "unwatched"
-	for _, one := range s.Unwatched {
-		row(label, text.Escape(one.Where+": "+one.Detail))
-		label = ""
-	}
-	label = "leakers"
-	for _, l := range s.Leakers {
-		row(label, fmt.Sprintf("%7s  %s (%s), %s", text.Size(l.Bytes), text.Escape(l.Comm), userName(l.UID), text.Count(l.Count, "leak")))
-		label = ""
-	}
+	rows("users", users(s.Users))
+	fleet(rows, s, dir != control.Everywhere || len(s.Where) > 0)
+	rows("leakers", leakers(s.Leakers))
 	for _, warning := range s.Warnings {
 		fmt.Fprintf(w, "%s%s\n", t.Paint(Red, pad("warning", indent)), t.Wrap(text.Escape(warning), indent))
 	}
+}
+
+func users(all []control.User) (lines []string) {
+	for _, u := range all {
+		lines = append(lines, fmt.Sprintf("%s: %s", userName(u.UID), Amount(u.Files, u.Segments)))
+	}
+	return lines
+}
+
+func leakers(all []control.Leaker) (lines []string) {
+	for _, l := range all {
+		line := fmt.Sprintf("%7s  %s (%s), %s", text.Size(l.Bytes), text.Escape(l.Comm), userName(l.UID), text.Count(l.Count, "leak"))
+		if l.Label() != "" {
+			line += " in " + text.Escape(l.Label())
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+// dryRuns names each tmpfs that has asked for a dry run, or else counts them. It returns "" if none or all have one.
+func dryRuns(s control.Status) string {
+	if s.DryRuns == 0 {
+		return ""
+	}
+	var names []string
+	for _, one := range s.Watched {
+		if one.DryRun {
+			names = append(names, text.Escape(one.Label()))
+		}
+	}
+	return cmp.Or(someOf(names), text.Count(s.DryRuns, "container"))
 }
 
 // space writes the bar and its legend. Segments take no room in the store, so

@@ -8,13 +8,14 @@ import (
 	"strings"
 	"time"
 
+	"shmgc/internal/base/place"
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 )
 
 // Review is what shmgc summary shows.
 type Review struct {
-	DryRun bool      `json:"dry_run"` // it is still on
+	DryRun bool      `json:"dry_run"` // it is still on, somewhere
 	Since  time.Time `json:"since"`   // the start of the daemon
 	// Opened is what was opened after it would have gone, most often first.
 	Opened      []control.Group `json:"opened_after"`
@@ -22,11 +23,14 @@ type Review struct {
 	// Gone is what would have gone, most bytes first.
 	Gone      []control.Group `json:"would_collect"`
 	GoneTotal control.Usage   `json:"would_collect_total"`
+
+	onlyIn string // names where the dry run is, unless that is everywhere
 }
 
 // ReviewOf sorts the rows of a summary.
 func ReviewOf(groups []control.Group, status control.Status) Review {
-	r := Review{DryRun: status.DryRun, Since: status.Mounted, Opened: []control.Group{}, Gone: []control.Group{}}
+	r := Review{DryRun: status.DryRun || status.DryRuns > 0, Since: status.Mounted, Opened: []control.Group{}, Gone: []control.Group{}}
+	r.onlyIn = dryRuns(status)
 	for _, g := range groups {
 		rows, total := &r.Gone, &r.GoneTotal
 		if g.Opened {
@@ -49,12 +53,15 @@ func (t Terminal) Summary(w io.Writer, r Review, remount []string, now time.Time
 		fmt.Fprintln(w, t.Paint(c, t.Wrap(fmt.Sprintf(format, args...), 0)))
 	}
 	started := fmt.Sprintf("since the daemon started, %s ago", text.Age(now.Sub(r.Since)))
+	if r.onlyIn != "" {
+		say(Yellow, "dry_run is on only in %s. What is collected elsewhere is not counted here.", r.onlyIn)
+	}
 	switch {
 	case len(r.Gone)+len(r.Opened) == 0 && r.DryRun:
 		say("", "Nothing would have gone %s.", started)
 		return
 	case len(r.Gone)+len(r.Opened) == 0:
-		say("", "No dry run has reported anything %s, and dry_run is off. To start one:", started)
+		say("", "No dry run has reported anything %s, and dry_run is off. To start one%s:", started, reach(remount))
 		fmt.Fprintln(w, t.command(remount, "dry_run"))
 		return
 	case len(r.Opened) == 0:
@@ -62,9 +69,10 @@ func (t Terminal) Summary(w io.Writer, r Review, remount []string, now time.Time
 	default:
 		say(Red, "Opened after it would have gone, which is the sign of a mistake: %s", text.Count(r.OpenedTotal.Count, "time"))
 	}
+	asked := map[place.Place]bool{}
 	for _, g := range r.Opened {
 		fmt.Fprintln(w)
-		t.mistake(w, g, remount)
+		t.mistake(w, g, remount, asked)
 	}
 	fmt.Fprintln(w)
 	say(Bold, "Would have gone %s: %d (%s)", started, r.GoneTotal.Count, text.Size(r.GoneTotal.Bytes))
@@ -77,7 +85,16 @@ func (t Terminal) Summary(w io.Writer, r Review, remount []string, now time.Time
 	}
 }
 
-func (t Terminal) mistake(w io.Writer, g control.Group, remount []string) {
+// reach says how far a command goes, where that is not plain.
+func reach(remount []string) string {
+	if slices.Contains(remount, "--all") {
+		return " on the whole node"
+	}
+	return ""
+}
+
+// mistake writes a row of what was opened. asked has the workloads whose Ask is written already.
+func (t Terminal) mistake(w io.Writer, g control.Group, remount []string, asked map[place.Place]bool) {
 	const indent = 4
 	detail := func(format string, args ...any) {
 		fmt.Fprintf(w, "%*s%s\n", indent, "", t.Wrap(fmt.Sprintf(format, args...), indent))
@@ -96,24 +113,49 @@ func (t Terminal) mistake(w io.Writer, g control.Group, remount []string) {
 	case len(g.Prevent) == 0:
 		detail("No option names these segments. Keep each with: shmgc pin sysv:ID")
 	default:
-		for i, option := range g.Prevent {
-			detail("%s", []string{"To prevent it:", "or:"}[min(i, 1)])
+		lead := "To prevent it"
+		if g.Ask != nil {
+			ask(w, g, asked, detail)
+			lead = "or"
+		}
+		lead += reach(remount)
+		for _, option := range g.Prevent {
+			detail("%s:", lead)
 			fmt.Fprintln(w, t.command(remount, option))
+			lead = "or"
 		}
 	}
 }
 
+func ask(w io.Writer, g control.Group, asked map[place.Place]bool, detail func(string, ...any)) {
+	workload := control.WorkloadOf(g.Place)
+	lead := "To prevent it in " + text.Escape(workload.Label()) + " alone"
+	where, lines := asking(g.Workload, *g.Ask)
+	switch {
+	case asked[workload]:
+		detail("%s, set %s as above,", lead, g.Ask.Name)
+	case g.Ask.Adds:
+		detail("%s, add this to its %s, after a comma:", lead, g.Ask.Name)
+		fmt.Fprintln(w, pasteIndent+text.Escape(g.Ask.Value))
+	default:
+		detail("%s, set this %s, and start it anew:", lead, where)
+		fmt.Fprintln(w, pasteIndent+strings.Join(lines, "\n"+pasteIndent))
+	}
+	asked[workload] = true
+}
+
+const pasteIndent = "      "
+
 // command returns a command that sets an option, for pasting into a shell. It is
 // broken between words only, and with a backslash.
 func (t Terminal) command(remount []string, option string) string {
-	const indent = "      "
 	name, value, hasValue := strings.Cut(option, "=")
 	if hasValue {
 		option = name + "=" + ShellWord(value)
 	}
-	start, last := indent+strings.Join(remount, " "), "-o remount,"+option
+	start, last := pasteIndent+strings.Join(remount, " "), "-o remount,"+option
 	if t.Columns > 0 && cells(start+" "+last) > t.Columns {
-		return start + " \\\n" + indent + last
+		return start + " \\\n" + pasteIndent + last
 	}
 	return start + " " + last
 }
@@ -154,7 +196,7 @@ func (t Terminal) groups(w io.Writer, groups []control.Group) {
 }
 
 func patternOf(g control.Group) string {
-	name := located(g.Where, control.NameOf(g.Pattern))
+	name := located(g.Place, control.NameOf(g.Pattern))
 	if g.Kind == control.KindDirectory || g.Kind == control.KindSocket {
 		name += " (" + g.Kind + ")"
 	}

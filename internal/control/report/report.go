@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/base/place"
 	"shmgc/internal/base/text"
 	"shmgc/internal/collector"
 	"shmgc/internal/control"
@@ -121,21 +122,28 @@ func Describe(e *control.Entry, c *collector.Collector, o *collector.Object, fac
 	}
 }
 
-// Events returns a page of the viewer's events after cursor, and unless where is
-// empty, only those of that container.
-func Events(past *history.History, cursor uint64, viewer Viewer, where string) []byte {
+// Events returns a page of the viewer's events after cursor, and unless at is
+// zero, only those of that tmpfs.
+func Events(past *history.History, cursor uint64, viewer Viewer, at place.Place) []byte {
 	var page control.PageWriter
 	dropped, newest := past.Span()
 	if cursor < dropped {
 		page.Add(control.Event{Seq: dropped, Time: time.Now(), Type: control.EventLost, Lost: dropped - cursor}, dropped)
 	}
 	for e := range past.After(cursor) {
-		if viewer.Owns(e.Owner) && (where == "" || e.Where == where) && !page.Add(event(e), e.Seq) {
+		if viewer.Owns(e.Owner) && isOn(e, at) && !page.Add(event(e), e.Seq) {
 			return page.Bytes()
 		}
 	}
 	page.Finish(newest)
 	return page.Bytes()
+}
+
+func isOn(e history.Event, at place.Place) bool {
+	if e.Tmpfs == "" { // as in the events of an earlier release
+		return at.Tmpfs == "" || e.Where == at.Where
+	}
+	return at.Tmpfs == "" || e.Tmpfs == at.Tmpfs
 }
 
 func event(e history.Event) control.Event {
@@ -170,17 +178,4 @@ func totals(t history.Totals) control.Totals {
 		CollectedDirectories: t.CollectedDirectories, CollectedSockets: t.CollectedSockets,
 		Reopened: t.Reopened, Swept: control.Usage(t.Swept),
 	}
-}
-
-const topLeakers = 10
-
-// Leakers returns the viewer's programs that have leaked most.
-func Leakers(past *history.History, viewer Viewer) []control.Leaker {
-	top := []control.Leaker{}
-	for _, l := range past.Leakers() {
-		if viewer.Owns(l.UID) && len(top) < topLeakers {
-			top = append(top, control.Leaker{Comm: l.Comm, UID: l.UID, Usage: control.Usage(l.Usage)})
-		}
-	}
-	return top
 }

@@ -6,20 +6,37 @@ import (
 	"time"
 
 	"shmgc/gc"
-	"shmgc/internal/base/text"
+	"shmgc/internal/base/place"
 	"shmgc/internal/control"
 	"shmgc/internal/history"
 )
 
-// Summary returns a page of the viewer's rows of the dry run's summary, and unless
-// where is empty, only those of that container.
-func Summary(past *history.History, policy *gc.Policy, cursor uint64, viewer Viewer, where string) []byte {
+// Workloads is what shmgc watch --all knows of them.
+type Workloads interface {
+	PolicyAt(place.Place) *gc.Policy
+	// WishesAt returns what a workload asks for, or last did. It returns false for one that cannot ask.
+	WishesAt(place.Place) ([]history.Wish, bool)
+}
+
+// Summary returns a page of the viewer's rows of the dry run's summary, and unless at is zero,
+// only those of that workload. policy is the node's. workloads is used only for rows that have a place.
+func Summary(past *history.History, policy *gc.Policy, workloads Workloads, cursor uint64, viewer Viewer, at place.Place) []byte {
 	var page control.PageWriter
 	rows := past.Summary()
+	isVisible := func(r *history.Row) bool {
+		return (viewer.Admin() || r.Detail != history.ByKind && viewer.Owns(r.Owner)) && (at.Tmpfs == "" || control.SameWorkload(r.Place, at))
+	}
 	for ; cursor < uint64(len(rows)); cursor++ {
 		r := rows[cursor]
-		visible := viewer.Admin() || r.Detail != history.ByKind && viewer.Owns(r.Owner)
-		if visible && (where == "" || r.Where == text.Valid(where)) && !page.Add(group(r, policy), cursor+1) {
+		if !isVisible(r) {
+			continue
+		}
+		g := group(r, policy)
+		if r.Place != (place.Place{}) {
+			g = group(r, workloads.PolicyAt(r.Place))
+			g.Ask = askFor(r, rows, workloads, isVisible)
+		}
+		if !page.Add(g, cursor+1) {
 			return page.Bytes()
 		}
 	}

@@ -17,16 +17,16 @@ import (
 	"shmgc/mountopts"
 )
 
-// page returns a part of a listing. Unless where is empty, it is that container's.
-func (w *worker) page(r holders.Request, attr, where string) ([]byte, error) {
+// page returns a part of a listing. Unless tmpfs is empty, it is only of the one with that id.
+func (w *worker) page(r holders.Request, attr, tmpfs string) ([]byte, error) {
 	if cursor, ok := control.Cursor(attr, control.AttrEvents); ok {
-		return report.Events(w.history, cursor, report.Viewer(r.Thread().UID), where), nil
+		return report.Events(w.history, cursor, report.Viewer(r.Thread().UID), w.placeOf(tmpfs)), nil
 	}
 	if cursor, ok := control.Cursor(attr, control.AttrSummary); ok {
-		return report.Summary(w.history, w.collector.Policy(), cursor, report.Viewer(r.Thread().UID), where), nil
+		return report.Summary(w.history, w.collector.Policy(), w.watcher, cursor, report.Viewer(r.Thread().UID), w.placeOf(tmpfs)), nil
 	}
 	if cursor, ok := control.Cursor(attr, control.AttrSegments); ok {
-		return w.segments.List(r, cursor, where), nil
+		return w.segments.List(r, cursor, tmpfs), nil
 	}
 	return nil, unix.EOPNOTSUPP
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/place"
 	"shmgc/internal/base/quota"
 	"shmgc/internal/base/version"
 	"shmgc/internal/control"
@@ -137,7 +138,7 @@ func (w *watchWorker) answer(r control.Request, caller proc.Thread) ([]byte, err
 	w.state.Lock()
 	defer w.state.Unlock()
 	viewer := report.Viewer(caller.UID)
-	where, watched := w.watcher.Watches(r.Filesystem, caller.ID)
+	tmpfs, watched := w.watcher.Watches(r.Filesystem, caller.ID)
 	if !watched && (r.Filesystem != 0 || !w.watchesAll()) {
 		return nil, unix.EOPNOTSUPP
 	}
@@ -168,10 +169,28 @@ func (w *watchWorker) answer(r control.Request, caller proc.Thread) ([]byte, err
 	case r.Attr == control.AttrListPage:
 		return w.watcher.ListPage(r, viewer)
 	case r.Attr == control.AttrStatus:
-		status := w.watcherStatus(r.Filesystem, viewer)
-		return json.Marshal(status)
+		return w.answerStatus(r, viewer)
 	case r.Attr == control.AttrVersion:
 		return []byte(version.Version), nil
 	}
-	return w.page(command{holders.Background(w.state), caller}, r.Attr, where)
+	return w.page(command{holders.Background(w.state), caller}, r.Attr, tmpfs)
+}
+
+func (w *watchWorker) answerStatus(r control.Request, viewer report.Viewer) ([]byte, error) {
+	var where control.Where
+	// A plain user could find out what others run by trying names.
+	if r.Value != "" && viewer.Admin() && json.Unmarshal([]byte(r.Value), &where) != nil {
+		return nil, unix.EINVAL
+	}
+	status := w.watcherStatus(r.Filesystem, viewer)
+	w.watcher.Complete(&status, r.Filesystem, where, viewer)
+	return json.Marshal(status)
+}
+
+// placeOf returns where a tmpfs of shmgc watch --all is, or zero for "".
+func (w *worker) placeOf(tmpfs string) place.Place {
+	if tmpfs == "" {
+		return place.Place{}
+	}
+	return w.watcher.PlaceOf(tmpfs)
 }
