@@ -23,7 +23,7 @@ func (m *Machine[T, H]) Judge(o *Object[T, H], f Facts, now Time, inTheWay bool)
 	switch {
 	case o.state != Orphan || o.InSet():
 		return Leave
-	case m.policy.DryRun && (due || o.Flags&Reported != 0):
+	case m.PolicyOf(o).DryRun && (due || o.Flags&Reported != 0):
 		m.move(o, Orphan, &m.parked, 0)
 		return o.Spared()
 	case due:
@@ -52,18 +52,19 @@ func (m *Machine[T, H]) assess(o *Object[T, H], f Facts, now Time, inTheWay bool
 		}
 		o.wasInUse = f.Use != Unused
 	}
-	reason, expires := m.policy.keeps(o.Flags|f.Flags, f)
+	policy := m.PolicyOf(o)
+	reason, expires := policy.keeps(o.Flags|f.Flags, f)
 	switch {
 	case reason == "" && o.FramesASet():
 		o.set.spare(o)
 		fallthrough
-	case reason != "" && (!expires || m.policy.Expire == 0):
+	case reason != "" && (!expires || policy.Expire == 0):
 		m.move(o, Kept, &m.parked, min(o.at, now))
 		return false
 	case f.Use != Unused:
 		m.move(o, Busy, &m.busy, now+m.backOff(o, f.Use))
 		return false
-	case reason != "" && now-o.Used < m.policy.Expire:
+	case reason != "" && now-o.Used < policy.Expire:
 		m.move(o, Kept, &m.expiring, o.Used)
 		return false
 	}
@@ -74,7 +75,7 @@ func (m *Machine[T, H]) assess(o *Object[T, H], f Facts, now Time, inTheWay bool
 		since = o.at
 	}
 	m.moveOrphan(o, &m.orphans, since, f.Bytes)
-	return inTheWay || now-since >= m.policy.Grace
+	return inTheWay || now-since >= policy.Grace
 }
 
 // announcedPauses are for a use whose end is announced. The announcement comes

@@ -91,6 +91,8 @@ type Policy struct {
 	DefaultScratch bool
 	// Expire is how long those two keep what nobody holds or uses; 0 is for ever.
 	Expire time.Duration
+	// Off, unless it is empty, is why everything is kept.
+	Off string
 }
 
 // defaultKeep names what is meant to outlive its maker and its login.
@@ -169,6 +171,8 @@ func (p *Policy) keepsForEver(flags Flags, f Facts) string {
 		return "made before the mount or outside it"
 	case flags&Special != 0, flags&(Inert|Scratch) == Inert:
 		return "not a regular file"
+	case p.Off != "":
+		return p.Off
 	case flags&Unclaimed != 0:
 		return "not made under the shim"
 	case flags&(Dataless|MakerExited|Scratch) == Dataless|MakerExited:

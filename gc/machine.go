@@ -25,6 +25,7 @@
 package gc
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"math"
@@ -58,6 +59,7 @@ type Object[T, H any] struct {
 	Store uint32 // objects of two stores are never in one set
 	Used  Time   // when it was last held or in use
 
+	policy   *Policy // its own, or nil
 	state    State
 	standing standing        // as counted in set
 	tries    uint8           // checks that found it busy, for the back-off
@@ -157,16 +159,29 @@ func (s *sum) add(sign int, bytes int64, count int) {
 // SetPolicy replaces the policy, and has all that it spared looked at again.
 func (m *Machine[T, H]) SetPolicy(p Policy, now Time) {
 	m.policy = p
-	for _, o := range slices.Collect(m.orphans.all) {
-		if o.InSet() { // nothing else would check it before its set goes
-			m.unheld(o, now)
+	for _, q := range [...]*queue[T, H]{&m.orphans, &m.ripe, &m.parked, &m.expiring} {
+		for _, o := range slices.Backward(slices.Collect(q.all)) {
+			m.Govern(o, o.policy, now)
 		}
 	}
-	m.recheck(&m.ripe, now)
-	m.Reconsider(now)
 }
 
-// Policy returns the policy in force.
+// Govern gives o a policy of its own, or with nil the Machine's. That is never changed
+// afterwards, only replaced. All members of a set have the same.
+func (m *Machine[T, H]) Govern(o *Object[T, H], p *Policy, now Time) {
+	o.policy = p
+	switch {
+	case o.queue == &m.orphans && !o.InSet(): // it is checked before it goes
+		m.moveOrphan(o, &m.orphans, o.at, o.bytes)
+	case o.queue != nil && o.queue != &m.checks && o.queue != &m.busy:
+		m.unheld(o, now)
+	}
+}
+
+// PolicyOf returns the policy that is in force for o.
+func (m *Machine[T, H]) PolicyOf(o *Object[T, H]) *Policy { return cmp.Or(o.policy, &m.policy) }
+
+// Policy returns the policy of the objects that have none of their own.
 func (m *Machine[T, H]) Policy() *Policy { return &m.policy }
 
 // Add starts to track o. Unless a Hold follows, it is due for a check.
@@ -296,7 +311,7 @@ func (m *Machine[T, H]) SetFlags(o *Object[T, H], flags Flags, now Time) (releas
 
 // Named notes whether o is scratch, if f has its names.
 func (m *Machine[T, H]) Named(o *Object[T, H], f Facts) {
-	m.reflag(o, m.policy.WithScratch(o.Flags, f))
+	m.reflag(o, m.PolicyOf(o).WithScratch(o.Flags, f))
 }
 
 func (m *Machine[T, H]) reflag(o *Object[T, H], flags Flags) {
@@ -398,12 +413,9 @@ func (m *Machine[T, H]) RecheckBusy(now Time) { m.recheck(&m.busy, now) }
 
 func (m *Machine[T, H]) first() (o *Object[T, H], at Time) {
 	at = math.MaxInt64
-	for _, next := range [...]struct {
-		queue[T, H]
-		wait Time
-	}{{m.checks, 0}, {m.busy, 0}, {m.orphans, m.policy.Grace}, {m.expiring, m.policy.Expire}} {
-		if len(next.queue) > 0 && after(next.queue[0].at, next.wait) < at {
-			o, at = next.queue[0].object, after(next.queue[0].at, next.wait)
+	for _, q := range [...]queue[T, H]{m.checks, m.busy, m.orphans, m.expiring} {
+		if len(q) > 0 && q[0].due < at {
+			o, at = q[0].object, q[0].due
 		}
 	}
 	return o, at
@@ -447,13 +459,13 @@ func (m *Machine[T, H]) Spare() (bytes int64, count int) {
 func (m *Machine[T, H]) move(o *Object[T, H], s State, q *queue[T, H], at Time) {
 	m.count(o, -1)
 	o.state, o.bytes = s, 0
-	o.enqueue(q, at)
+	m.enqueue(o, q, at)
 	m.count(o, +1)
 }
 
 func (m *Machine[T, H]) moveOrphan(o *Object[T, H], q *queue[T, H], since Time, bytes int64) {
 	m.count(o, -1)
 	o.state, o.bytes = Orphan, bytes
-	o.enqueue(q, since)
+	m.enqueue(o, q, since)
 	m.count(o, +1)
 }

@@ -5,17 +5,22 @@ import (
 	"slices"
 )
 
-// queue is a heap of objects, earliest first.
+// queue is a heap of objects, of which the first is due soonest.
 type queue[T, H any] []entry[T, H]
 
 // entry has a copy of what orders its object, so that comparing visits no object.
 type entry[T, H any] struct {
-	at     Time
-	serial uint64
-	object *Object[T, H]
+	due, at Time
+	serial  uint64
+	object  *Object[T, H]
 }
 
-func (q *queue[T, H]) push(o *Object[T, H])   { heap.Push(q, o) }
+func (q *queue[T, H]) push(o *Object[T, H], due Time) {
+	o.index = int32(len(*q))
+	*q = append(*q, entry[T, H]{due, o.at, o.serial, o})
+	heap.Fix(q, int(o.index))
+}
+
 func (q *queue[T, H]) remove(o *Object[T, H]) { heap.Remove(q, int(o.index)) }
 
 // reserve makes room for so many more at once, if q is full.
@@ -26,8 +31,15 @@ func (q *queue[T, H]) reserve(more int) {
 }
 
 // enqueue moves o to a place in q, which may be nil.
-func (o *Object[T, H]) enqueue(q *queue[T, H], at Time) {
-	if q == o.queue && at == o.at {
+func (m *Machine[T, H]) enqueue(o *Object[T, H], q *queue[T, H], at Time) {
+	due := at
+	switch q {
+	case &m.orphans:
+		due = after(at, m.PolicyOf(o).Grace)
+	case &m.expiring:
+		due = after(at, m.PolicyOf(o).Expire)
+	}
+	if q == o.queue && at == o.at && (q == nil || due == (*q)[o.index].due) {
 		return
 	}
 	if o.queue != nil {
@@ -35,7 +47,7 @@ func (o *Object[T, H]) enqueue(q *queue[T, H], at Time) {
 	}
 	o.queue, o.at = q, at
 	if q != nil {
-		q.push(o)
+		q.push(o, due)
 	}
 }
 
@@ -56,6 +68,9 @@ func (q queue[T, H]) Len() int { return len(q) }
 // Less takes objects that are due together in the order they were added. The
 // kernel's records of them lie in that order too, which spares its caches.
 func (q queue[T, H]) Less(i, j int) bool {
+	if q[i].due != q[j].due {
+		return q[i].due < q[j].due
+	}
 	return q[i].at < q[j].at || q[i].at == q[j].at && q[i].serial < q[j].serial
 }
 
@@ -64,11 +79,7 @@ func (q queue[T, H]) Swap(i, j int) {
 	q[i].object.index, q[j].object.index = int32(i), int32(j)
 }
 
-func (q *queue[T, H]) Push(x any) {
-	o := x.(*Object[T, H])
-	o.index = int32(len(*q))
-	*q = append(*q, entry[T, H]{o.at, o.serial, o})
-}
+func (q *queue[T, H]) Push(x any) { *q = append(*q, x.(entry[T, H])) }
 
 func (q *queue[T, H]) Pop() any {
 	o, last := q.last(), len(*q)-1

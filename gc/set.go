@@ -123,10 +123,10 @@ func (s *set[T, H]) find(wanted standing) *Object[T, H] {
 // Expiry returns when o will go unless it is used before, if only that time is missing.
 func (m *Machine[T, H]) Expiry(o *Object[T, H]) (at Time, ok bool) {
 	if o.standing == alone {
-		return after(o.Used, m.policy.Expire), o.queue == &m.expiring
+		return after(o.Used, m.PolicyOf(o).Expire), o.queue == &m.expiring
 	}
 	s := o.set
-	return after(s.used, m.policy.Expire), s.tally[expiring] > 0 && s.tally[staying]+s.tally[unsettled] == 0
+	return after(s.used, m.PolicyOf(o).Expire), s.tally[expiring] > 0 && s.tally[staying]+s.tally[unsettled] == 0
 }
 
 // Join puts two objects in one set. Each is a plain file or a directory.

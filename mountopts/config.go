@@ -172,7 +172,7 @@ var liveOptions = []string{
 }
 
 func (c Config) isLive(name string) bool {
-	return slices.Contains(liveOptions, name) && (name != "sysv" || !c.Watch)
+	return slices.Contains(allOptions, name) || slices.Contains(liveOptions, name) && (name != "sysv" || !c.Watch)
 }
 
 // ChangeTo returns the text with which Change makes next of c. It fails if they
@@ -194,6 +194,13 @@ func (c Config) ChangeTo(next Config) (string, error) {
 			return "", fmt.Errorf("%s cannot be added or dropped while the daemon runs; restart it", word)
 		}
 	}
-	next.Only, next.Except = nil, nil // they are the same, and would be added once more
+	if c.OptIn {
+		text += "noopt_in,"
+	}
+	if slices.Equal(c.Only, next.Only) && slices.Equal(c.Except, next.Except) {
+		next.Only, next.Except = nil, nil
+	} else {
+		text += "noonly,noexcept,"
+	}
 	return text + next.String(), nil
 }

@@ -69,7 +69,7 @@ func cgroupGlob(field func(*Config) *[]string) valuedOption {
 		if _, err := path.Match(v, ""); err != nil || v == "" {
 			return fmt.Errorf(`%q is not a valid glob`, v)
 		}
-		*field(c) = append(slices.Clone(*field(c)), v)
+		*field(c) = union(*field(c), []string{v})
 		return nil
 	}}
 }

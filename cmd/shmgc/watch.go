@@ -33,20 +33,25 @@ By default it removes only libraries' scratch, and the segments that crashes
 leave. Plain files stay.
 
 With --all, watch every tmpfs that some process has as its /dev/shm, now or
-later. A container opts out with SHMGC_WATCH=off in its environment.
+later. A container sets SHMGC_WATCH in its environment, or a pod the annotation
+shmgc/watch: to off, to on, or to options for its own tmpfs, as in keep=cache*.
+Those are collect= grace= expire= keep= scratch= keep_plain and dry_run.
 
 Options for -o, separated by commas:
 
 ` + keepingHelp + `
     only=GLOB          with --all, only where a part of the cgroup path matches
     except=GLOB        with --all, not where one does; both may repeat
+    opt_in             with --all, only where a container says on or gives options
 
 Advanced options:
 
     collect=crashed    or dead: also remove plain files, and what exits leave
     sysv=all           or off: whether to scan for SysV segments
     holders= keep_plain scratch= nodefaultkeep nodefaultscratch metrics= log=
-                       as for shmgc mount`,
+    log_format=        as for shmgc mount
+    noonly noexcept noopt_in
+                       with remount, undo those`,
 		Example: "  shmgc watch -o dry_run\n  shmgc watch --all -o only='kubepods*'\n  shmgc watch --all --replace\n  shmgc watch --stop --all",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -68,6 +73,8 @@ Advanced options:
 				return usage(errors.New("--replace sets all options and remount changes some; give one or the other"))
 			case !all && len(config.Only)+len(config.Except) > 0:
 				return usage(errors.New("only= and except= choose among containers, and need --all"))
+			case !all && config.OptIn:
+				return usage(errors.New("opt_in leaves the choice to each container, and needs --all"))
 			case all && config.SysV == "shim":
 				return usage(errors.New("sysv=shim is for one directory; with --all use sysv=all or off"))
 			case stop:

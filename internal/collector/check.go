@@ -56,6 +56,7 @@ type Inspection struct {
 func (c *Collector) SetSource(id SourceID, source Source) {
 	if source == nil {
 		delete(c.sources, id)
+		delete(c.policies, id)
 	} else {
 		c.sources[id] = source
 	}
@@ -126,7 +127,7 @@ func (c *Collector) check(o *Object, why occasion) Outcome {
 		c.report(o, c.eventOf(o, seen, why), seen.Facts.Key)
 	case o.Flags&gc.Condemned != 0: // it has come into use behind the mount
 		c.reprieve(o)
-	case c.Policy().Expire > 0 && (o.Used != used || o.State() == gc.Kept):
+	case c.PolicyOf(o).Expire > 0 && (o.Used != used || o.State() == gc.Kept):
 		c.saveFacts(o)
 	}
 	return Wanted

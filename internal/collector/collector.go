@@ -32,6 +32,8 @@ type Collector struct {
 	holders *holders.Table
 	history *history.History
 	sources map[SourceID]Source
+	// policies has those of the sources that have their own.
+	policies map[SourceID]*gc.Policy
 
 	// INVARIANT: machine.Check passes.
 	machine gc.Machine[*Object, *holders.Holder]
@@ -59,7 +61,7 @@ type Collector struct {
 // New returns a Collector with nothing tracked, and adds it to the state.
 func New(s *state.State, table *holders.Table, past *history.History) *Collector {
 	c := &Collector{
-		state: s, holders: table, history: past, sources: map[SourceID]Source{},
+		state: s, holders: table, history: past, sources: map[SourceID]Source{}, policies: map[SourceID]*gc.Policy{},
 		holdings: map[*holders.Holder]*holdings{}, holds: quota.New(MaxHolds),
 		condemned: map[*Object]*Removal{}, failures: map[*Object]error{},
 		pins: timedPins{map[*Object][]*holders.Holder{}, map[*holders.Holder]map[*Object]bool{}},
@@ -75,8 +77,17 @@ func (c *Collector) SetPolicy(p gc.Policy) {
 	c.machine.SetPolicy(p, state.Now())
 }
 
-// Policy returns the policy in force.
+// Policy returns the policy of the objects that have none of their own.
 func (c *Collector) Policy() *gc.Policy { return c.machine.Policy() }
+
+// PolicyOf returns the policy that is in force for o.
+func (c *Collector) PolicyOf(o *Object) *gc.Policy { return c.machine.PolicyOf(&o.Object) }
+
+// Govern gives o a policy of its own.
+func (c *Collector) Govern(o *Object, p *gc.Policy) { c.machine.Govern(&o.Object, p, state.Now()) }
+
+// GovernNew has Govern called for each object of a source that is tracked from now on.
+func (c *Collector) GovernNew(source SourceID, p *gc.Policy) { c.policies[source] = p }
 
 // Pause has holders recorded as ever, but no removal begun from now on.
 func (c *Collector) Pause() {

@@ -54,6 +54,7 @@ func (o *Object) Class() string {
 // Track starts to track o. Unless a Hold follows, it is due for a check.
 func (c *Collector) Track(o *Object, flags gc.Flags, maker *holders.Holder) {
 	o.Value, o.Flags, o.Maker, o.Store = o, flags, maker, uint32(o.Source)
+	c.Govern(o, c.policies[o.Source])
 	c.machine.Add(&o.Object, state.Now())
 	c.saveFacts(o)
 }

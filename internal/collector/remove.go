@@ -84,7 +84,7 @@ func (c *Collector) eventOf(o *Object, seen Inspection, why occasion) history.Ev
 
 // goesByExpiry reports whether an object that may go would stay without expire=.
 func (c *Collector) goesByExpiry(o *Object, facts gc.Facts) bool {
-	return c.Policy().Expire > 0 && c.Policy().Keeps(o.Flags, facts) != ""
+	return c.PolicyOf(o).Expire > 0 && c.PolicyOf(o).Keeps(o.Flags, facts) != ""
 }
 
 // removeAlone removes an object that was judged gc.Remove.
@@ -131,7 +131,7 @@ func (c *Collector) checkSet(o *Object, why occasion, yield func()) Outcome {
 	switch {
 	case len(r.Objects) == 0: // somebody else has removed them
 		return Wanted
-	case c.Policy().DryRun:
+	case c.PolicyOf(o).DryRun:
 		c.reportSet(r, yield)
 		return Wanted
 	case c.stagerOf(o) != nil:

@@ -68,7 +68,7 @@ func (c *Collector) Replace(o, old *Object) {
 
 // Named notes whether o is scratch, given its names.
 func (c *Collector) Named(o *Object, names gc.Facts) {
-	c.SetFlags(o, c.Policy().WithScratch(o.Flags, names))
+	c.SetFlags(o, c.PolicyOf(o).WithScratch(o.Flags, names))
 }
 
 // Expiry returns when o will go unless it is used before, if only that time is missing.

@@ -46,7 +46,7 @@ func (t *Table) namesToInspect(n *Node, file *lease.File) ([]Name, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(present) < len(next) || t.config.Collector.Policy().Keeps(n.Flags, t.verifiedFacts(n, present)) != "" {
+	if len(present) < len(next) || t.config.Collector.PolicyOf(&n.Object).Keeps(n.Flags, t.verifiedFacts(n, present)) != "" {
 		delete(t.audits, n)
 		return next, nil
 	}

@@ -38,7 +38,7 @@ type Sweeper struct {
 // NewSweeper prepares the sweep that by has ordered for the directory with this id.
 func (t *Table) NewSweeper(dirID uint64, order control.SweepOrder, by *holders.Holder, job *leftover.Job) (*Sweeper, error) {
 	s := &Sweeper{table: t, job: job, by: by, Sweep: leftover.Sweep{
-		SweepOrder: order, Root: int(t.Root.FD), Dir: ".", Scratch: *t.config.Collector.Policy(), Watched: t.config.Watch != nil,
+		SweepOrder: order, Root: int(t.Root.FD), Dir: ".", Scratch: *t.policy(), Watched: t.config.Watch != nil,
 		Device: t.config.Device, Top: t.config.Top, Workers: 1, Leases: 256, Wait: sweepStragglerTime, Seen: &job.Seen,
 	}}
 	s.Host = s
@@ -131,7 +131,7 @@ func (s *Sweeper) Keeps(f *leftover.File) error {
 
 // keepsFromSweep returns nil, or why n stays whatever the kernel says of it.
 func (t *Table) keepsFromSweep(n *Node, facts gc.Facts, defaultKeep bool) error {
-	byName := gc.Policy{Keep: t.config.Collector.Policy().Keep, DefaultKeep: defaultKeep}
+	byName := gc.Policy{Keep: t.policy().Keep, Off: t.policy().Off, DefaultKeep: defaultKeep}
 	switch {
 	case n.Flags&gc.Foreign == 0 && (t.config.Watch == nil || n.Collectable()): // a watcher's old directories are only Special
 		return control.SweepTracked

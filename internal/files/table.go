@@ -142,6 +142,16 @@ func NewPart(source collector.SourceID, config Config) *Table {
 	return t
 }
 
+// Govern gives all that is in the table, now and later, a policy of its own.
+func (t *Table) Govern(p *gc.Policy) {
+	t.config.Collector.GovernNew(t.source, p)
+	for _, n := range t.nodes {
+		t.config.Collector.Govern(&n.Object, p)
+	}
+}
+
+func (t *Table) policy() *gc.Policy { return t.config.Collector.PolicyOf(&t.Root.Object) }
+
 // IsDir reports whether n is a directory.
 func (n *Node) IsDir() bool { return n.Type == unix.S_IFDIR }
 

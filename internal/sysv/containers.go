@@ -2,6 +2,7 @@ package sysv
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -22,6 +23,7 @@ const (
 type Container struct {
 	PID    int // of a process in it
 	Place  place.Place
+	Policy *gc.Policy
 	Active time.Duration // when it last had a new process
 }
 
@@ -39,7 +41,13 @@ func (t *Tracker) ScanOnly(all map[uint64]Container) {
 		if c == nil {
 			c = &container{}
 		}
+		isNewPolicy := !reflect.DeepEqual(c.Policy, now.Policy)
 		c.Container, t.containers[inode] = now, c
+		if ns := t.namespaces[inode]; ns != nil && isNewPolicy {
+			for _, s := range ns.segments {
+				t.Collector.Govern(&s.Object, c.Policy)
+			}
+		}
 		if c.scanned == 0 {
 			t.spare(inode, c)
 		}

@@ -133,6 +133,9 @@ func (t *Tracker) add(s *segment, flags gc.Flags, maker *holders.Holder) error {
 	t.insert(s)
 	t.save(s)
 	t.Collector.Track(&s.Object, flags, maker)
+	if c := t.containers[s.ns.inode]; c != nil {
+		t.Collector.Govern(&s.Object, c.Policy)
+	}
 	return nil
 }
 

@@ -122,7 +122,8 @@ func (e *Engine) beginSite(c *candidate) error {
 		return fanotify.Explain(fmt.Errorf("have fanotify watch it: %w", err))
 	}
 	s := e.addSite(e.lastSource+1, c.filesystem, c.device, group)
-	s.name, s.cgroup = c.name, c.cgroup
+	s.name, s.cgroup, s.tenant.IsMissing = c.name, c.cgroup, e.config.Dir == "" && c.name != hostName
+	s.govern()
 	s.reached(c.mount)
 	s.startOver()
 	for _, v := range c.views {

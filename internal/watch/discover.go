@@ -15,7 +15,6 @@ import (
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
 	"shmgc/internal/state/journal"
-	"shmgc/internal/sysv"
 )
 
 // Nothing announces a container. But each begins with a new process, so the list
@@ -34,8 +33,8 @@ const (
 
 type discovery struct {
 	processes  map[int]*member
-	namespaces map[uint64]*namespace // by inode
-	exclusions map[*site]control.Unwatched
+	namespaces map[uint64]*namespace   // by inode
+	prepared   map[mounts.Tmpfs]bool   // on the host, by a runtime
 	speakers   map[int]journal.Speaker // by pid
 	refused    map[uint64]refusal      // by filesystem
 	lastPID    string
@@ -43,9 +42,10 @@ type discovery struct {
 	hasYoung   bool
 
 	// For the next round.
-	hurried bool           // it is due soon
-	execed  map[int]bool   // processes to look at
-	doubted map[*site]bool // could not be reached
+	hurried      bool           // it is due soon
+	execed       map[int]bool   // processes to look at
+	doubted      map[*site]bool // could not be reached
+	hasNewPolicy bool           // some site has, and so have its SysV segments
 
 	// Of this round.
 	round    time.Duration // when it began
@@ -67,7 +67,7 @@ type member struct {
 
 func newDiscovery() discovery {
 	return discovery{
-		processes: map[int]*member{}, namespaces: map[uint64]*namespace{}, exclusions: map[*site]control.Unwatched{},
+		processes: map[int]*member{}, namespaces: map[uint64]*namespace{},
 		speakers: map[int]journal.Speaker{}, refused: map[uint64]refusal{}, execed: map[int]bool{}, doubted: map[*site]bool{},
 		touched: map[*view]bool{}, reread: map[*namespace]bool{}, found: map[uint64]*candidate{},
 	}
@@ -85,8 +85,13 @@ func (e *Engine) startDiscovery() error {
 	if e.config.Dir == "" {
 		for _, s := range e.sites() {
 			s.endIfUnselected()
+			for _, a := range s.tenant.Awaited {
+				s.await(a)
+			}
 		}
 		e.discover(true)
+		e.lookAtHostsMounts()
+		go e.followHostsMounts()
 		go e.repeat(pollEvery, func() { e.discover(false) })
 		return nil
 	}
@@ -174,6 +179,9 @@ func (e *Engine) lookAtExeced() {
 	if len(d.doubted) > 0 {
 		e.discover(false)
 	}
+	if d.hasNewPolicy {
+		e.scanSegments()
+	}
 }
 
 // discover looks at the processes that are new or young, or at all, and ends the
@@ -221,9 +229,7 @@ func (e *Engine) discover(all bool) {
 	d.pruneNamespaces()
 	e.judgeTouched()
 	e.endUnmounted()
-	if e.config.ScanSysV {
-		e.config.Segments.ScanOnly(e.ipcNamespaces())
-	}
+	e.scanSegments()
 }
 
 // lookAsNew looks at a process, which is young from now on.
@@ -315,12 +321,12 @@ func (e *Engine) endUnmounted() {
 		if mounted[s.device] && d.doubted[s] {
 			s.reach.failure = s.find()
 		}
-		if !mounted[s.device] && !d.isUnsure || errors.Is(s.reach.failure, errReplaced) {
+		isNoShm := s.tenant.IsMissing && s.terms.Exclusion.Reason == control.ReasonOtherPurpose
+		if !mounted[s.device] && !d.isUnsure || errors.Is(s.reach.failure, errReplaced) || isNoShm {
 			s.end()
 		}
 	}
 	clear(d.doubted)
-	maps.DeleteFunc(d.exclusions, func(s *site, _ control.Unwatched) bool { return s.isEnded() })
 }
 
 // views returns the views that have a process.
@@ -333,28 +339,4 @@ func (d *discovery) views() (all []*view) {
 		}
 	}
 	return all
-}
-
-// ipcNamespaces returns, by IPC namespace, a process that is in it and has a
-// site. One process of a site that has opted out leaves its namespace out.
-func (e *Engine) ipcNamespaces() map[uint64]sysv.Container {
-	found, excluded := map[uint64]sysv.Container{}, map[uint64]bool{}
-	for _, v := range e.discovery.views() {
-		if v.members[v.eldest] == nil {
-			v.findEldest()
-		}
-		if v.site == nil {
-			continue
-		}
-		candidates := v.ipcNamespaces()
-		for _, ipc := range candidates {
-			if v.site.optedOut {
-				excluded[ipc] = true
-			} else if len(candidates) == 1 {
-				found[ipc] = sysv.Container{PID: v.eldest, Place: v.site.place(), Active: max(v.active, found[ipc].Active)}
-			}
-		}
-	}
-	maps.DeleteFunc(found, func(inode uint64, _ sysv.Container) bool { return excluded[inode] })
-	return found
 }

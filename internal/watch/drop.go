@@ -23,12 +23,14 @@ func (e *Engine) RegainSight() {
 	}
 }
 
-// KeepOptOut takes a site that has opted out from a journal that is not used. It is called before Start.
-func (e *Engine) KeepOptOut(r journal.Site) {
+// KeepWishes takes a site that has asked for anything from a journal that is not used. It is called before Start.
+func (e *Engine) KeepWishes(r journal.Site) {
 	if e.byFilesystem[r.Filesystem] != nil {
 		return
 	}
 	s := e.addSite(e.lastSource+1, r.Filesystem, r.Device, int(r.Group))
-	s.name, s.cgroup = r.Name, r.Cgroup
-	s.optOut(optedOutEarlier)
+	if err := s.recall(&r); err != nil {
+		s.excludeAsUnreadable(err)
+	}
+	s.save()
 }

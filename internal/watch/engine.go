@@ -28,6 +28,7 @@ import (
 	"shmgc/internal/state"
 	"shmgc/internal/state/journal"
 	"shmgc/internal/sysv"
+	"shmgc/mountopts"
 )
 
 // Config is what an Engine is made of.
@@ -41,9 +42,10 @@ type Config struct {
 	Log       *slog.Logger
 
 	// Dir is the tmpfs to watch. If it is empty, that is every /dev/shm whose
-	// first process is in a cgroup that Selects accepts.
-	Dir     string
-	Selects func(cgroup string) bool
+	// first process is in a cgroup that the Options select.
+	Dir string
+	// Options are the node's: see Configure.
+	Options mountopts.Config
 	// Reserved says that whoever made Dir keeps other daemons away from it.
 	Reserved bool
 	// ForJob has only what the shim reports collected in Dir, which takes no privileges: see job.go.
@@ -73,6 +75,7 @@ type Engine struct {
 	reported           map[*site]bool // on which a process has said hello
 	rings, reportShare *quota.Quota
 	discovery          discovery
+	readers            chan struct{} // has an item for each record that is being read
 	ended              chan struct{}
 	// backlogPlanned says that takeInBacklog is about to be called.
 	backlogPlanned bool
@@ -82,7 +85,7 @@ type Engine struct {
 func New(config Config) *Engine {
 	e := &Engine{
 		config: config, bySource: map[collector.SourceID]*site{}, byFilesystem: map[uint64]*site{},
-		lastSource: collector.Segments, ended: make(chan struct{}), discovery: newDiscovery(),
+		lastSource: collector.Segments, ended: make(chan struct{}), discovery: newDiscovery(), readers: make(chan struct{}, atOnce),
 		makers: map[*holders.Holder]*maker{}, trails: map[*site]*trails{},
 		reported: map[*site]bool{}, rings: quota.New(maxReporters), reportShare: quota.New(maxReports),
 	}
@@ -154,7 +157,7 @@ func (e *Engine) selected(filesystem uint64) []*site {
 	}
 	e.config.Holders.Refresh(holders.Background(e.config.State))
 	e.config.Collector.CheckDue(holders.Background(e.config.State))
-	return sites
+	return slices.DeleteFunc(sites, func(s *site) bool { return s.tenant.IsMissing && filesystem == 0 })
 }
 
 // CatchUp takes in every event so far.
@@ -205,11 +208,12 @@ func (e *Engine) restoreSite(r *journal.Site) error {
 		s = e.addSite(source, r.Filesystem, r.Device, int(r.Group))
 		s.wasRestored = true
 	}
-	s.name, s.cgroup, s.lastUnseen, s.optedOut = r.Name, r.Cgroup, r.LastUnseen, r.OptedOut
+	s.lastUnseen = r.LastUnseen
 	if r.Gone {
 		s.drop()
+		return nil
 	}
-	return nil
+	return s.recall(r)
 }
 
 // Upgrade implements state.Upgrader.

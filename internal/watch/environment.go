@@ -2,45 +2,57 @@ package watch
 
 import (
 	"errors"
-	"slices"
 	"strings"
 
 	"shmgc/internal/control"
 	"shmgc/internal/linux/proc"
+	"shmgc/internal/runtimes"
 	"shmgc/internal/state/journal"
 )
 
-// optOut, in the environment of a container's process, has its tmpfs left alone.
-const optOut = "SHMGC_WATCH=off"
-
 // A program that sets its title, as Redis and nginx do, overwrites the environment
-// that /proc shows. The container's own is that of its eldest process, so that one is asked instead.
+// that /proc shows. The container's own is that of its eldest process, so that one is asked
+// instead, unless a runtime has a record of it.
 var errOverwritten = errors.New("its first process has overwritten it with a title; start that under an init, as docker run --init does")
 
-// readEnvironments takes in what the newcomers of a view say of their container.
+// readEnvironments takes in what the newcomers of a view, and its runtime, say of their container.
 func (e *Engine) readEnvironments(v *view) {
 	s, newcomers := v.site, v.newcomers
 	v.newcomers = nil
-	if s == nil || s.name == hostName || s.exclusion().Reason != "" && !strings.HasPrefix(s.name, unnamed) {
+	if s == nil || s.name == hostName {
 		return
 	}
+	if v.members[v.eldest] != nil {
+		s.consultEldest(v)
+	}
+	if s.terms.Exclusion.Reason == "" || strings.HasPrefix(s.name, unnamed) {
+		s.hearNewcomers(v, newcomers)
+	}
+	if s.tenant.IsMissing && (v.container != "" || proc.Alive(v.eldest)) { // or else it may have gone unheard
+		s.tenant.IsMissing = false
+		s.changed()
+	}
+}
+
+func (s *site) hearNewcomers(v *view, newcomers []int) {
 	askEldest := false
 	for _, pid := range newcomers {
-		if v.members[pid] != nil && (pid == v.eldest || !s.readEnvironment(pid)) {
+		if v.members[pid] != nil && (pid == v.eldest || !s.readEnvironment(pid, false)) {
 			askEldest = true
 		}
 	}
-	if eldest := v.members[v.eldest]; askEldest && eldest != nil && !s.hear(v.eldest) && !eldest.hadElder && speaksForContainer(v.eldest) {
+	eldest := v.members[v.eldest]
+	if askEldest && eldest != nil && !s.hear(v.eldest, !eldest.hadElder) && !eldest.hadElder && speaksForContainer(v.eldest) && !s.relyOnRecord(v.container) {
 		s.excludeAsUnreadable(errOverwritten)
 	}
 }
 
 // hear is readEnvironment for the eldest process of a view. It also returns true if
 // the environment was read before the program overwrote it, by whichever worker.
-func (s *site) hear(pid int) bool {
+func (s *site) hear(pid int, isFirst bool) bool {
 	speakers, before := s.engine.discovery.speakers, speakerOf(pid)
 	isHeard := before.Program != "" && speakers[pid] == before
-	isIntact := s.readEnvironment(pid)
+	isIntact := s.readEnvironment(pid, isFirst)
 	if isIntact && !isHeard && speakerOf(pid) == before {
 		speakers[pid] = before
 		s.engine.config.State.Journal.Append(&before)
@@ -59,17 +71,19 @@ func speakerOf(pid int) journal.Speaker {
 }
 
 // readEnvironment takes in the environment of one process, and returns false if that is overwritten.
-func (s *site) readEnvironment(pid int) bool {
+// isFirst says that it is the first of its view.
+func (s *site) readEnvironment(pid int, isFirst bool) bool {
 	s.engine.config.State.Step()
 	variables, err := proc.Environment(pid)
 	if name := nameIn(variables); name != "" && strings.HasPrefix(s.name, unnamed) {
 		s.name = name
 		s.save()
 	}
-	switch {
-	case slices.Contains(variables, optOut):
-		s.exclude(control.ReasonOptedOut, "it has "+optOut)
-	case err != nil && !proc.Vanished(err) && proc.Alive(pid):
+	for _, wish := range runtimes.WishesIn(variables) {
+		stat, _ := readStat(pid)
+		s.grant(wish, isFirst && s.isMaster(stat.Parent))
+	}
+	if err != nil && !proc.Vanished(err) && proc.Alive(pid) {
 		s.excludeAsUnreadable(err)
 	}
 	return !isOverwritten(variables)
@@ -112,16 +126,5 @@ func nameIn(variables []string) string {
 }
 
 func (s *site) excludeAsUnreadable(why error) {
-	s.exclude(control.ReasonEnvironment, "its environment may opt out, and cannot be read: "+why.Error())
+	s.exclude(exclusion{Reason: control.ReasonEnvironment, Detail: "its environment may opt out, and cannot be read: " + why.Error()})
 }
-
-// exclude opts a site out, and notes the first reason for that.
-func (s *site) exclude(reason, detail string) {
-	if s.exclusion().Reason == "" {
-		s.engine.discovery.exclusions[s] = unwatched("", reason, detail)
-	}
-	s.optOut(detail)
-}
-
-// exclusion returns why this worker has opted a site out, or zero.
-func (s *site) exclusion() control.Unwatched { return s.engine.discovery.exclusions[s] }

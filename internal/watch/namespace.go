@@ -151,8 +151,12 @@ func (d *discovery) refreshMountsOf(device uint64) {
 
 // forSharedMemory reports whether a mount at dir is a /dev/shm, is in one, or is where a runtime keeps one.
 func forSharedMemory(dir string) bool {
-	return strings.Contains(dir+"/", shm+"/") || strings.Contains(dir, "/kubernetes.io~empty-dir/") ||
-		path.Base(dir) == "shm" && (strings.HasSuffix(dir, "/run/shm") || containerID.MatchString(dir))
+	return strings.Contains(dir+"/", shm+"/") || strings.HasSuffix(dir, "/run/shm") || isRuntimes(dir)
+}
+
+// isRuntimes reports whether dir is where a runtime keeps a tmpfs that may be a container's /dev/shm.
+func isRuntimes(dir string) bool {
+	return strings.Contains(dir, "/kubernetes.io~empty-dir/") || path.Base(dir) == "shm" && containerID.MatchString(dir)
 }
 
 var containerID = regexp.MustCompile(`[0-9a-f]{32}`)

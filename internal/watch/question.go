@@ -86,6 +86,8 @@ func (e *Engine) hasAsShm(pid int, s *site) bool {
 
 // update takes in all events and deaths so far, and reports whether the site is reached.
 func (s *site) update() bool {
+	s.catchUp()
+	s.letRecordsIn()
 	s.engine.config.Holders.Refresh(holders.Background(s.engine.config.State))
 	s.catchUp()
 	return !s.isEnded() && s.prepare() == nil

@@ -51,6 +51,7 @@ type removals struct {
 
 // removal is files whose names are set aside.
 type removal struct {
+	policy *gc.Policy // of the site, when it was ordered
 	lease.Removal
 	site    *site
 	ordered *collector.Removal // nil once it is concluded
@@ -74,7 +75,7 @@ func (e *Engine) openParking(kept map[uint64]int) (err error) {
 
 // Stage implements collector.Stager.
 func (s *site) Stage(ordered *collector.Removal) error {
-	e, r := s.engine, &removal{site: s, ordered: ordered}
+	e, r := s.engine, &removal{site: s, ordered: ordered, policy: s.policy}
 	r.Progress = e.keepUp
 	s.reach.users++
 	defer func() { s.reach.users-- }()
@@ -86,7 +87,7 @@ func (s *site) Stage(ordered *collector.Removal) error {
 	}
 	isUnopened := r.Unopened()
 	s.catchUp()
-	if !isUnopened || !e.config.Collector.Undisturbed(ordered) || s.optedOut {
+	if !isUnopened || !e.config.Collector.Undisturbed(ordered) || s.policy != r.policy {
 		return r.Cancel(collector.ErrWanted)
 	}
 
@@ -151,11 +152,11 @@ func (r *removal) takeLeases(room int) error {
 	return nil
 }
 
-// isNeeded reports whether anybody has opened or pinned one of the files since they were staged.
+// isNeeded reports whether anybody has opened or pinned one of the files since they were staged, or changed their policy.
 func (r *removal) isNeeded() bool {
 	isUnopened := r.Unopened()
 	r.site.catchUp()
-	return !isUnopened || r.opened || r.site.optedOut || slices.ContainsFunc(r.nodes, func(n *files.Node) bool {
+	return !isUnopened || r.opened || r.site.policy != r.policy || slices.ContainsFunc(r.nodes, func(n *files.Node) bool {
 		return (n.Flags|r.site.table.InUse(n).Facts.Flags)&(gc.Unidentified|gc.AnyPin) != 0
 	})
 }

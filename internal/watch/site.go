@@ -1,6 +1,8 @@
 package watch
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"math"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"shmgc/internal/files/store"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state/journal"
+	"shmgc/mountopts"
 )
 
 // site is a watched tmpfs.
@@ -24,7 +27,14 @@ type site struct {
 	group      int
 	name       string // of its container; empty for Config.Dir
 	cgroup     string // of its container's first process; empty if not known
-	optedOut   bool
+	optedOut   bool   // for good
+
+	// These are of a container's site: see tenant.go and terms.go.
+	tenant  tenant
+	terms   terms
+	options mountopts.Config // follow from the terms, like the next two
+	isAsked bool
+	policy  *gc.Policy
 
 	// lastUnseen is the highest inode number that may have been given out unseen.
 	// tmpfs counts them up, so a file with a higher one was made under watch.
@@ -63,6 +73,7 @@ func (e *Engine) addSite(source collector.SourceID, filesystem, device uint64, g
 		Collector: e.config.Collector, Engine: s, Watch: s,
 	})
 	e.config.Collector.SetSource(source, s)
+	s.govern()
 	return s
 }
 
@@ -128,16 +139,6 @@ func (s *site) loseSight(why string) {
 	s.engine.config.Log.Warn(why, "tmpfs", s.label())
 }
 
-// optOut keeps all that is on the site, now and later.
-func (s *site) optOut(why string) {
-	if !s.optedOut {
-		s.optedOut = true
-		s.save()
-		s.engine.config.Collector.Pin(&s.table.Root.Object, true)
-		s.engine.config.Log.Info("opted out", "tmpfs", s.label(), "why", why)
-	}
-}
-
 // endIfUnselected ends a site that was found under another only= or except=. One
 // that has opted out stays, so that this is not forgotten.
 func (s *site) endIfUnselected() {
@@ -147,17 +148,31 @@ func (s *site) endIfUnselected() {
 }
 
 func (s *site) label() string {
-	if s.name == "" {
-		return s.engine.config.Dir
-	}
-	return s.name
+	return cmp.Or(s.place().Label(), s.engine.config.Dir)
 }
 
 func (s *site) record() *journal.Site {
 	return &journal.Site{
 		Source: uint64(s.source), Filesystem: s.filesystem, Device: s.device, Group: uint32(s.group),
 		Name: s.name, Cgroup: s.cgroup, LastUnseen: s.lastUnseen, OptedOut: s.optedOut,
+		Tenant: encoded(s.tenant), Terms: encoded(s.terms),
 	}
+}
+
+// recall takes in what a record says of the site's containers.
+func (s *site) recall(r *journal.Site) error {
+	s.name, s.cgroup, s.optedOut, s.tenant, s.terms = r.Name, r.Cgroup, r.OptedOut, tenant{}, terms{}
+	defer s.govern()
+	return errors.Join(json.Unmarshal([]byte(cmp.Or(r.Tenant, "{}")), &s.tenant), json.Unmarshal([]byte(cmp.Or(r.Terms, "{}")), &s.terms))
+}
+
+// encoded returns a struct as JSON, or "" if there is nothing in it.
+func encoded(value any) string {
+	text, _ := json.Marshal(value) // numbers and strings only
+	if string(text) == "{}" {
+		return ""
+	}
+	return string(text)
 }
 
 func (s *site) save() { s.engine.config.State.Journal.Append(s.record()) }
@@ -199,7 +214,7 @@ func (s *site) Stale(*files.Node) {}
 // relieve waives the graces while the tmpfs is nearly full. The site is reached.
 func (s *site) relieve() {
 	c := s.engine.config.Collector
-	if _, orphans := c.Spare(); orphans == 0 || !s.store.Space().NearlyFull() {
+	if _, orphans := c.Spare(); orphans == 0 || s.options.DryRun || !s.store.Space().NearlyFull() {
 		return
 	}
 	for _, o := range c.OrphansOf(s.source) {

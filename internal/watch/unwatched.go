@@ -9,8 +9,6 @@ import (
 	"shmgc/internal/control"
 )
 
-const optedOutEarlier = "an earlier worker has opted it out"
-
 // listUnwatched says why nothing is collected on one filesystem, or for 0 on each such /dev/shm.
 func (e *Engine) listUnwatched(filesystem uint64) []control.Unwatched {
 	byDevice := map[uint64]control.Unwatched{}
@@ -25,18 +23,25 @@ func (e *Engine) listUnwatched(filesystem uint64) []control.Unwatched {
 		}
 	}
 	for _, s := range e.bySource {
-		why := s.exclusion()
+		why := s.whyOff()
 		switch {
-		case filesystem != 0 && s.filesystem != filesystem:
-		case s.optedOut:
-			byDevice[s.device] = unwatched(s.name, cmp.Or(why.Reason, control.ReasonOptedOut), cmp.Or(why.Detail, optedOutEarlier))
+		case filesystem != 0 && s.filesystem != filesystem, filesystem == 0 && s.tenant.IsMissing:
+		case why.Reason != "":
+			byDevice[s.device] = s.unwatchedAs(why)
 		case s.reach.failure != nil:
-			byDevice[s.device] = unwatchedFor(s.name, s.reach.failure)
+			failed := unwatchedFor(s.name, s.reach.failure)
+			byDevice[s.device] = s.unwatchedAs(exclusion{Reason: failed.Reason, Detail: failed.Detail})
 		default:
 			delete(byDevice, s.device)
 		}
 	}
 	all = slices.AppendSeq(all, maps.Values(byDevice))
-	slices.SortFunc(all, func(a, b control.Unwatched) int { return cmp.Compare(a.Where, b.Where) })
+	slices.SortFunc(all, func(a, b control.Unwatched) int { return cmp.Compare(a.Label(), b.Label()) })
 	return all
+}
+func (s *site) unwatchedAs(why exclusion) control.Unwatched {
+	if awaited := s.tenant.Awaited; why.Reason == control.ReasonPolicyUnknown && len(awaited) > 0 && awaited[0].failure != nil {
+		why.Detail += ": " + awaited[0].failure.Error()
+	}
+	return control.Unwatched{Place: s.place(), Reason: why.Reason, Detail: shortenDetail(why.Detail)}
 }

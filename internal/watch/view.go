@@ -30,6 +30,10 @@ type view struct {
 	newcomers []int         // of the members, whose environment is yet to be read
 	active    time.Duration // when a member was last new
 
+	// consulted is the eldest whose runtime was looked for, and container the id that this found, or "".
+	consulted int
+	container string
+
 	// What the last judgement found.
 	judged    time.Duration // when the table was read that it went by
 	mount     mounts.Tmpfs  // zero if there is no tmpfs at dir
@@ -109,10 +113,9 @@ func (e *Engine) judge(v *view) {
 		return
 	}
 	s := e.siteOn(mount.Device)
-	if s != nil && s.cgroup == "" { // an earlier release found it
-		_, s.cgroup = e.identify(v)
-		s.save()
-		s.endIfUnselected()
+	if s != nil && s.cgroup == "" && mount.IsRoot && !s.admit(v) {
+		v.mount = mounts.Tmpfs{} // the next process decides
+		return
 	}
 	if s != nil && !s.isEnded() && mount.IsRoot {
 		v.join(s, s != before)
@@ -139,18 +142,20 @@ func (e *Engine) judge(v *view) {
 }
 
 func (e *Engine) selects(cgroup string) bool {
-	return e.config.Selects(strings.TrimPrefix(cgroup, "/"))
+	return e.config.Options.Selects(strings.TrimPrefix(cgroup, "/"))
 }
 
 const alsoMountedAt = "it is also mounted at "
 
 func unwatched(name, reason, detail string) control.Unwatched {
-	return control.Unwatched{Place: place.Place{Where: name}, Reason: reason, Detail: text.Valid(detail[:min(len(detail), 400)])}
+	return control.Unwatched{Place: place.Place{Where: name}, Reason: reason, Detail: shortenDetail(detail)}
 }
+
+func shortenDetail(detail string) string { return text.Valid(detail[:min(len(detail), 400)]) }
 
 // join gives a view its site, and has the environment of every member read.
 func (v *view) join(s *site, isNew bool) {
-	v.site, v.newcomers = s, slices.Collect(maps.Keys(v.members))
+	v.site, v.newcomers, v.consulted = s, slices.Collect(maps.Keys(v.members)), 0
 	if eldest := v.members[v.eldest]; eldest != nil && isNew {
 		eldest.hadElder = false // such as the runtime's helper, which did not speak for this site
 	}
@@ -177,8 +182,8 @@ func (e *Engine) checkPurposes() {
 	}
 	clear(d.reread)
 	for _, s := range e.bySource {
-		if dir := elsewhere[s.device]; dir != "" && s.name != hostName && s.exclusion().Reason == "" && e.siteOn(s.device) == s {
-			s.exclude(control.ReasonOtherPurpose, alsoMountedAt+dir)
+		if dir := elsewhere[s.device]; dir != "" && s.name != hostName && s.terms.Exclusion.Reason == "" && e.siteOn(s.device) == s {
+			s.exclude(exclusion{Reason: control.ReasonOtherPurpose, Detail: alsoMountedAt + dir})
 		}
 	}
 }
@@ -202,11 +207,14 @@ func (e *Engine) meet(s *site, pid int) {
 	}
 	for device, dir := range m.view.namespace.otherPurposes() {
 		if device == s.device {
-			s.exclude(control.ReasonOtherPurpose, alsoMountedAt+dir)
+			s.exclude(exclusion{Reason: control.ReasonOtherPurpose, Detail: alsoMountedAt + dir})
 		}
 	}
 	if m.view.namespace.table.At(m.view.dir).Device == s.device {
-		s.readEnvironment(pid)
+		if m.view.site != s || m.view.members[m.view.consulted] == nil {
+			s.consult(pid)
+		}
+		s.readEnvironment(pid, false)
 	}
 	e.hurry()
 }

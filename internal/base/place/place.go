@@ -10,8 +10,8 @@ import (
 type Workload struct {
 	Namespace string `json:"namespace,omitempty"` // in Kubernetes
 	Pod       string `json:"pod,omitempty"`
-	// Container is its name in Docker, Podman or the pod. A pod's own /dev/shm
-	// has none, since all share it. A file there has that of its maker.
+	// Container is its name in Docker, Podman or the pod. A pod's tmpfs has
+	// none, since its containers share it. A file there has that of its maker.
 	Container string `json:"container,omitempty"`
 	Unit      string `json:"unit,omitempty"` // of systemd
 	Job       string `json:"job,omitempty"`  // of Slurm

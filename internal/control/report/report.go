@@ -40,10 +40,10 @@ func process(h *holders.Holder) *control.Process {
 // Standing returns o's state for people, and why it is still there. A nil o is
 // something that was never tracked. facts.Use is not looked at.
 func Standing(c *collector.Collector, o *collector.Object, facts gc.Facts) (state, reason string) {
-	policy := c.Policy()
 	if o == nil {
 		o = &collector.Object{}
 	}
+	policy := c.PolicyOf(o)
 	if !o.Tracked() && facts.Flags&gc.Special == 0 {
 		facts.Flags |= gc.Foreign
 	}
@@ -84,7 +84,7 @@ func keeperOf(o *collector.Object) *collector.Object {
 
 // describeFate fills in what an entry says of scratch, expiry and its set.
 func describeFate(e *control.Entry, c *collector.Collector, o *collector.Object, facts gc.Facts, viewer Viewer) {
-	e.Scratch = c.Policy().WithScratch(o.Flags, facts)&gc.Scratch != 0
+	e.Scratch = c.PolicyOf(o).WithScratch(o.Flags, facts)&gc.Scratch != 0
 	if at, ok := c.Expiry(o); ok {
 		e.Expires = at.Round(time.Millisecond)
 	}

@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"shmgc/fs"
-	"shmgc/gc"
 	"shmgc/internal/base/quota"
 	"shmgc/internal/collector"
 	"shmgc/internal/control/presence"
@@ -94,11 +93,10 @@ func (p *parts) discard() {
 func (p *parts) configure(config mountopts.Config) {
 	p.config = config
 	p.history.SetTolerance(config.Unlink == "tolerant", config.UnlinkWindow)
-	p.collector.SetPolicy(gc.Policy{
-		Grace: config.Grace, Keep: config.Keep, KeepKeys: config.KeepKeys,
-		KeepPlain: config.KeepPlain, DefaultKeep: config.DefaultKeep, DryRun: config.DryRun,
-		CrashedOnly: config.Collect == "crashed", Scratch: config.Scratch, DefaultScratch: config.DefaultScratch, Expire: config.Expire,
-	})
+	p.collector.SetPolicy(config.Policy())
+	if p.watcher != nil {
+		p.watcher.Configure(config)
+	}
 	p.Save()
 }
 

@@ -55,9 +55,9 @@ func (w *worker) restore(config mountopts.Config, addEngine lastPart, resumeEngi
 	_ = w.state.Restore(saved, true) // whatever comes before the damage helps
 	return w.begin(unreadable, func() {
 		resumeEngine(0, true)
-		optOuts, pinsDirectory := salvage(saved)
-		for _, site := range optOuts {
-			w.watcher.KeepOptOut(site)
+		wishful, pinsDirectory := salvage(saved)
+		for _, site := range wishful {
+			w.watcher.KeepWishes(site)
 		}
 		if pinsDirectory {
 			w.dryRunForLostPins()
@@ -74,16 +74,16 @@ func (w *worker) dryRunForLostPins() {
 	w.history.Warn("a pin on a directory was lost, so dry_run is set; pin it again, and then remount with nodry_run")
 }
 
-// salvage reads a journal as far as it can. It returns the sites that have opted
-// out, by their source, and whether a directory elsewhere may be pinned.
-func salvage(saved []byte) (optOuts map[uint64]journal.Site, pinsDirectory bool) {
-	optOuts = map[uint64]journal.Site{}
+// salvage reads a journal as far as it can. It returns the sites that have asked
+// for anything, by their source, and whether a directory elsewhere may be pinned.
+func salvage(saved []byte) (wishful map[uint64]journal.Site, pinsDirectory bool) {
+	wishful = map[uint64]journal.Site{}
 	pinned, isFile := map[journal.Ref]bool{}, map[uint64]bool{}
 	_ = journal.Replay(saved, false, func(record journal.Record) error {
 		switch r := record.(type) {
 		case *journal.Site:
-			if r.OptedOut { // one that has gone is ended again
-				optOuts[r.Source] = *r
+			if r.OptedOut || r.Terms != "" { // one that has gone is ended again
+				wishful[r.Source] = *r
 			}
 		case *journal.Node:
 			isFile[r.ID] = r.Type != unix.S_IFDIR
@@ -93,9 +93,9 @@ func salvage(saved []byte) (optOuts map[uint64]journal.Site, pinsDirectory bool)
 		return nil
 	})
 	for ref, isPinned := range pinned {
-		if isPinned && !isFile[ref.Key] && collector.SourceID(ref.Source) != collector.Segments && !optOuts[ref.Source].OptedOut {
-			return optOuts, true
+		if isPinned && !isFile[ref.Key] && collector.SourceID(ref.Source) != collector.Segments && !wishful[ref.Source].OptedOut {
+			return wishful, true
 		}
 	}
-	return optOuts, false
+	return wishful, false
 }

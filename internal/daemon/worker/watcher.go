@@ -35,7 +35,7 @@ func (w *watchWorker) start(config mountopts.Config, kept map[uint64]int) error 
 	addEngine := func(p *parts, _ *quota.Quota) {
 		p.watcher = watch.New(watch.Config{
 			State: p.state, Holders: p.holders, History: p.history, Collector: p.collector, Segments: p.segments,
-			Announcer: presence.Announcer(link.FDStore), Log: w.log, Dir: w.hello.Dir, Selects: config.Selects,
+			Announcer: presence.Announcer(link.FDStore), Log: w.log, Dir: w.hello.Dir, Options: p.config,
 			Reserved: w.hello.Ephemeral, ScanSysV: config.SysV == "all", Buffer: link.FDSlots, Keep: w.keep,
 			ForJob: w.isForJob(),
 		})
@@ -104,8 +104,7 @@ func (w *watchWorker) catchUp() { w.watcher.CatchUp() }
 
 func (w *watchWorker) resize([]string) error { return errors.ErrUnsupported }
 
-// applyOptions has nothing to do, since a watcher's own options are fixed for a worker's life.
-func (w *watchWorker) applyOptions() {}
+func (w *watchWorker) applyOptions() { w.watcher.Reselect() }
 
 func (w *watchWorker) handOver() map[uint64]int {
 	w.watcher.Stop()
@@ -143,6 +142,9 @@ func (w *watchWorker) watcherStatus(filesystem uint64, viewer report.Viewer) con
 		Store: "watched", Requests: map[string]uint64{},
 	}
 	w.watcher.Describe(&s, filesystem, viewer)
+	if viewer.Admin() || filesystem != 0 {
+		s.Warnings = append(s.Warnings, w.watcher.Warnings(filesystem)...)
+	}
 	w.describe(&s, viewer)
 	return s
 }

@@ -137,6 +137,8 @@ type Site struct {
 	Name, Cgroup               string
 	LastUnseen                 uint64
 	OptedOut, Gone             bool
+	// Tenant says who has it, and Terms what they have asked for. Each is JSON, or empty.
+	Tenant, Terms string
 }
 
 func (r *Site) fields(c *codec) {
@@ -150,6 +152,8 @@ func (r *Site) fields(c *codec) {
 	flag(c, &r.Gone)
 	if c.version >= 4 {
 		text(c, &r.Cgroup)
+		text(c, &r.Tenant)
+		text(c, &r.Terms)
 	}
 }
 
