@@ -39,14 +39,8 @@ type Group struct {
 	Ask *Ask `json:"ask,omitempty"`
 }
 
-// The names under which a workload asks for its options.
-const (
-	Annotation = "shmgc/watch"
-	Variable   = "SHMGC_WATCH"
-)
-
-// Ask is a value for the Annotation or the Variable. It has what the workload asks
-// for already, and an option for each of its rows.
+// Ask is a value for the annotation shmgc/watch, or for SHMGC_WATCH. It has what the
+// workload asks for already, and an option for each of its rows.
 type Ask struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`

@@ -54,13 +54,15 @@ func globMatches(glob, name string) bool {
 // SameWorkload reports whether two places are one workload's, whichever tmpfs and container of a pod they have.
 func SameWorkload(a, b place.Place) bool { return WorkloadOf(a) == WorkloadOf(b) }
 
-// WorkloadOf returns p without its tmpfs, and in a pod without its container.
+// WorkloadOf returns what of p lasts from one start of its workload to the next, and is the same for all of a pod.
 func WorkloadOf(p place.Place) place.Place {
-	p.Tmpfs = ""
+	if p.Workload == (place.Workload{}) {
+		return place.Place{Where: p.Where}
+	}
 	if p.Workload.Pod != "" {
 		p.Workload.Container = ""
 	}
-	return p
+	return place.Place{Workload: p.Workload}
 }
 
 // GetStatusWhere is GetStatus of what where chooses, unless that is empty. The

@@ -66,7 +66,7 @@ func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer repo
 		}
 		one := control.Tmpfs{Size: space.Size, Files: counted.ByState, FilesByUser: counted.ByUser}
 		e.config.State.Do(func() {
-			one.Place = s.place()
+			one.Place, one.Containers = s.place(), s.containers()
 			one.Totals = report.TotalsOf(e.config.History, one.Tmpfs)
 			s.describePolicy(&one)
 		})
@@ -91,7 +91,7 @@ func addFiles(status *control.Status, one control.Tmpfs) {
 	status.Free += one.Free
 	status.Files.Merge(one.Files)
 	status.FilesByUser.Merge(one.FilesByUser)
-	if one.DryRun {
+	if one.DryRun && !one.OptedOut {
 		status.DryRuns++
 	}
 }
@@ -139,7 +139,7 @@ func (e *Engine) narrow(status *control.Status, where control.Where, viewer repo
 	if len(where) > 0 {
 		status.Unwatched = slices.DeleteFunc(status.Unwatched, func(one control.Unwatched) bool { return !isChosen(one.Place) })
 	}
-	if !workloads[place.Place{Where: hostName}] {
+	if !slices.ContainsFunc(status.Watched, func(one control.Tmpfs) bool { return one.Where == hostName }) {
 		status.UntrackedSegments = control.Usage{}
 	}
 	status.Leakers = report.LeakersAt(e.config.History, viewer, isChosen)
@@ -166,13 +166,24 @@ func (e *Engine) WishesAt(at place.Place) (wishes []history.Wish, canAsk bool) {
 	return e.config.History.LastWishes(func(p place.Place) bool { return control.SameWorkload(p, at) }), at.Where != hostName
 }
 
+// shownWishes returns what the site has asked for, as one could ask for it again.
 func (s *site) shownWishes() (wishes []history.Wish) {
-	var described control.Tmpfs
-	s.describePolicy(&described)
-	for _, wish := range described.Wishes {
-		wishes = append(wishes, history.Wish(wish))
+	if s.optedOut {
+		return []history.Wish{{Value: "off"}}
+	}
+	for _, w := range s.terms.Wishes {
+		wishes = append(wishes, history.Wish{From: w.From, Value: w.Value})
 	}
 	return wishes
+}
+
+// containers returns the names of those that share a pod's tmpfs.
+func (s *site) containers() []string {
+	if s.tenant.Workload.Pod == "" {
+		return nil
+	}
+	names := slices.Compact(slices.Sorted(maps.Values(s.tenant.Names)))
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
 }
 
 // endHistory follows the site's end. What its workload asked for is kept for the

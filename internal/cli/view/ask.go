@@ -12,7 +12,7 @@ import (
 // asking returns where a workload asks for its options, and the lines to paste there.
 func asking(of place.Workload, ask control.Ask) (where string, lines []string) {
 	switch {
-	case ask.Name == control.Annotation:
+	case of.Pod != "":
 		// Go's quoting is also YAML's.
 		return "in its pod template", []string{"metadata:", "  annotations:", fmt.Sprintf("    %s: %s", ask.Name, strconv.Quote(ask.Value))}
 	case of.Job != "":

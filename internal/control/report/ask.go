@@ -6,60 +6,41 @@ import (
 
 	"shmgc/internal/control"
 	"shmgc/internal/history"
+	"shmgc/internal/runtimes"
+	"shmgc/mountopts"
 )
 
-// maxAsk bounds the value of an Ask, so that a row fits in a reply.
-const maxAsk = control.MaxReply / 8
+// maxAsk is the length of a wish that a watcher still takes.
+const maxAsk = 2048
 
-// askFor returns how the workload of r can have that kept, or nil. The value covers
-// its other rows too, since a second value would replace the first.
-func askFor(r *history.Row, rows []*history.Row, workloads Workloads, isVisible func(*history.Row) bool) *control.Ask {
-	if !r.Opened {
-		return nil
-	}
-	wishes, canAsk := workloads.WishesAt(r.Place)
-	policy := workloads.PolicyAt(r.Place)
-	if own := group(r, policy); !canAsk || own.InForce != "" || len(own.Prevent) == 0 {
-		return nil
-	}
-	ask := control.Ask{Name: control.Variable}
-	if r.Workload.Pod != "" {
-		ask.Name = control.Annotation
-	}
-	var words []string
-	switch values := valuesOf(wishes, ask.Name); {
-	case len(values) > 1:
-		ask.Adds = true
-	case len(values) == 1:
-		words = strings.Split(values[0], ",")
-	}
-	for _, other := range rows {
-		if !other.Opened || !control.SameWorkload(other.Place, r.Place) || !isVisible(other) {
-			continue
-		}
-		if g := group(other, policy); g.InForce == "" && len(g.Prevent) > 0 && !slices.Contains(words, g.Prevent[0]) {
-			words = append(words, g.Prevent[0])
-		}
-	}
-	ask.Value = strings.Join(words, ",")
-	if len(ask.Value) > maxAsk {
-		return nil
-	}
-	return &ask
+// asker finds what one workload can ask for. Its value covers all its rows, since a second value would replace the first.
+type asker struct {
+	control.Ask
+	words  []string
+	covers map[*history.Row]bool
 }
 
-// valuesOf returns the different values that a workload has under a name. If it has none, that
-// is one of its others: wishes are merged, and one that lacked scratch= would cancel it.
-func valuesOf(wishes []history.Wish, name string) (values []string) {
+// newAsker starts from the wishes of a workload, which is a pod or not.
+func newAsker(wishes []history.Wish, isPod bool) *asker {
+	a := &asker{Ask: control.Ask{Name: runtimes.Variable}, covers: map[*history.Row]bool{}}
+	if isPod {
+		a.Name = runtimes.Annotation
+	}
+	var values []string
 	for _, wish := range wishes {
-		if value := unquoted(wish.Value); strings.Contains(wish.From, name) && value != "" && !slices.Contains(values, value) {
-			values = append(values, value)
+		if strings.HasSuffix(wish.From, a.Name) {
+			values = append(values, wish.Value)
 		}
 	}
-	if len(values) == 0 && len(wishes) > 0 && unquoted(wishes[0].Value) != "" {
-		return []string{unquoted(wishes[0].Value)}
+	if len(values) == 0 && len(wishes) > 0 { // wishes are merged, and one without its scratch= or grace= would cancel that
+		values = []string{wishes[0].Value}
 	}
-	return values
+	a.Adds = len(values) > 1
+	if len(values) == 1 {
+		a.Value = unquoted(values[0])
+		a.words = strings.Split(a.Value, ",")
+	}
+	return a
 }
 
 // unquoted drops what may stand around a whole wish, but not around a part of one.
@@ -71,4 +52,20 @@ func unquoted(value string) string {
 		}
 	}
 	return value
+}
+
+// cover adds the first of a row's options that the watcher would take. Any other would opt the workload out.
+func (a *asker) cover(r *history.Row, options []string) {
+	for _, option := range options {
+		overruled := "scratch=" + strings.TrimPrefix(option, "keep=")
+		words := slices.DeleteFunc(slices.Clone(a.words), func(word string) bool { return strings.TrimSpace(word) == overruled })
+		if !slices.Contains(words, option) {
+			words = append(words, option)
+		}
+		value := strings.Join(words, ",")
+		if _, err := mountopts.Default().Grant(value); err == nil && len(value) <= maxAsk {
+			a.Value, a.words, a.covers[r] = value, words, true
+			return
+		}
+	}
 }

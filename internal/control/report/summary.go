@@ -22,19 +22,18 @@ type Workloads interface {
 // only those of that workload. policy is the node's. workloads is used only for rows that have a place.
 func Summary(past *history.History, policy *gc.Policy, workloads Workloads, cursor uint64, viewer Viewer, at place.Place) []byte {
 	var page control.PageWriter
-	rows := past.Summary()
-	isVisible := func(r *history.Row) bool {
-		return (viewer.Admin() || r.Detail != history.ByKind && viewer.Owns(r.Owner)) && (at.Tmpfs == "" || control.SameWorkload(r.Place, at))
-	}
-	for ; cursor < uint64(len(rows)); cursor++ {
-		r := rows[cursor]
-		if !isVisible(r) {
+	s := summary{rows: past.Summary(), workloads: workloads, viewer: viewer, askers: map[place.Place]*asker{}}
+	for ; cursor < uint64(len(s.rows)); cursor++ {
+		r := s.rows[cursor]
+		if !s.shows(r) || at.Tmpfs != "" && (r.Where != at.Where || !control.SameWorkload(r.Place, at)) {
 			continue
 		}
-		g := group(r, policy)
-		if r.Place != (place.Place{}) {
+		var g control.Group
+		if r.Place == (place.Place{}) {
+			g = group(r, policy)
+		} else {
 			g = group(r, workloads.PolicyAt(r.Place))
-			g.Ask = askFor(r, rows, workloads, isVisible)
+			g.Ask = s.askFor(r)
 		}
 		if !page.Add(g, cursor+1) {
 			return page.Bytes()
@@ -42,6 +41,47 @@ func Summary(past *history.History, policy *gc.Policy, workloads Workloads, curs
 	}
 	page.Finish(cursor)
 	return page.Bytes()
+}
+
+// summary is what one page is made from.
+type summary struct {
+	rows      []*history.Row
+	workloads Workloads
+	viewer    Viewer
+	askers    map[place.Place]*asker // by workload
+}
+
+func (s summary) shows(r *history.Row) bool {
+	return s.viewer.Admin() || r.Detail != history.ByKind && s.viewer.Owns(r.Owner)
+}
+
+// askFor returns how the workload of r can have that kept, or nil.
+func (s summary) askFor(r *history.Row) *control.Ask {
+	if !r.Opened {
+		return nil
+	}
+	workload := control.WorkloadOf(r.Place)
+	if s.askers[workload] == nil {
+		s.askers[workload] = s.askerAt(r.Place)
+	}
+	if a := s.askers[workload]; a.covers[r] {
+		return &a.Ask
+	}
+	return nil
+}
+
+func (s summary) askerAt(at place.Place) *asker {
+	wishes, canAsk := s.workloads.WishesAt(at)
+	a, policy := newAsker(wishes, at.Workload.Pod != ""), s.workloads.PolicyAt(at)
+	for _, r := range s.rows {
+		if !canAsk || !r.Opened || !s.shows(r) || !control.SameWorkload(r.Place, at) {
+			continue
+		}
+		if g := group(r, policy); g.InForce == "" {
+			a.cover(r, g.Prevent)
+		}
+	}
+	return a
 }
 
 func group(r *history.Row, policy *gc.Policy) control.Group {
