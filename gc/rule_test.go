@@ -74,3 +74,27 @@ func TestKilledScriptPassesItsDataOnWithAMarkerThatIsInDoubt(t *testing.T) {
 		}
 	}
 }
+
+func TestEachObjectHasTheGraceOfItsOwnPolicy(t *testing.T) {
+	var m Machine[int, int]
+	var patient, plain, off Object[int, int]
+	m.SetPolicy(Policy{Grace: time.Second}, 0)
+	m.Govern(&patient, &Policy{Grace: time.Hour}, 0)
+	m.Govern(&off, &Policy{Off: "it says so"}, 0)
+	for _, o := range []*Object[int, int]{&patient, &plain, &off} {
+		m.Add(o, 0)
+		m.Judge(o, Facts{Use: Unused}, 0, false)
+	}
+	if m.Next(time.Second) != &plain || off.State() != Kept {
+		t.Fatal("the wrong one is due first")
+	}
+	m.Drop(&plain)
+	if at, _ := m.Deadline(); at != time.Hour {
+		t.Errorf("the next is due at %v", at)
+	}
+	m.Govern(&patient, nil, time.Second)
+	m.Govern(&off, nil, 2*time.Second)
+	if m.Next(time.Second) != &patient || off.State() != Unchecked || m.Check() != nil {
+		t.Error("a new policy is not in force")
+	}
+}
