@@ -23,7 +23,7 @@ func (e *Engine) Watches(filesystem uint64, pid int) (tmpfs string, ok bool) {
 	if e.byFilesystem[filesystem] == nil && e.config.Dir == "" && pid != 0 {
 		e.discovery.round = state.Now()
 		delete(e.discovery.refused, filesystem)
-		if v := e.lookAsNew(pid).view; v != nil && filesystem != 0 {
+		if v := e.lookAsNew(pid).view; v != nil && (filesystem != 0 || v.site == nil) {
 			v.judged = 0
 			e.discover(false) // so that it is not taken for the only one there
 		}
