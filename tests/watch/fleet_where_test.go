@@ -56,14 +56,15 @@ func TestFleetWhereChoosesPodsAndContainers(t *testing.T) {
 		names := func(args ...string) string {
 			return strings.Join(regexp.MustCompile(`\[\S+\] of-\w+`).FindAllString(e.Run(append([]string{Shmgc}, args...)...), -1), ", ")
 		}
+		e.AwaitText(func() string { return names("ls") }, "/sidecar]")
 		e.Equal("a namespace", names("ls", "--where", "prod/*"), "[prod/web-0/app] of-app, [prod/web-0/sidecar] of-sidecar")
 		e.Equal("two globs", names("ls", "--where", "prod/web-0/app", "--where", "main"), "[prod/web-0/app] of-app, [test/web-0/main] of-other")
 		status := statusWith(e, "--where", "sidecar")
 		e.Equal("the pod's sums", []any{status.Size, status.Files.Sum().Count, status.Users[0].Files.Count}, []any{64 << 20, 2, 2})
 
-		other.Kill()
+		e.Must(unix.Kill(other.PID, unix.SIGKILL))
 		e.AwaitText(func() string { return names("events", "--where", "test/web-0", Path("of-other")) }, "[test/web-0/main] of-other")
-		app.Kill()
+		e.Must(unix.Kill(app.PID, unix.SIGKILL))
 		e.AwaitText(followed, "[prod/web-0/app] of-app")
 		e.Equal("the other is followed", strings.Contains(followed(), "of-other"), false)
 		e.Contains(e.Run(Shmgc, "status"), "1 leak in prod/web-0/app\n", "1 leak in test/web-0/main\n")
