@@ -15,10 +15,10 @@ import (
 // Watches reports whether a filesystem is watched, and the name of its site. It
 // first looks at the process that asks, which may be newer than the last round.
 func (e *Engine) Watches(filesystem uint64, pid int) (name string, ok bool) {
-	if e.byFilesystem[filesystem] == nil && e.config.Dir == "" && pid != 0 {
+	if s := e.byFilesystem[filesystem]; (s == nil || s.tenant.IsMissing) && e.config.Dir == "" && pid != 0 {
 		e.discovery.round = state.Now()
 		delete(e.discovery.refused, filesystem)
-		if v := e.lookAsNew(pid).view; v != nil && filesystem != 0 {
+		if v := e.lookAsNew(pid).view; v != nil && (filesystem != 0 || v.site == nil) {
 			v.judged = 0
 			e.discover(false) // so that it is not taken for the only one there
 		}

@@ -173,7 +173,7 @@ func TestFleetSelectionIsLive(t *testing.T) {
 		e.Equal("watched", watched(e), []string{"db"})
 		e.Run(Shmgc, "watch", "--all", "-o", "remount,only=web,except=db")
 		e.Equal("then", watched(e), []string{"web"})
-		e.KillWorker()
+		e.Run(Shmgc, "reload", "--all")
 		e.Equal("after a handover", watched(e), []string{"web"})
 		db.leak("file")
 		web.leak("file")

@@ -150,7 +150,7 @@ func (c container) status() (status control.Status) {
 // awaitPolicy waits until the watcher has looked at the container, and knows what it asks for.
 func (c container) awaitPolicy() control.Tmpfs {
 	c.e.Helper()
-	c.e.Run("nsenter", "--mount", "-t", fmt.Sprint(c.PID), "sh", "-c", "until shmgc status >/dev/null 2>&1; do sleep 0.05; done")
+	c.e.Run("nsenter", "--mount", "-t", fmt.Sprint(c.PID), Shmgc, "status", "--all") // so that it is found now
 	c.e.Await("the policy of "+c.name+" is known", func() bool {
 		return !slices.ContainsFunc(c.status().Unwatched, func(u control.Unwatched) bool { return u.Reason == control.ReasonPolicyUnknown })
 	})
