@@ -3,6 +3,7 @@
 package metrics
 
 import (
+	"fmt"
 	"net"
 	"net/http"
 	"time"
@@ -24,24 +25,39 @@ type Latency struct {
 	Below map[float64]uint64 // how many took less than so many seconds
 }
 
-// Serve serves /metrics until the listener fails. read is called for each scrape.
-func Serve(listener net.Listener, read func() (control.Status, Latency)) error {
+// Reading is what one scrape shows.
+type Reading struct {
+	control.Status
+	Latency Latency
+	Blind   bool // a watcher cannot find the node's containers
+}
+
+// Serve serves /metrics and /healthz until the listener fails. read is called
+// for each scrape, and health for each probe.
+func Serve(listener net.Listener, read func() Reading, health func() error) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(source(read))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := health(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
 	server := &http.Server{Handler: mux, ReadTimeout: 5 * time.Second, WriteTimeout: 30 * time.Second, MaxHeaderBytes: 16 << 10}
 	server.SetKeepAlivesEnabled(false)
 	return server.Serve(netutil.LimitListener(listener, maxConnections))
 }
 
-type source func() (control.Status, Latency)
+type source func() Reading
 
 // Describe announces nothing, which spares a census at start.
 func (source) Describe(chan<- *prometheus.Desc) {}
 
 func (read source) Collect(out chan<- prometheus.Metric) {
-	s, latency := read()
+	s := read()
 	sender := func(kind prometheus.ValueType) func(name, help string, value int64, labels ...string) {
 		return func(name, help string, value int64, labels ...string) {
 			var names, values []string
@@ -81,6 +97,7 @@ func (read source) Collect(out chan<- prometheus.Metric) {
 	gauge("dry_run", "1 if nothing is being removed.", bit(s.DryRun))
 	gauge("build_info", "The worker's version.", 1, "version", s.Version)
 	if s.All {
+		gauge("blind", "1 if the watcher cannot find the node's containers; /healthz says why.", bit(s.Blind))
 		unwatched := map[string]int64{}
 		for _, one := range s.Unwatched {
 			unwatched[one.Reason]++
@@ -95,7 +112,7 @@ func (read source) Collect(out chan<- prometheus.Metric) {
 
 	out <- prometheus.MustNewConstHistogram(
 		prometheus.NewDesc("shmgc_request_duration_seconds", "Time that this worker took to handle a FUSE request.", nil, nil),
-		latency.Count, latency.Total.Seconds(), latency.Below)
+		s.Latency.Count, s.Latency.Total.Seconds(), s.Latency.Below)
 }
 
 func bit(b bool) int64 {

@@ -116,9 +116,15 @@ func listenOn(fd int) (net.Listener, error) {
 func (w *worker) serveMetrics() {
 	listener, err := listenOn(link.FDMetrics)
 	if err == nil {
-		err = metrics.Serve(listener, func() (control.Status, metrics.Latency) { return w.engine.status(0) })
+		err = metrics.Serve(listener, w.readMetrics, w.health)
 	}
 	w.state.Lock()
 	defer w.state.Unlock()
 	w.history.Warn("metrics are not served: " + err.Error())
+}
+
+func (w *worker) readMetrics() metrics.Reading {
+	status, latency := w.engine.status(0)
+	w.checkSight()
+	return metrics.Reading{Status: status, Latency: latency, Blind: w.blindness() != nil}
 }

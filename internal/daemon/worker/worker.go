@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -34,6 +35,7 @@ type worker struct {
 	inherited      map[int]int
 	standIn        link.Socket
 	scanning       sync.Once
+	lastBlindness  atomic.Pointer[error]
 
 	*parts
 }
