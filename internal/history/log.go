@@ -1,10 +1,9 @@
 package history
 
 import (
-	"context"
 	"log/slog"
-	"time"
 
+	"shmgc/internal/base/logs"
 	"shmgc/internal/base/text"
 	"shmgc/internal/holders"
 )
@@ -16,13 +15,6 @@ const (
 )
 
 func (h *History) logEvent(e Event) {
-	if !h.logLimit.Allow() {
-		h.unlogged++
-		if h.unlogged == 1 {
-			time.AfterFunc(time.Second, func() { h.state.Do(h.logOmission) })
-		}
-		return
-	}
 	attrs := []slog.Attr{slog.String("name", e.Name), slog.Int64("size", e.Size), slog.Any("uid", e.Owner)}
 	if e.DryRun {
 		attrs = append(attrs, slog.Bool("dry_run", true))
@@ -32,9 +24,6 @@ func (h *History) logEvent(e Event) {
 	}
 	if e.Last != nil {
 		attrs = append(attrs, group("holder", e.Last, "ended", e.Last.Ending()))
-	}
-	if e.Where != "" {
-		attrs = append(attrs, slog.String("where", e.Where))
 	}
 	if e.Class != "" {
 		attrs = append(attrs, slog.String("class", e.Class))
@@ -54,14 +43,12 @@ func (h *History) logEvent(e Event) {
 	if e.By != nil {
 		attrs = append(attrs, group("by", e.By, "", ""))
 	}
-	h.log.LogAttrs(context.Background(), slog.LevelInfo, e.Type, attrs...)
+	h.log.LogAttrs(logs.About(e.Place, e.Allocated), slog.LevelInfo, e.Type, attrs...)
 }
 
 // LogFailure logs that something could not be removed.
 func (h *History) LogFailure(subject Subject, err error) {
-	if h.logLimit.Allow() {
-		h.log.Warn("cannot be removed", "name", subject.Name, "where", subject.Where, "error", err)
-	}
+	h.log.WarnContext(logs.About(subject.Place, subject.Allocated), "cannot be removed", "name", subject.Name, "error", err)
 }
 
 // group describes a holder, with one more field unless its value is empty.
@@ -71,9 +58,4 @@ func group(name string, h *holders.Holder, field, value string) slog.Attr {
 		fields = append(fields, field, value)
 	}
 	return slog.Group(name, fields...)
-}
-
-func (h *History) logOmission() {
-	h.log.Info("events left out of the log; shmgc events has them", "count", h.unlogged)
-	h.unlogged = 0
 }

@@ -16,6 +16,7 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/logs"
 	"shmgc/internal/linux/proc"
 	"shmgc/mountopts"
 )
@@ -173,12 +174,13 @@ func openSyslog() (log *os.File, drain func(), err error) {
 			if sink == nil { // at boot the mount may come first
 				sink, _ = syslog.New(syslog.LOG_DAEMON|syslog.LOG_INFO, "shmgc")
 			}
+			isInfo := logs.IsInfo(line)
 			if strings.HasPrefix(line, "time=") { // syslog adds its own
 				_, line, _ = strings.Cut(line, " ")
 			}
 			switch {
 			case sink == nil:
-			case strings.HasPrefix(line, "level=INFO"):
+			case isInfo:
 				_ = sink.Info(line) // there is nowhere to report it
 			default:
 				_ = sink.Warning(line)

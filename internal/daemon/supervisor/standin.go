@@ -46,7 +46,7 @@ func StandIn([]string) error {
 		}
 		defer drain()
 	}
-	s := newSupervisor(log, config.Watch)
+	s := newSupervisor(log, config)
 	s.config = config
 	running, _ := os.Executable() // an earlier release's supervisor does not tell its path
 	s.program = cmp.Or(h.Hello.Program, running)

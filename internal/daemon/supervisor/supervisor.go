@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/logs"
 	"shmgc/internal/control"
 	"shmgc/internal/daemon/link"
 	"shmgc/internal/files/store"
@@ -81,13 +82,13 @@ const (
 	orderTotals
 )
 
-func newSupervisor(log *os.File, watch bool) *Supervisor {
+func newSupervisor(log *os.File, config mountopts.Config) *Supervisor {
 	s := &Supervisor{
-		log: slog.New(slog.NewTextHandler(log, nil)), logFile: log,
+		log: logs.New(log, config.LogFormat), logFile: log,
 		kept: map[uint64]int{}, orders: make(chan order, 8), totals: make(chan control.Totals, 1),
 		spareMount: -1, newcomers: make(chan link.Socket),
 	}
-	s.engine = newEngine(s, watch)
+	s.engine = newEngine(s, config.Watch)
 	for i := range s.files {
 		s.files[i] = -1
 	}
@@ -100,7 +101,7 @@ func Mount(o Options) (*Supervisor, error) {
 	if err := proc.CheckView(); err != nil {
 		return nil, err
 	}
-	s := newSupervisor(o.Log, o.Config.Watch)
+	s := newSupervisor(o.Log, o.Config)
 	if err := s.engine.begin(o); err != nil {
 		s.close()
 		return nil, err

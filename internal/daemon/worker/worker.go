@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/logs"
 	"shmgc/internal/base/version"
 	"shmgc/internal/daemon/link"
 )
@@ -49,7 +50,7 @@ func Main(args []string) error {
 	if err != nil {
 		return errNoSupervisor
 	}
-	w := &worker{socket: socket, supervisor: os.Getppid(), log: newLogger(os.Stderr)}
+	w := &worker{socket: socket, supervisor: os.Getppid()}
 	if err := w.start(); err != nil {
 		_ = w.socket.Send(link.KindError, []byte(err.Error())) // the exit code says it too
 		return err
@@ -75,6 +76,7 @@ func (w *worker) start() error {
 	if err != nil {
 		return err
 	}
+	w.log = logs.NewQueued(os.Stderr, config.LogFormat)
 	hasMetrics := config.Metrics != "" && !w.hello.Lingering
 	w.inherited = w.inheritedFiles(hasMetrics)
 	debug.SetGCPercent(-1) // nearly all that is allocated now stays
