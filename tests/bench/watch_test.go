@@ -2,8 +2,11 @@ package bench_test
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -71,20 +74,38 @@ func BenchmarkWatchCollection(b *testing.B) {
 	})
 }
 
+// scrape returns the page of metrics.
+func scrape(e *Env) string {
+	reply, err := http.Get("http://127.0.0.1:9478/metrics")
+	e.Must(err)
+	defer reply.Body.Close()
+	page, err := io.ReadAll(reply.Body)
+	e.Must(err)
+	return string(page)
+}
+
 func BenchmarkWatchContainers(b *testing.B) {
 	Measure(b, func(e *Env) {
-		e.Watch("--all")
+		e.Watch("--all", "metrics=9478")
 		pids := daemon(e)
-		heading("idle containers", "a new one is watched after", "daemon memory", "share of a core")
+		heading("idle containers", "a new one is watched after", "daemon memory", "share of a core",
+			"a scrape", "slowest scrape", "memory when scraped", "share of a core when scraped")
 		var containers []*exec.Cmd
 		start := func() {
-			cmd := Command(0, "unshare", "--mount", "--ipc", "sh", "-c", "mount -t tmpfs shm /dev/shm; exec sleep 1000")
+			cmd := Command(0, "unshare", "--mount", "--ipc", "sh", "-c", "mount -t tmpfs shm /dev/shm; echo data >/dev/shm/file; exec sleep 1000")
 			e.Must(cmd.Start())
 			containers = append(containers, cmd)
 		}
 		awaitAll := func() {
 			e.Await("all are watched", func() bool { return strings.Count(e.Log(), "msg=watching") == 1+len(containers) })
 		}
+		shareDuring := func(fn func()) string {
+			used := func() float64 { return processorTime(e, pids[0]) + processorTime(e, pids[1]) }
+			before := used()
+			took := timed(fn)
+			return fmt.Sprintf("%.2f%%", 100*(used()-before)/took)
+		}
+		const period = 30 * time.Second // of the watcher's look at all processes, and of the scrapes
 		for _, count := range []int{50, 500} {
 			for len(containers) < count-1 {
 				start()
@@ -95,14 +116,22 @@ func BenchmarkWatchContainers(b *testing.B) {
 				awaitAll()
 			})
 			time.Sleep(12 * time.Second) // until they count as quiet
-			const period = 30 * time.Second
-			used := func() float64 { return processorTime(e, pids[0]) + processorTime(e, pids[1]) }
-			before := used()
-			time.Sleep(period)
-			share := (used() - before) / period.Seconds()
-			row(count, span(found), mib(memory(e, pids...)), fmt.Sprintf("%.2f%%", 100*share))
+			idleShare := shareDuring(func() { time.Sleep(period) })
+			idleMemory := memory(e, pids...)
+			scrapedShare := shareDuring(func() {
+				e.Equal("tmpfs in a scrape", strings.Count(scrape(e), "\nshmgc_tmpfs_used_bytes{"), 1+count)
+				time.Sleep(period)
+			})
+			peak := 0
+			scrapes := interleave(*samples, func() float64 {
+				time.Sleep(time.Second) // until it has let go of every tmpfs
+				took := timed(func() { scrape(e) })
+				peak = max(peak, memory(e, pids...))
+				return took
+			})[0]
+			row(count, span(found), mib(idleMemory), idleShare, span(median(scrapes)), span(slices.Max(scrapes)), mib(peak), scrapedShare)
 		}
-		row("target", "1 s", "under 40 MiB", "under 0.5%")
+		row("target", "1 s", "under 60 MiB", "under 1%", "under 100 ms", "", "under 60 MiB", "under 1%")
 		kill(containers...)
 	})
 }

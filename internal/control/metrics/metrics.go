@@ -1,5 +1,5 @@
-// Package metrics serves a mount's status to Prometheus. No label carries a
-// name that a user chose.
+// Package metrics serves a daemon's status to Prometheus, and its health to probes.
+// No label carries the name of a file or a program.
 package metrics
 
 import (
@@ -10,10 +10,13 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 	"golang.org/x/net/netutil"
 
 	"shmgc/internal/control"
 )
+
+const prefix = "shmgc_"
 
 // maxConnections keeps scrapers from using up the daemon's descriptors.
 const maxConnections = 32
@@ -35,10 +38,9 @@ type Reading struct {
 // Serve serves /metrics and /healthz until the listener fails. read is called
 // for each scrape, and health for each probe.
 func Serve(listener net.Listener, read func() Reading, health func() error) error {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(source(read))
+	gatherer := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return read().gather() })
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		if err := health(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -51,20 +53,27 @@ func Serve(listener net.Listener, read func() Reading, health func() error) erro
 	return server.Serve(netutil.LimitListener(listener, maxConnections))
 }
 
-type source func() Reading
+func (s Reading) gather() ([]*dto.MetricFamily, error) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(sums(s))
+	families, err := registry.Gather()
+	return append(families, tmpfsFamilies(s.Watched)...), err
+}
 
-// Describe announces nothing, which spares a census at start.
-func (source) Describe(chan<- *prometheus.Desc) {}
+// sums collects the metrics of the daemon as a whole.
+type sums Reading
 
-func (read source) Collect(out chan<- prometheus.Metric) {
-	s := read()
+// Describe announces nothing, since the metrics depend on the engine.
+func (sums) Describe(chan<- *prometheus.Desc) {}
+
+func (s sums) Collect(out chan<- prometheus.Metric) {
 	sender := func(kind prometheus.ValueType) func(name, help string, value int64, labels ...string) {
 		return func(name, help string, value int64, labels ...string) {
 			var names, values []string
 			for i := 0; i < len(labels); i += 2 {
 				names, values = append(names, labels[i]), append(values, labels[i+1])
 			}
-			out <- prometheus.MustNewConstMetric(prometheus.NewDesc("shmgc_"+name, help, names, nil), kind, float64(value), values...)
+			out <- prometheus.MustNewConstMetric(prometheus.NewDesc(prefix+name, help, names, nil), kind, float64(value), values...)
 		}
 	}
 	gauge, counter := sender(prometheus.GaugeValue), sender(prometheus.CounterValue)
@@ -85,6 +94,7 @@ func (read source) Collect(out chan<- prometheus.Metric) {
 	}
 	counter("reclaims_total", "Objects removed before their grace was over, for their name or space.", t.Reclaimed.Count)
 	counter("dry_run_collections_total", "Objects that dry_run reported and left.", t.WouldCollect.Count)
+	counter("reopened_total", reopenedHelp, t.Reopened)
 	counter("forgiven_unlinks_total", "Unlinks of a name already gone that succeeded.", t.Forgiven)
 	counter("unlinked_while_held_total", "Files that a program removed while another process held them.", t.UnlinkedWhileHeld)
 	counter("refused_unlinks_total", "Unlinks that guard refused.", t.Refused)
@@ -98,6 +108,7 @@ func (read source) Collect(out chan<- prometheus.Metric) {
 	gauge("build_info", "The worker's version.", 1, "version", s.Version)
 	if s.All {
 		gauge("blind", "1 if the watcher cannot find the node's containers; /healthz says why.", bit(s.Blind))
+		gauge("omitted_tmpfs", "Watched tmpfs that have no series of their own, since there are too many.", int64(max(len(s.Watched)-MaxTmpfs, 0)))
 		unwatched := map[string]int64{}
 		for _, one := range s.Unwatched {
 			unwatched[one.Reason]++
@@ -111,7 +122,7 @@ func (read source) Collect(out chan<- prometheus.Metric) {
 	}
 
 	out <- prometheus.MustNewConstHistogram(
-		prometheus.NewDesc("shmgc_request_duration_seconds", "Time that this worker took to handle a FUSE request.", nil, nil),
+		prometheus.NewDesc(prefix+"request_duration_seconds", "Time that this worker took to handle a FUSE request.", nil, nil),
 		s.Latency.Count, s.Latency.Total.Seconds(), s.Latency.Below)
 }
 
