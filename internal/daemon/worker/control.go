@@ -116,7 +116,7 @@ func listenOn(fd int) (net.Listener, error) {
 func (w *worker) serveMetrics() {
 	listener, err := listenOn(link.FDMetrics)
 	if err == nil {
-		err = metrics.Serve(listener, w.readMetrics, w.health)
+		err = metrics.Serve(listener, w.readMetrics, func() error { return w.health(hungAfter) })
 	}
 	w.state.Lock()
 	defer w.state.Unlock()

@@ -13,9 +13,9 @@ const (
 )
 
 // health says why the daemon cannot do its job, or is nil. A worker that is only busy is healthy.
-func (w *worker) health() error {
-	if !returnsWithin(hungAfter, w.state.AwaitSignOfLife) {
-		return fmt.Errorf("the worker is hung: it has made no progress for %v", hungAfter)
+func (w *worker) health(patience time.Duration) error {
+	if !returnsWithin(patience, w.state.AwaitSignOfLife) {
+		return fmt.Errorf("the worker is hung: it has made no progress for %v", patience)
 	}
 	returnsWithin(busyAfter, w.checkSight) // or else the last finding stands
 	return w.blindness()
