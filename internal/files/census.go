@@ -14,8 +14,41 @@ import (
 // directory open at a time, and goes back up by "..".
 type census struct {
 	table   *Table
-	total   control.Census
+	roll    Roll
 	counted map[uint64]bool // the inode numbers of those that have several names
+}
+
+// Roll is the result of a census.
+type Roll struct {
+	control.Census
+	Complete bool          // it got to every file
+	files    []countedFile // the first maxRecounted, and one more
+}
+
+type countedFile struct {
+	name Name
+	stat unix.Stat_t
+}
+
+// maxRecounted bounds the memory of a Roll.
+const maxRecounted = 64
+
+// CanRecount reports whether the roll has every file.
+func (r Roll) CanRecount() bool { return r.Complete && len(r.files) <= maxRecounted }
+
+// Recount returns a roll that CanRecount, with the states that its files have now.
+func (t *Table) Recount(r Roll) Roll {
+	r.Census = control.Census{}
+	for i := range r.files {
+		t.addTo(&r.Census, r.files[i].name, &r.files[i].stat)
+	}
+	return r
+}
+
+func (t *Table) addTo(total *control.Census, name Name, st *unix.Stat_t) {
+	o, facts := t.objectAt(name, st)
+	state, _ := report.Standing(t.config.Collector, o, facts)
+	total.Add(state, st.Uid, st.Blocks*512)
 }
 
 // level is a directory on the way down.
@@ -33,19 +66,19 @@ const censusTries = 3
 
 // Census is Count by state alone.
 func (t *Table) Census() (total control.ByState, complete bool) {
-	counted, complete := t.Count()
-	return counted.ByState, complete
+	roll := t.Count()
+	return roll.ByState, roll.Complete
 }
 
-// Count counts the regular files, and says whether it got to all of them. It is
-// called without the lock, and takes it for one file at a time.
-func (t *Table) Count() (total control.Census, complete bool) {
-	for try := 0; try < censusTries && !complete; try++ {
+// Count counts the regular files. It is called without the lock, and takes it for one file at a time.
+func (t *Table) Count() (roll Roll) {
+	for try := 0; try < censusTries && !roll.Complete; try++ {
 		c := &census{table: t, counted: map[uint64]bool{}}
-		complete = c.walk()
-		total = c.total
+		isComplete := c.walk()
+		roll = c.roll
+		roll.Complete = isComplete
 	}
-	return total, complete
+	return roll
 }
 
 func openDirectory(parent int, base string) (int, error) {
@@ -124,9 +157,10 @@ func (c *census) count(name Name, st *unix.Stat_t) {
 	t := c.table
 	t.config.State.Lock()
 	defer t.config.State.Unlock()
-	o, facts := t.objectAt(name, st)
-	state, _ := report.Standing(t.config.Collector, o, facts)
-	c.total.Add(state, st.Uid, st.Blocks*512)
+	t.addTo(&c.roll.Census, name, st)
+	if len(c.roll.files) <= maxRecounted {
+		c.roll.files = append(c.roll.files, countedFile{name, *st})
+	}
 	if st.Nlink > 1 {
 		c.counted[st.Ino] = true
 	}

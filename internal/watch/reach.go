@@ -31,6 +31,8 @@ type reach struct {
 	users    int   // that need it while the lock is released
 	missed   bool  // an event could not be followed up
 	failure  error // why it could not be reached, though it is mounted
+	// measured is its last census, until it is used again: see scrape.go.
+	measured *measurement
 }
 
 const shm = "/dev/shm"
@@ -114,7 +116,7 @@ func (s *site) use() error {
 
 // find is use for a caller who draws the conclusions.
 func (s *site) find() error {
-	s.reach.lastUsed = state.Now()
+	s.reach.lastUsed, s.reach.measured = state.Now(), nil
 	if s.store.Root >= 0 {
 		return nil
 	}

@@ -12,6 +12,7 @@ import (
 	"shmgc/internal/control"
 	"shmgc/internal/control/report"
 	"shmgc/internal/files"
+	"shmgc/internal/files/store"
 	"shmgc/internal/history"
 	"shmgc/internal/holders"
 	"shmgc/internal/state"
@@ -57,32 +58,32 @@ func (s *site) idOfInode(i control.Inode) uint64 {
 
 // Describe fills in what a status says of the files on one filesystem, or on all for 0.
 func (e *Engine) Describe(status *control.Status, filesystem uint64, viewer report.Viewer) {
-	status.FilesByUser = control.ByUser{}
-	e.visit(e.selected(filesystem), func(s *site) {
-		space := s.store.Space()
-		counted, complete := s.table.Count()
-		if !complete {
-			status.Warnings = []string{files.IncompleteCensus}
-		}
-		one := control.Tmpfs{Size: space.Size, Files: counted.ByState, FilesByUser: counted.ByUser}
-		e.config.State.Do(func() {
-			one.Place, one.Containers = s.place(), s.containers()
-			one.Totals = report.TotalsOf(e.config.History, one.Tmpfs)
-			s.describePolicy(&one)
-		})
-		if space.Free != math.MaxInt64 {
-			one.Free = space.Free
-		}
-		addFiles(status, one)
+	isDetailed := viewer.Admin() || filesystem != 0
+	e.measure(e.selected(filesystem), func(s *site, m *measurement) {
+		s.addTo(status, m.space, m.roll, isDetailed && e.config.Dir == "")
 		if filesystem != 0 {
 			status.StoreDevice = s.device
 		}
-		if e.config.Dir == "" && (viewer.Admin() || filesystem != 0) {
-			status.Watched = append(status.Watched, one)
-		}
 	})
-	if viewer.Admin() || filesystem != 0 {
+	if isDetailed {
 		status.Unwatched = e.listUnwatched(filesystem)
+	}
+}
+
+// addTo adds the site to the sums of a status, and if isListed to its Watched.
+func (s *site) addTo(status *control.Status, space store.Space, roll files.Roll, isListed bool) {
+	if !roll.Complete {
+		status.Warnings = []string{files.IncompleteCensus}
+	}
+	one := control.Tmpfs{Place: s.place(), Containers: s.containers(), Size: space.Size, Files: roll.ByState, FilesByUser: roll.ByUser}
+	one.Totals = report.TotalsOf(s.engine.config.History, one.Tmpfs)
+	s.describePolicy(&one)
+	if space.Free != math.MaxInt64 {
+		one.Free = space.Free
+	}
+	addFiles(status, one)
+	if isListed {
+		status.Watched = append(status.Watched, one)
 	}
 }
 

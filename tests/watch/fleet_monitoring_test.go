@@ -67,6 +67,23 @@ func TestFleetMetricsOfADryRun(t *testing.T) {
 	})
 }
 
+// A scrape does not reach a tmpfs that seems unchanged. These are the changes that raise no event.
+func TestFleetMetricsFollowAnIdleTmpfs(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e, "metrics=9478")
+		c := watchedContainer(e, "pod")
+		address := c.Make("file", 3*4096)
+		for _, pages := range []int{1, 2, 3} {
+			c.Do("touch", address, pages*4096)
+			awaitTmpfsValues(e, "held_bytes", "pod", fmt.Sprint(pages*4096))
+		}
+		e.Remount("keep=file")
+		awaitTmpfsValues(e, "kept_bytes", "pod", "12288")
+		e.Run("nsenter", "--mount", "-t", fmt.Sprint(c.PID), "mount", "-o", "remount,size=512k", Shm)
+		awaitTmpfsValues(e, "size_bytes", "pod", "524288")
+	})
+}
+
 // awaitHealth waits for an answer of /healthz, and returns its text.
 func awaitHealth(e *Env, code int) (text string) {
 	e.Helper()

@@ -127,20 +127,29 @@ func (w *watchWorker) serve(asked, replaced <-chan struct{}) error {
 	return nil
 }
 
+// status is asked only by a scrape, and so for root.
 func (w *watchWorker) status(viewer report.Viewer) (control.Status, metrics.Latency) {
 	w.census.Lock()
 	defer w.census.Unlock()
 	w.state.Lock()
 	defer w.state.Unlock()
-	return w.watcherStatus(0, viewer), metrics.Latency{}
+	s := w.emptyStatus()
+	w.watcher.DescribeForScrape(&s)
+	s.Warnings = append(s.Warnings, w.watcher.Warnings(0)...)
+	w.describe(&s, viewer)
+	return s, metrics.Latency{}
+}
+
+func (w *watchWorker) emptyStatus() control.Status {
+	return control.Status{
+		Engine: control.EngineWatch, All: w.watchesAll(), ProcessFeed: w.hasFeed,
+		Store: "watched", Requests: map[string]uint64{}, FilesByUser: control.ByUser{},
+	}
 }
 
 // watcherStatus describes one filesystem, or all for 0.
 func (w *watchWorker) watcherStatus(filesystem uint64, viewer report.Viewer) control.Status {
-	s := control.Status{
-		Engine: control.EngineWatch, All: w.watchesAll(), ProcessFeed: w.hasFeed,
-		Store: "watched", Requests: map[string]uint64{},
-	}
+	s := w.emptyStatus()
 	w.watcher.Describe(&s, filesystem, viewer)
 	if viewer.Admin() || filesystem != 0 {
 		s.Warnings = append(s.Warnings, w.watcher.Warnings(filesystem)...)

@@ -23,6 +23,11 @@ type Space struct {
 func (s *Store) Space() Space {
 	var st unix.Statfs_t
 	_ = unix.Fstatfs(s.Root, &st) // cannot fail on an open tmpfs
+	return SpaceOf(&st)
+}
+
+// SpaceOf returns the room in a tmpfs.
+func SpaceOf(st *unix.Statfs_t) Space {
 	space := Space{int64(st.Blocks) * st.Bsize, int64(st.Bavail) * st.Bsize, int64(st.Ffree)}
 	if st.Blocks == 0 {
 		space.Free = math.MaxInt64

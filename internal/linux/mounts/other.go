@@ -117,12 +117,13 @@ func enter(namespace int, open func(entrance) (int, error)) (fd int, err error) 
 	return fd, err
 }
 
+const resolveCached = 0x20 // Linux 5.12
+
 var errUncached = errors.New("the way there leads through FUSE or a network filesystem, in another user namespace")
 
 // find follows no symlink. Where a plain user may have mounted the filesystems on the way, it
 // asks none of them, since a thread that waits for FUSE cannot even be killed.
 func (at entrance) find(path string) (int, error) {
-	const resolveCached = 0x20 // Linux 5.12
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
 	if !at.trusted {
 		how.Resolve |= resolveCached
