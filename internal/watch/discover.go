@@ -28,6 +28,7 @@ const (
 	pollEvery  = 400 * time.Millisecond
 	youth      = 3 * time.Second
 	sweepEvery = 30 * time.Second // of all processes
+	sweepSize  = 200              // each so many namespaces add a sweepEvery, which bounds its share of a core
 	hurryAfter = 5 * time.Millisecond
 )
 
@@ -189,7 +190,7 @@ func (e *Engine) lookAtExeced() {
 func (e *Engine) discover(all bool) {
 	d := &e.discovery
 	d.round = state.Now()
-	all = all || d.round-d.lastSweep > sweepEvery
+	all = all || d.round-d.lastSweep > sweepEvery*time.Duration(1+len(d.namespaces)/sweepSize)
 	lastPID := proc.LastPID()
 	if !all && lastPID == d.lastPID && !d.hasYoung && len(d.doubted) == 0 {
 		return
