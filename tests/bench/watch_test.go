@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -89,7 +88,7 @@ func BenchmarkWatchContainers(b *testing.B) {
 		e.Watch("--all", "metrics=9478")
 		pids := daemon(e)
 		heading("idle containers", "a new one is watched after", "daemon memory", "share of a core",
-			"a scrape", "slowest scrape", "memory when scraped", "share of a core when scraped")
+			"first scrape", "later scrapes", "memory when scraped", "share of a core when scraped")
 		var containers []*exec.Cmd
 		start := func() {
 			cmd := Command(0, "unshare", "--mount", "--ipc", "sh", "-c", "mount -t tmpfs shm /dev/shm; echo data >/dev/shm/file; exec sleep 1000")
@@ -105,8 +104,13 @@ func BenchmarkWatchContainers(b *testing.B) {
 			took := timed(fn)
 			return fmt.Sprintf("%.2f%%", 100*(used()-before)/took)
 		}
-		const period = 30 * time.Second // of the watcher's look at all processes, and of the scrapes
-		for _, count := range []int{50, 500} {
+		const scrapeEvery = 30 * time.Second
+		// In each period the watcher looks at all processes once.
+		for _, c := range []struct {
+			count  int
+			period time.Duration
+		}{{50, 30 * time.Second}, {500, 90 * time.Second}} {
+			count, period := c.count, c.period
 			for len(containers) < count-1 {
 				start()
 			}
@@ -118,20 +122,25 @@ func BenchmarkWatchContainers(b *testing.B) {
 			time.Sleep(12 * time.Second) // until they count as quiet
 			idleShare := shareDuring(func() { time.Sleep(period) })
 			idleMemory := memory(e, pids...)
-			scrapedShare := shareDuring(func() {
+			first := timed(func() {
 				e.Equal("tmpfs in a scrape", strings.Count(scrape(e), "\nshmgc_tmpfs_used_bytes{"), 1+count)
-				time.Sleep(period)
 			})
-			peak := 0
+			peak := memory(e, pids...)
+			scrapedShare := shareDuring(func() {
+				for range period / scrapeEvery {
+					time.Sleep(scrapeEvery)
+					scrape(e)
+				}
+			})
 			scrapes := interleave(*samples, func() float64 {
 				time.Sleep(time.Second) // until it has let go of every tmpfs
 				took := timed(func() { scrape(e) })
 				peak = max(peak, memory(e, pids...))
 				return took
 			})[0]
-			row(count, span(found), mib(idleMemory), idleShare, span(median(scrapes)), span(slices.Max(scrapes)), mib(peak), scrapedShare)
+			row(count, span(found), mib(idleMemory), idleShare, span(first), span(median(scrapes)), mib(peak), scrapedShare)
 		}
-		row("target", "1 s", "under 60 MiB", "under 1%", "under 100 ms", "", "under 60 MiB", "under 1%")
+		row("target", "1 s", "under 60 MiB", "under 1%", "", "under 100 ms", "under 60 MiB", "under 1%")
 		kill(containers...)
 	})
 }
