@@ -10,12 +10,45 @@ import (
 	"shmgc/internal/files/store"
 )
 
-// census counts the regular files by state. However deep the tree, it has one
+// census counts the regular files. However deep the tree, it has one
 // directory open at a time, and goes back up by "..".
 type census struct {
 	table   *Table
-	total   control.ByState
+	roll    Roll
 	counted map[uint64]bool // the inode numbers of those that have several names
+}
+
+// Roll is the result of a census.
+type Roll struct {
+	control.Census
+	Complete bool          // it got to every file
+	files    []countedFile // the first maxRecounted, and one more
+}
+
+type countedFile struct {
+	name Name
+	stat unix.Stat_t
+}
+
+// maxRecounted bounds the memory of a Roll.
+const maxRecounted = 64
+
+// CanRecount reports whether the roll has every file.
+func (r Roll) CanRecount() bool { return r.Complete && len(r.files) <= maxRecounted }
+
+// Recount returns a roll that CanRecount, with the states that its files have now.
+func (t *Table) Recount(r Roll) Roll {
+	r.Census = control.Census{}
+	for i := range r.files {
+		t.addTo(&r.Census, r.files[i].name, &r.files[i].stat)
+	}
+	return r
+}
+
+func (t *Table) addTo(total *control.Census, name Name, st *unix.Stat_t) {
+	o, facts := t.objectAt(name, st)
+	state, _ := report.Standing(t.config.Collector, o, facts)
+	total.Add(state, st.Uid, st.Blocks*512)
 }
 
 // level is a directory on the way down.
@@ -31,15 +64,21 @@ const IncompleteCensus = "these counts leave some directories out, which could n
 // censusTries is how often a census starts over because a directory was moved under it.
 const censusTries = 3
 
-// Census counts the regular files by state, and says whether it got to all of
-// them. It is called without the lock, and takes it for one file at a time.
+// Census is Count by state alone.
 func (t *Table) Census() (total control.ByState, complete bool) {
-	for try := 0; try < censusTries && !complete; try++ {
+	roll := t.Count()
+	return roll.ByState, roll.Complete
+}
+
+// Count counts the regular files. It is called without the lock, and takes it for one file at a time.
+func (t *Table) Count() (roll Roll) {
+	for try := 0; try < censusTries && !roll.Complete; try++ {
 		c := &census{table: t, counted: map[uint64]bool{}}
-		complete = c.walk()
-		total = c.total
+		isComplete := c.walk()
+		roll = c.roll
+		roll.Complete = isComplete
 	}
-	return total, complete
+	return roll
 }
 
 func openDirectory(parent int, base string) (int, error) {
@@ -118,9 +157,10 @@ func (c *census) count(name Name, st *unix.Stat_t) {
 	t := c.table
 	t.config.State.Lock()
 	defer t.config.State.Unlock()
-	o, facts := t.objectAt(name, st)
-	state, _ := report.Standing(t.config.Collector, o, facts)
-	c.total.Add(state, st.Blocks*512)
+	t.addTo(&c.roll.Census, name, st)
+	if len(c.roll.files) <= maxRecounted {
+		c.roll.files = append(c.roll.files, countedFile{name, *st})
+	}
 	if st.Nlink > 1 {
 		c.counted[st.Ino] = true
 	}

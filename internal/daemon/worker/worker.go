@@ -13,9 +13,11 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/logs"
 	"shmgc/internal/base/version"
 	"shmgc/internal/daemon/link"
 )
@@ -34,6 +36,7 @@ type worker struct {
 	inherited      map[int]int
 	standIn        link.Socket
 	scanning       sync.Once
+	lastBlindness  atomic.Pointer[error]
 
 	*parts
 }
@@ -47,7 +50,7 @@ func Main(args []string) error {
 	if err != nil {
 		return errNoSupervisor
 	}
-	w := &worker{socket: socket, supervisor: os.Getppid(), log: newLogger(os.Stderr)}
+	w := &worker{socket: socket, supervisor: os.Getppid()}
 	if err := w.start(); err != nil {
 		_ = w.socket.Send(link.KindError, []byte(err.Error())) // the exit code says it too
 		return err
@@ -73,6 +76,7 @@ func (w *worker) start() error {
 	if err != nil {
 		return err
 	}
+	w.log = logs.NewQueued(os.Stderr, config.LogFormat)
 	hasMetrics := config.Metrics != "" && !w.hello.Lingering
 	w.inherited = w.inheritedFiles(hasMetrics)
 	debug.SetGCPercent(-1) // nearly all that is allocated now stays
