@@ -3,6 +3,7 @@ package watch
 import (
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/control"
 	"shmgc/internal/state/journal"
 )
 
@@ -33,4 +34,15 @@ func (e *Engine) KeepWishes(r journal.Site) {
 		s.excludeAsUnreadable(err)
 	}
 	s.save()
+}
+
+// watchAgain is for a site of KeepWishes, whose mark has gone with the state.
+func (s *site) watchAgain() {
+	err := s.use()
+	if err == nil {
+		err = s.engine.groups.all[s.group].Watch(s.store.Root)
+	}
+	if err != nil {
+		s.exclude(exclusion{Reason: control.ReasonFailed, Detail: "it could not be watched again: " + err.Error()})
+	}
 }

@@ -110,6 +110,9 @@ func (e *Engine) Start(kept map[uint64]int, stateLost bool) error {
 		return err
 	}
 	for _, s := range e.sites() {
+		if stateLost {
+			s.watchAgain()
+		}
 		s.resume()
 	}
 	if err := e.openParking(kept); err != nil {
@@ -157,7 +160,12 @@ func (e *Engine) selected(filesystem uint64) []*site {
 	}
 	e.config.Holders.Refresh(holders.Background(e.config.State))
 	e.config.Collector.CheckDue(holders.Background(e.config.State))
-	return slices.DeleteFunc(sites, func(s *site) bool { return s.tenant.IsMissing && filesystem == 0 })
+	return slices.DeleteFunc(sites, func(s *site) bool { return !s.isMeantBy(filesystem) })
+}
+
+// isMeantBy reports whether a command is about the site that asks about one filesystem, or all for 0.
+func (s *site) isMeantBy(filesystem uint64) bool {
+	return s.filesystem == filesystem || filesystem == 0 && !s.tenant.IsMissing
 }
 
 // CatchUp takes in every event so far.

@@ -23,7 +23,7 @@ func (e *Engine) ListPage(r control.Request, viewer report.Viewer) ([]byte, erro
 		e.selected(r.Filesystem) // so that the listing is up to date
 	}
 	sites := slices.DeleteFunc(e.sites(), func(s *site) bool {
-		return r.Filesystem != 0 && s.filesystem != r.Filesystem || s.filesystem < at.Filesystem
+		return !s.isMeantBy(r.Filesystem) || s.filesystem < at.Filesystem
 	})
 	if len(sites) == 0 {
 		return json.Marshal(control.WatchedPage{Done: true})

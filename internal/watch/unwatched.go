@@ -25,7 +25,7 @@ func (e *Engine) listUnwatched(filesystem uint64) []control.Unwatched {
 	for _, s := range e.bySource {
 		why := s.whyOff()
 		switch {
-		case filesystem != 0 && s.filesystem != filesystem, filesystem == 0 && s.tenant.IsMissing:
+		case !s.isMeantBy(filesystem):
 		case why.Reason != "":
 			byDevice[s.device] = s.unwatchedAs(why)
 		case s.reach.failure != nil:

@@ -15,8 +15,8 @@ func WaitStatus(pidfd, pid int, start uint64) (status int, ok bool) {
 	if status, ok := reapedStatus(pidfd); ok {
 		return status, true
 	}
-	// Signal 0 reaches a zombie, so the pid has not passed to a process in exec.
-	if unix.PidfdSendSignal(pidfd, 0, nil, 0) == nil {
+	// Signal 0 reaches a zombie, so the pid has not passed to a process in exec. Being refused shows as much.
+	if err := unix.PidfdSendSignal(pidfd, 0, nil, 0); err == nil || errors.Is(err, unix.EPERM) {
 		if s, err := ReadStat(pid); err == nil && s.Start == start && s.Zombie {
 			return s.Status, true
 		}
