@@ -12,8 +12,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"shmgc/gc"
 	"shmgc/internal/base/place"
 	"shmgc/internal/holders"
@@ -102,17 +100,13 @@ type History struct {
 
 	tolerant bool
 	removed  gc.Memory[NameKey, Removed]
-
-	logLimit *rate.Limiter
-	unlogged int // events since the last note that some were left out
 }
 
 // New returns an empty History, and adds it to the state.
 func New(s *state.State, table *holders.Table, log *slog.Logger) *History {
 	h := &History{
 		state: s, holders: table, log: log, byTmpfs: map[string]Totals{}, leakers: map[program]Leaker{},
-		summary:  summary{byGroup: map[Group]*Row{}, taken: map[Group]int{}},
-		logLimit: rate.NewLimiter(logRate, logBurst),
+		summary: summary{byGroup: map[Group]*Row{}, taken: map[Group]int{}},
 	}
 	s.Add(h)
 	return h
