@@ -130,6 +130,9 @@ func (f *filesystem) Serve() {
 // them. It is called without the lock.
 func (f *filesystem) Census() (total control.ByState, complete bool) { return f.table.Census() }
 
+// Count is Census, by owner too.
+func (f *filesystem) Count() files.Roll { return f.table.Count() }
+
 // Thing returns the collector's record of a node, or nil.
 func (f *filesystem) Thing(id uint64) *collector.Object { return f.table.Object(id) }
 

@@ -8,7 +8,7 @@ import (
 )
 
 func TestStatusSaysWhichUsersTakeTheMost(t *testing.T) {
-	Watched(t, func(e *Env) {
+	EachEngine(t, func(e *Env) {
 		e.NeedRoot()
 		e.Mount()
 		e.Output(Command(Alice, "fallocate", "-l", "8192", Path("alices")))
@@ -21,5 +21,5 @@ func TestStatusSaysWhichUsersTakeTheMost(t *testing.T) {
 		e.JSON(Alice, &status, "status")
 		e.Equal("what a user sees", status.Users, []control.User{alice})
 		e.Fails(Command(0, Shmgc, "ls", "--where", "*"), 1, "watch --all is not running", "name its directory")
-	})
+	}, Cached)
 }

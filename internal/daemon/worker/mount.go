@@ -172,12 +172,12 @@ func (w *mountWorker) status(viewer report.Viewer) (control.Status, metrics.Late
 	defer w.census.Unlock()
 
 	space := w.store.Space()
-	counted, complete := w.files.Census()
+	counted := w.files.Count()
 	s := control.Status{
-		Engine: control.EngineFUSE, Passthrough: w.passthrough, Store: "private", Size: space.Size, Files: counted,
+		Engine: control.EngineFUSE, Passthrough: w.passthrough, Store: "private", Size: space.Size, Files: counted.ByState,
 		StoreDevice: w.store.Device,
 	}
-	if !complete {
+	if !counted.Complete {
 		s.Warnings = []string{files.IncompleteCensus}
 	}
 	if w.hello.Covered {
@@ -192,6 +192,7 @@ func (w *mountWorker) status(viewer report.Viewer) (control.Status, metrics.Late
 	stats := w.conn.Stats()
 	s.Requests = stats.Requests()
 	w.describe(&s, viewer)
+	s.Users = report.Users(counted.ByUser, w.segments.Count()[""].ByUser, viewer)
 	count, below := stats.Latency()
 	return s, metrics.Latency{Count: count, Total: stats.Total, Below: below}
 }
