@@ -7,6 +7,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/place"
 	"shmgc/internal/files"
 	"shmgc/internal/history"
 	"shmgc/internal/linux/fusedev"
@@ -17,7 +18,7 @@ import (
 func (f *filesystem) Unlink(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
 	r := f.Conn.Request(h)
 	if dir, ok := f.ghosts.dirs[h.NodeId]; ok {
-		if f.History.Forgive(history.KeyOf(dir.id, name), dir.pathOf(name), r.Thread()) {
+		if f.History.Forgive(history.KeyOf(dir.id, name), dir.pathOf(name), place.Place{}, r.Thread()) {
 			return fuse.OK
 		}
 		return fuse.ENOENT
@@ -43,7 +44,7 @@ func (f *filesystem) remove(r *fusedev.Request, base string, flags int) error {
 	if errors.Is(err, unix.ENOENT) {
 		f.noteMissing(name)
 		path, _ := f.table.Path(name)
-		if flags == 0 && f.History.Forgive(name.Key(), path, r.Thread()) {
+		if flags == 0 && f.History.Forgive(name.Key(), path, place.Place{}, r.Thread()) {
 			return nil
 		}
 	}

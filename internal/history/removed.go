@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/place"
 	"shmgc/internal/holders"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
@@ -67,13 +68,13 @@ func (h *History) Recall(key NameKey) (Removed, bool) {
 
 // Forgive decides whether a caller's unlink of a missing name succeeds. The
 // kernel has checked that the caller may remove it.
-func (h *History) Forgive(key NameKey, path string, caller proc.Thread) bool {
+func (h *History) Forgive(key NameKey, path string, at place.Place, caller proc.Thread) bool {
 	r, ok := h.removed.Forgive(key, state.Now())
 	if !ok || !h.tolerant || r.IsDir() {
 		return false
 	}
 	h.Add(Event{
-		Type: Forgive, Subject: Subject{Kind: File, Name: path, Size: r.Size, Owner: r.Owner},
+		Type: Forgive, Subject: Subject{Kind: File, Name: path, Size: r.Size, Owner: r.Owner, Place: at},
 		Maker: r.Maker, Last: r.Last, By: h.holders.Caller(caller),
 	})
 	return true

@@ -220,7 +220,7 @@ func (s *site) forgive(path string, from Asker) bool {
 	if isSticky && from.UID != 0 && from.UID != gone.Owner && from.UID != dir.st.Uid {
 		return false
 	}
-	return past.Forgive(key, strings.TrimLeft(path, "/"), from.Thread)
+	return past.Forgive(key, strings.TrimLeft(path, "/"), s.place(), from.Thread)
 }
 
 // remember has later unlinks forgiven of the name that an event has taken away. had is its node, or nil.

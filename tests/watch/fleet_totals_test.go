@@ -59,3 +59,15 @@ func TestFleetTotalsOfEachTmpfs(t *testing.T) {
 		e.Equal("after a handover", []control.Totals{a.described().Totals, b.described().Totals}, []control.Totals{ofA, ofB})
 	})
 }
+
+func TestFleetForgivenUnlinkHasItsPlace(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e)
+		a := e.Shimmed(0)
+		a.Make("name", 4096)
+		a.Do("shm_unlink", "name")
+		a.Do("shm_unlink", "name")
+		e.Equal("forgiven on its tmpfs", e.Status().Totals.Forgiven, 1)
+		e.Contains(e.Run(Shmgc, "events", "--where", "host"), "forgive")
+	})
+}
