@@ -8,12 +8,6 @@ import (
 	"shmgc/internal/holders"
 )
 
-// The log takes logBurst events at once, and logRate a second after that.
-const (
-	logBurst = 100
-	logRate  = 10
-)
-
 func (h *History) logEvent(e Event) {
 	attrs := []slog.Attr{slog.String("name", e.Name), slog.Int64("size", e.Size), slog.Any("uid", e.Owner)}
 	if e.DryRun {
