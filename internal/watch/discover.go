@@ -43,10 +43,12 @@ type discovery struct {
 	hasYoung   bool
 
 	// For the next round.
-	hurried      bool           // it is due soon
-	execed       map[int]bool   // processes to look at
-	doubted      map[*site]bool // could not be reached
-	hasNewPolicy bool           // some site has, and so have its SysV segments
+	hurried bool           // it is due soon
+	execed  map[int]bool   // processes to look at
+	doubted map[*site]bool // could not be reached
+	// hasMetStranger says that a process of an unknown view has used a site. It may be only a visitor there.
+	hasMetStranger bool
+	hasNewPolicy   bool // some site has, and so have its SysV segments
 
 	// Of this round.
 	round    time.Duration // when it began
@@ -176,10 +178,10 @@ func (e *Engine) lookAtExeced() {
 		delete(d.execed, pid)
 		e.lookAsNew(pid)
 	}
-	e.judgeTouched()
-	if len(d.doubted) > 0 {
+	if len(d.doubted) > 0 || d.hasMetStranger {
 		e.discover(false)
 	}
+	e.judgeTouched()
 	if d.hasNewPolicy {
 		e.scanSegments()
 	}
@@ -203,7 +205,7 @@ func (e *Engine) discover(all bool) {
 	if d.lastSweep == 0 { // the first round
 		since -= youth
 	}
-	d.lastPID, d.hasYoung, d.isUnsure = lastPID, false, false
+	d.lastPID, d.hasYoung, d.isUnsure, d.hasMetStranger = lastPID, false, false, false
 	if all {
 		d.lastSweep = d.round
 	}

@@ -211,6 +211,7 @@ func (e *Engine) meet(s *site, pid int) {
 		}
 	}
 	if m.view.namespace.table.At(m.view.dir).Device == s.device {
+		d.hasMetStranger = d.hasMetStranger || m.view.site != s
 		if m.view.site != s || m.view.members[m.view.consulted] == nil {
 			s.consult(pid)
 		}
