@@ -26,7 +26,7 @@ LAST_RELEASE = bin/released/$(lastword $(RELEASES))
 
 # Go knows better than make what is out of date.
 .PHONY: all demo test test-all test-full test-api test-apps test-checked test-kernels test-platforms test-race test-released test-programs \
-	downloads soak fuzz bench lint install uninstall package image clean bin/shmgc bin/share bin/test/shmgc-next bin/test/shmgc-checked bin/checked bin/race bin/next
+	downloads soak fuzz bench lint install uninstall package image manifest clean bin/shmgc bin/share bin/test/shmgc-next bin/test/shmgc-checked bin/checked bin/race bin/next
 
 all: bin/shmgc bin/libshmgc.so
 
@@ -81,7 +81,7 @@ test-api: bin/tools/apidiff $(LAST_RELEASE)/_source/go.mod
 bin/tools/apidiff:
 	GOBIN=$(CURDIR)/$(@D) $(GO) install golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
 
-test-apps: test-programs package
+test-apps: test-programs package image
 	tests/glibc/fetch bin/glibc
 	tests/apps/fetch bin/conda
 	tests/apps/fetch-pytorch bin/pytorch
@@ -92,7 +92,7 @@ test-kernels: test-programs
 	$(GOTEST) -tags kernels -timeout 40m ./tests/kernels -skip Smoke
 
 # Two machines at a time: each keeps a core busy.
-test-platforms: downloads test-programs package bin/next bin/test/tenant bin/arm64/test/actor
+test-platforms: downloads test-programs package image bin/next bin/test/tenant bin/arm64/test/actor
 	$(GOTEST) -tags platforms -ldflags '$(STAMP)' -parallel 2 -timeout 40m ./tests/platforms -limit 20m
 	$(GOTEST) -tags kernels ./tests/kernels -run Smoke
 
@@ -123,6 +123,7 @@ bench: test-programs
 lint:
 	$(GO) vet -tags apps,checked,kernels,man,platforms,released,vm ./...
 	GOARCH=arm64 $(GO) vet ./...
+	$(GO) -C packaging/image vet
 	golangci-lint run
 
 test-programs: all bin/test/shmgc-next bin/test/shmgc-checked $(addprefix bin/test/,actor actor-static load play signals)

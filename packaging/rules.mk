@@ -4,7 +4,8 @@ NFPM ?= bin/tools/nfpm
 HOSTARCH = $(shell $(GO) env GOHOSTARCH)
 CC_amd64 ?= $(if $(filter amd64,$(HOSTARCH)),$(CC),x86_64-linux-gnu-gcc)
 CC_arm64 ?= $(if $(filter arm64,$(HOSTARCH)),$(CC),aarch64-linux-gnu-gcc)
-DOCKER ?= docker
+HELM ?= helm
+CHART = packaging/helm/shmgc-watch
 # A tag cannot have a plus sign.
 IMAGE ?= shmgc:$(subst +,-,$(VERSION))
 UNITS = shmgc.service shmgc@.service shmgc-watch.service
@@ -13,6 +14,7 @@ UNITS_ARE_LIVE = $(if $(DESTDIR),,$(filter /usr /usr/local,$(PREFIX)))
 UNIT_PROGRAM = $(if $(word 2,$(PREFIX)),"$(PREFIX)/bin/shmgc",$(PREFIX)/bin/shmgc)
 # Every date in a build is that of the commit, so that two builds of it are the same.
 SOURCE_DATE_EPOCH ?= $(if $(wildcard .git),$(shell git log -1 --no-show-signature --format=%ct))
+IMAGE_DATE = $(or $(SOURCE_DATE_EPOCH),0)
 DATED = TZ=UTC SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH)
 
 # The manual and the completions, made from the commands themselves, and the docs
@@ -27,7 +29,7 @@ bin/share: bin/shmgc
 	bin/shmgc completion fish > $@/fish/vendor_completions.d/shmgc.fish
 	cp -r README.md docs packaging/prometheus/alerts.yml $@/doc/shmgc
 	cp -r packaging/*/ $@/doc/shmgc/packaging
-	rm -r $@/doc/shmgc/packaging/systemd
+	rm -r $@/doc/shmgc/packaging/systemd $@/doc/shmgc/packaging/image
 	cp packaging/slurm/prolog packaging/slurm/epilog $@/shmgc/slurm
 	chmod -R u=rwX,go=rX $@
 
@@ -78,10 +80,25 @@ package-%: bin/share $(filter bin/tools/nfpm,$(NFPM))
 bin/tools/nfpm:
 	GOBIN='$(CURDIR)/$(@D)' $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
-# The image, and copies of the manifests that name it.
-image: all
-	$(DOCKER) build -t $(IMAGE) --label org.opencontainers.image.version=$(VERSION) -f packaging/kubernetes/Containerfile .
-	mkdir -p dist/kubernetes
-	for file in packaging/kubernetes/*.yaml; do \
-		sed 's|image: shmgc:.*|image: $(IMAGE)|' $$file > dist/kubernetes/$${file##*/} || exit; \
+# The image for both architectures as an OCI archive, and copies of the manifests that name it.
+# DOCKER names an engine to load it into.
+image:
+	for arch in amd64 arm64; do \
+		GOARCH=$$arch $(GOBUILD) -ldflags '-s -w $(STAMP)' -o bin/$$arch/shmgc ./cmd/shmgc || exit; \
 	done
+	rm -rf bin/image
+	$(GO) -C packaging/image run . -name '$(IMAGE)' -version $(VERSION) -date $(IMAGE_DATE) -bin ../../bin -out ../../bin/image
+	mkdir -p dist/kubernetes
+	tar -c -f dist/shmgc-image.tar --format=ustar --sort=name --mtime=@$(IMAGE_DATE) --owner=0 --group=0 --numeric-owner \
+		--mode=a-x,u=rwX,go=rX -C bin/image blobs index.json manifest.json oci-layout
+	for file in packaging/kubernetes/*.yaml; do \
+		sed -E 's|image: "?shmgc:.*|image: $(IMAGE)|' $$file > dist/kubernetes/$${file##*/} || exit; \
+	done
+	$(if $(DOCKER),$(DOCKER) load -i dist/shmgc-image.tar)
+
+# The plain manifest is no dry run: whoever applies it over an earlier one must go on collecting.
+MANIFEST = packaging/kubernetes/watch.yaml
+manifest:
+	rendered=$$($(HELM) template shmgc-watch $(CHART) --namespace kube-system --kube-version 1.34.0 --set image=shmgc:0.1.0,dryRun=false) && \
+		printf '%s\n' '# make manifest renders this from $(CHART). Unlike the chart, it is no dry run.' \
+			'# Put it over an earlier one with kubectl replace.' "$$rendered" | sed '/^---$$/d; /^# Source:/d' > $(MANIFEST)

@@ -1,4 +1,4 @@
-# Mounts shmgc at /run/shmgc/shm on every node. Build the image from Containerfile.
+# Mounts shmgc at /run/shmgc/shm on every node, for pods that need what only a mount does.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: { name: shmgc, namespace: kube-system }

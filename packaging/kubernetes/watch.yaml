@@ -1,37 +1,84 @@
-# Collects in every pod's /dev/shm, and needs nothing from those pods. Build the
-# image from Containerfile. A pod opts out with the variable SHMGC_WATCH=off.
+# make manifest renders this from packaging/helm/shmgc-watch. Unlike the chart, it is no dry run.
+# Put it over an earlier one with kubectl replace.
+# Collects in every pod's /dev/shm, and needs nothing from those pods.
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: { name: shmgc-watch, namespace: kube-system }
+metadata: { name: shmgc-watch, namespace: "kube-system" }
 spec:
   selector:
     matchLabels: { app: shmgc-watch }
   # In an update the new pod takes over from the old one, so both must run for a moment.
   updateStrategy:
     rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }
+  # Until then the old one answers the probes of both. This keeps it if the new one exits.
   minReadySeconds: 10
   template:
     metadata:
-      labels: { app: shmgc-watch }
-      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9478" }
+      labels:
+        app: shmgc-watch
+      annotations:
+        prometheus.io/port: "9478"
+        prometheus.io/scrape: "true"
     spec:
       # It finds containers by their processes, and the kernel gives the process
       # feed only to the node's own pid and network namespaces.
       hostPID: true
       hostNetwork: true
+      automountServiceAccountToken: false
       priorityClassName: system-node-critical
-      tolerations: [{ operator: Exists }]
+      tolerations:
+      - operator: Exists
       containers:
+        # Do not declare the port: in the node's network, that would keep the new pod from starting beside the old.
         - name: shmgc
-          image: shmgc:0.1.0
-          # The metrics are on each of the node's addresses. Do not declare their port:
-          # in the node's network, that would keep the new pod from starting beside the old.
-          args: [watch, --foreground, --all, --replace, --standby, "--options=only=kubepods*,metrics=0.0.0.0:9478"]
-          securityContext: { privileged: true }
+          image: "shmgc:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - watch
+            - --foreground
+            - --all
+            - --replace
+            - --standby
+            - --options=only=kubepods*,metrics=0.0.0.0:9478
+          securityContext:
+            allowPrivilegeEscalation: false
+            appArmorProfile:
+              type: Unconfined
+            capabilities:
+              add:
+              - SYS_ADMIN
+              - SYS_PTRACE
+              - SYS_CHROOT
+              - DAC_OVERRIDE
+              - DAC_READ_SEARCH
+              - FOWNER
+              - KILL
+              - LEASE
+              - IPC_OWNER
+              - NET_ADMIN
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsUser: 0
+            seLinuxOptions:
+              type: spc_t
+            seccompProfile:
+              type: RuntimeDefault
           resources:
-            requests: { cpu: 50m, memory: 64Mi }
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          readinessProbe:
+            httpGet:
+              path: /healthz
+              port: 9478
+            periodSeconds: 10
+            timeoutSeconds: 10
+          # After a restart the files that exist are kept for good, so it comes late.
           livenessProbe:
-            exec: { command: [/shmgc, status, --all] }
+            httpGet:
+              path: /healthz
+              port: 9478
             periodSeconds: 60
             timeoutSeconds: 30
           volumeMounts:
