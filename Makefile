@@ -92,7 +92,7 @@ test-kernels: test-programs
 	$(GOTEST) -tags kernels -timeout 40m ./tests/kernels -skip Smoke
 
 # Two machines at a time: each keeps a core busy.
-test-platforms: downloads test-programs package image bin/next bin/test/tenant bin/arm64/test/actor
+test-platforms: downloads test-programs package image bin/next bin/test/tenant bin/test/titled bin/arm64/test/actor
 	$(GOTEST) -tags platforms -ldflags '$(STAMP)' -parallel 2 -timeout 40m ./tests/platforms -limit 20m
 	$(GOTEST) -tags kernels ./tests/kernels -run Smoke
 

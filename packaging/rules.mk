@@ -4,7 +4,8 @@ NFPM ?= bin/tools/nfpm
 HOSTARCH = $(shell $(GO) env GOHOSTARCH)
 CC_amd64 ?= $(if $(filter amd64,$(HOSTARCH)),$(CC),x86_64-linux-gnu-gcc)
 CC_arm64 ?= $(if $(filter arm64,$(HOSTARCH)),$(CC),aarch64-linux-gnu-gcc)
-HELM ?= helm
+# make downloads fetches one.
+HELM ?= $(or $(wildcard bin/platforms/tools/helm),helm)
 CHART = packaging/helm/shmgc-watch
 # A tag cannot have a plus sign.
 IMAGE ?= shmgc:$(subst +,-,$(VERSION))

@@ -3,6 +3,7 @@
 package apps_test
 
 import (
+	"encoding/json"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -101,15 +102,44 @@ func TestInstallWhereverAsked(t *testing.T) {
 	})
 }
 
-func TestImageAndManifestsNameTheVersion(t *testing.T) {
+func TestImageNeedsNoEngineAndIsReproducible(t *testing.T) {
 	Isolated(t, func(e *Env) {
 		throwaway(e)
 		clone(e, "clone")
 		podman := e.Need("podman", "podman") + " --root " + Scratch + "/images --storage-driver vfs --cgroup-manager cgroupfs --events-backend none"
-		e.Run("make", "-C", "clone", "image", "DOCKER="+podman)
+		const image = "registry.example:5000/tools/shmgc:7"
+		e.Run("make", "-C", "clone", "image", "IMAGE="+image, "DOCKER="+podman)
 		version := e.Sh("cd clone; packaging/version")
-		image := "shmgc:" + strings.TrimSpace(strings.ReplaceAll(version, "+", "-"))
 		e.Equal("the program in it", e.Sh("$("+podman+" image mount "+image+")/shmgc version"), "shmgc "+version)
-		e.Equal("the manifests' images", e.Sh("grep -ho 'shmgc:[0-9].*' clone/dist/kubernetes/* | uniq"), image+"\n")
+		e.Equal("the manifests' images", e.Sh("grep -h 'image:.*shmgc' clone/dist/kubernetes/* | tr -d ' '"), strings.Repeat("image:"+image+"\n", 3))
+
+		e.Sh("mkdir unpacked; tar -x -f clone/dist/shmgc-image.tar -C unpacked")
+		for arch, machine := range map[string]string{"amd64": "X86-64", "arm64": "AArch64"} {
+			e.Run("tar", "-x", "-f", layerFor(e, "unpacked", arch))
+			e.Contains(e.Run("readelf", "-h", "shmgc"), machine)
+		}
+
+		e.Sh("mv clone/dist first; umask 077; TZ=XXX-14 make -C clone image IMAGE=" + image)
+		e.Run("diff", "-r", "first", "clone/dist")
 	})
+}
+
+// layerFor returns the file in an OCI layout that has an architecture's program.
+func layerFor(e *Env, layout, arch string) string {
+	type descriptor struct {
+		Digest   string
+		Platform struct{ Architecture string }
+	}
+	blob := func(d descriptor) string { return layout + "/blobs/" + strings.Replace(d.Digest, ":", "/", 1) }
+	read := func(file string) (parts struct{ Manifests, Layers []descriptor }) {
+		e.Must(json.Unmarshal([]byte(e.Run("cat", file)), &parts))
+		return parts
+	}
+	for _, image := range read(blob(read(layout + "/index.json").Manifests[0])).Manifests {
+		if image.Platform.Architecture == arch {
+			return blob(read(blob(image)).Layers[0])
+		}
+	}
+	e.Fatalf("there is no image for %s", arch)
+	return ""
 }

@@ -3,6 +3,7 @@
 package apps_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -15,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/control"
 	. "shmgc/tests/harness"
 )
 
@@ -31,6 +33,9 @@ type engine struct {
 	cgroup string // below which the containers' are
 	// ownShm gives each container the /dev/shm that its engine makes, in place of the mount.
 	ownShm bool
+	// Podman's containers get these flags too, and this first process in place of an actor.
+	flags   []string
+	program string
 }
 
 // container is an actor that is its container's first process.
@@ -91,7 +96,8 @@ func (en engine) start(name string, uid int) container {
 	cmd := en.command("run", "--rm", "-i", "--name", name, "--network", "none", "--user", fmt.Sprint(uid),
 		"--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024", "--log-driver", "none",
 		"--cgroups", "no-conmon", "--cgroup-parent", "/"+en.cgroup, "--memory", fmt.Sprint(memoryLimit),
-		shm, "-e", "LD_PRELOAD=/lib/libshmgc.so", "--rootfs", rootfs, "/bin/actor")
+		shm, "-e", "LD_PRELOAD=/lib/libshmgc.so")
+	cmd.Args = slices.Concat(cmd.Args, en.flags, []string{"--rootfs", rootfs, cmp.Or(en.program, "/bin/actor")})
 	if !en.podman {
 		cmd = en.command("run", "--bundle", en.bundle(name, uid), name)
 	}
@@ -232,6 +238,31 @@ func TestPodmanRecipe(t *testing.T) {
 				"--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024", "--cgroups", "no-conmon", "--cgroup-parent", "/"+en.cgroup,
 				"--rootfs", rootfs, "/bin/busybox", "sh", "-ec", script), "fuse.shmgc\n")
 			e.Await("the leak is collected", func() bool { return e.Run("ls", "/run/shmgc/app") == "notes\n" })
+		}
+	}, "podman")
+}
+
+// Both have one host name, and a first process whose environment cannot be read.
+func TestPodmanContainerHasItsNameAndPolicy(t *testing.T) {
+	eachEngine(t, func(e *Env, en engine) {
+		e.Compile("musl-gcc", "rootfs/bin/titled", "tests/programs/titled.c")
+		e.Watch("--all", Quick, "collect=dead", "holders=opener")
+		en.ownShm, en.program = true, "/bin/titled"
+		for _, want := range []struct{ name, variable, left string }{{"keeper", "SHMGC_WATCH=keep=cache*", "cache\n"}, {"other", "OTHER=1", ""}} {
+			en.flags = []string{"--hostname=same", "--env", want.variable}
+			c := en.start(want.name, Alice)
+			e.Await(want.name+" is watched under its name", func() bool {
+				status, err := control.GetStatus(control.Everywhere)
+				return err == nil && slices.ContainsFunc(status.Watched, func(one control.Tmpfs) bool { return one.Workload.Container == want.name })
+			})
+			maker := e.Start(en.command("exec", "--interactive", want.name, "/bin/actor"))
+			maker.Make("cache", 4096)
+			maker.Make("leak", 4096)
+			e.AwaitText(func() string { return e.Run("shmgc", "ls", "--all") }, "["+want.name+"] leak")
+			c.exec("kill", "-9", fmt.Sprint(maker.PID))
+			e.Await("only what it asks for is left", func() bool { return c.exec("ls", "-A", Shm) == want.left })
+			e.Await("no orphan is left", func() bool { return !strings.Contains(e.Run("shmgc", "ls", "--all", "--json"), `"orphan"`) })
+			e.Equal("what is left", c.exec("ls", "-A", Shm), want.left)
 		}
 	}, "podman")
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"shmgc/internal/base/version"
 	"shmgc/internal/control"
 	"shmgc/internal/linux/proc"
 	. "shmgc/tests/harness"
@@ -20,6 +21,8 @@ func TestDocker(t *testing.T) {
 	boot(t, box, "echo SHMGC_OPTIONS=size=32M > /etc/default/shmgc@app; systemctl enable shmgc@app shmgc-watch",
 		step{"start", func(e *Env) { e.Run("./start-docker") }},
 		step{"watch collects", watchCollectsInContainer},
+		step{"a container has its name and its policy", containersHaveTheirPolicy},
+		step{"the image loads", imageLoads},
 		step{"segments of two containers", segmentsOfTwoContainers},
 		step{"compose without the shim", composeWithoutShim},
 		step{"compose", composeCollects},
@@ -38,7 +41,12 @@ func bind(dir string) string { return "--mount=type=bind,source=" + dir + ",targ
 // idleContainer starts a container that only sleeps, and returns the pid of its process.
 func idleContainer(e *Env, name string, flags ...string) int {
 	e.Helper()
-	e.Output(dockerRun(append(flags, "--detach", "--name", name, "--hostname", name, "idle")...))
+	return startContainer(e, name, append(flags, "--hostname", name, "idle")...)
+}
+
+func startContainer(e *Env, name string, args ...string) int {
+	e.Helper()
+	e.Output(dockerRun(append([]string{"--detach", "--name", name}, args...)...))
 	e.Cleanup(func() { e.Run("docker", "rm", "--force", name) })
 	pid, err := strconv.Atoi(strings.TrimSpace(e.Run("docker", "inspect", "--format={{.State.Pid}}", name)))
 	e.Must(err)
@@ -65,6 +73,34 @@ func watchCollectsInContainer(e *Env) {
 	awaitCollected(e, shm+"/crashes")
 	unharmed(e, lives)
 	e.Equal("the size limit", sizeOf(e, shm), 8<<20)
+}
+
+// Both have one host name, and a first process whose environment cannot be read.
+func containersHaveTheirPolicy(e *Env) {
+	shm := map[string]string{}
+	for name, variable := range map[string]string{"keeper": "SHMGC_WATCH=keep=cache*", "other": "OTHER=1"} {
+		pid := startContainer(e, name, "--hostname=same", "--env", variable, "idle", "titled")
+		shm[name] = proc.Path(pid, "root/dev/shm")
+		awaitWatched(e, pid)
+	}
+	for _, segment := range []string{"cache-", "leak-"} { // so a cache has had its grace when the leak goes
+		for name, dir := range shm {
+			e.Run("docker", "exec", "--detach", name, "tenant", segment+name, "1")
+			maker := awaitTenant(e, segment+name)
+			awaitSegment(e, dir, maker.name)
+			e.Await("it has its container's name", func() bool { return entry(dir, maker.name).Workload.Container == name })
+			kill(e, maker.pid)
+		}
+	}
+	awaitCollected(e, shm["other"]+"/cache-other")
+	awaitCollected(e, shm["keeper"]+"/leak-keeper")
+	e.Equal("the keeper's cache", entry(shm["keeper"], "cache-keeper").State, control.StateKept)
+	e.Contains(e.Run("shmgc", "ls", "--all"), "[keeper] cache-keeper")
+}
+
+func imageLoads(e *Env) {
+	e.Run("docker", "load", "--input", "shmgc-image.tar")
+	e.Equal("its version", e.Output(dockerRun(image, "version")), "shmgc "+version.Version+"\n")
 }
 
 func segmentsOfTwoContainers(e *Env) {

@@ -4,7 +4,6 @@ package platforms_test
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -20,9 +19,11 @@ const nodeDir = "/run/shmgc/shm"
 func TestKubernetes(t *testing.T) {
 	boot(t, box, "mkdir /root/.kube; cp /test/kubernetes/kubeconfig /root/.kube/config",
 		step{"start", startCluster},
-		step{"without the watcher a pod keeps failing", podKeepsFailing},
-		step{"with the watcher it recovers", podRecovers},
-		step{"the watcher's pod is replaced", watcherPodIsReplaced},
+		step{"the chart is installed", chartIsInstalled},
+		step{"a dry run is reviewed", dryRunIsReviewed},
+		step{"one pod is annotated", podIsAnnotated},
+		step{"it goes live", watcherGoesLive},
+		step{"a new image is rolled out", imageIsRolledOut},
 		step{"mount", podsShareTheMount},
 		step{"an init container's file stays", stagedFileStays},
 		step{"the daemon's pod is replaced", daemonPodIsReplaced},
@@ -52,14 +53,15 @@ func awaitReady(e *Env, objects string) {
 }
 
 // create adds the objects of a file. No registry is there, so pods use the images that the node has.
-func create(e *Env, file string) {
+func create(e *Env, file string, flags ...string) {
 	e.Helper()
-	e.Sh(`sed -E 's/^( *image: [a-z]+)( #.*)?$/\1:test/' ` + file + " | kubectl create -f -")
+	e.Sh(`sed -E 's/^( *image: [a-z]+)( #.*)?$/\1:test/' ` + file + " | kubectl create -f - " + strings.Join(flags, " "))
 }
 
 func startCluster(e *Env) {
 	e.Run("./start-docker")
 	e.Sh("for image in app sidecar idle; do docker tag $image $image:test; done")
+	e.Sh("dpkg-deb -x next.deb next; docker build -q -t shmgc:next -f packaging/kubernetes/Containerfile next/usr")
 	e.Run("timeout", "5m", "kubernetes/start")
 	awaitReady(e, "nodes")
 }
@@ -74,58 +76,11 @@ func awaitProcess(e *Env, pattern string) (pid int) {
 	return pid
 }
 
-// startFiller returns the pod's first process once it has filled /dev/shm.
-func startFiller(e *Env, watched bool) tenant {
-	create(e, "kubernetes/filler.yaml")
-	gate := awaitProcess(e, "^sh -c until .* gate$")
-	if watched {
-		awaitWatched(e, gate)
-	}
-	e.Must(os.WriteFile(proc.Path(gate, "root/tmp/go"), nil, 0o644))
-	return awaitTenant(e, "filler-")
-}
-
-func podKeepsFailing(e *Env) {
-	kill(e, startFiller(e, false).pid)
-	e.Await("the second restart has no space either", func() bool {
-		logs, _ := filepath.Glob("/var/log/pods/default_filler_*/filler/*.log")
-		for _, log := range logs {
-			restart, _ := strconv.Atoi(strings.TrimSuffix(filepath.Base(log), ".log"))
-			if restart >= 2 && strings.Contains(readText(log), "No space left on device") {
-				return true
-			}
-		}
-		return false
-	})
-	kubectl(e, "delete pod filler")
-}
-
-// checkDaemonSet runs the pod's liveness probe, and returns its metrics.
-func checkDaemonSet(e *Env, name string, pid int) string {
+// scrape fetches a page from the port that a DaemonSet's annotation names. pid is one of its processes.
+func scrape(e *Env, name string, pid int, path string) string {
 	e.Helper()
-	template := "get -n kube-system daemonset " + name + " -o jsonpath={.spec.template"
-	probe := strings.Fields(kubectl(e, template+".spec.containers[0].livenessProbe.exec.command[*]}"))
-	e.Contains(e.Run(append([]string{"nsenter", "--all", "--root", "--target", fmt.Sprint(pid)}, probe...)...), "supervisor")
-	port := kubectl(e, template+`.metadata.annotations.prometheus\.io/port}`)
-	return e.Run("nsenter", "--net", "--target", fmt.Sprint(pid), "busybox", "wget", "-qO-", "http://127.0.0.1:"+port+"/metrics")
-}
-
-func podRecovers(e *Env) {
-	create(e, "packaging/kubernetes/watch.yaml")
-	awaitReady(e, "pods -n kube-system -l app=shmgc-watch")
-	e.Await("the watcher answers", func() bool { return control.Ping(control.Everywhere) == nil })
-	filler := startFiller(e, true)
-	for range 2 {
-		e.Await("the segment is held", func() bool { return status(e, filler.shm()).Files.Held.Bytes >= 60<<20 })
-		kill(e, filler.pid)
-		filler = awaitTenant(e, "filler-")
-	}
-	awaitReady(e, "pods --field-selector metadata.name=filler")
-	unharmed(e, filler)
-	e.Equal("only= leaves the node's own alone", control.Ping(Shm) != nil, true)
-	e.Equal("the size limit", sizeOf(e, filler.shm()), 64<<20)
-	e.Contains(checkDaemonSet(e, "shmgc-watch", status(e, control.Everywhere).SupervisorPID), `shmgc_collections_total{kind="file"}`)
-	kubectl(e, "delete pod filler")
+	port := kubectl(e, "get -n kube-system daemonset "+name+` -o jsonpath={.spec.template.metadata.annotations.prometheus\.io/port}`)
+	return e.Run("nsenter", "--net", "--target", fmt.Sprint(pid), "busybox", "wget", "-qO-", "http://127.0.0.1:"+port+path)
 }
 
 // awaitNewDaemon waits until a pod's daemon serves, with another supervisor than old. A stand-in will not do.
@@ -138,14 +93,16 @@ func awaitNewDaemon(e *Env, old int) {
 }
 
 func podsShareTheMount(e *Env) {
-	create(e, "packaging/kubernetes/pod.yaml") // first, so that it has to wait
-	create(e, "packaging/kubernetes/daemonset.yaml")
+	create(e, "manifests/pod.yaml") // first, so that it has to wait
+	create(e, "manifests/daemonset.yaml")
 	awaitReady(e, "pods -n kube-system -l app=shmgc")
 	sidecar := awaitTenant(e, "sidecar")
 	crashPod(e)
 	unharmed(e, sidecar)
 	e.Equal("warnings", status(e, nodeDir).Warnings, []string{})
-	e.Contains(checkDaemonSet(e, "shmgc", status(e, nodeDir).SupervisorPID), "shmgc_holders")
+	probe := kubectl(e, "get -n kube-system daemonset shmgc -o jsonpath={.spec.template.spec.containers[0].livenessProbe.exec.command[*]}")
+	e.Contains(kubectl(e, "exec -n kube-system daemonset/shmgc -- "+probe), "supervisor")
+	e.Contains(scrape(e, "shmgc", status(e, nodeDir).SupervisorPID, "/metrics"), "shmgc_holders")
 }
 
 func stagedFileStays(e *Env) {
@@ -197,7 +154,7 @@ func wholeDaemonIsKilled(e *Env) {
 	e.Dead(app.pid) // its connection is lost
 
 	kubectl(e, "delete pod app")
-	create(e, "packaging/kubernetes/pod.yaml")
+	create(e, "manifests/pod.yaml")
 	crashPod(e)
 }
 

@@ -106,7 +106,7 @@ func takeSteps(t *testing.T, steps []step) {
 // install makes a throwaway copy of the fetched system, with the package and the test in it.
 func install(e *Env, kind, prepare string) {
 	fetched := Root() + "/bin/platforms"
-	for _, file := range []string{fetched + "/root", fetched + "/tools", Bin + "/next/next.deb", Bin + "/test/tenant"} {
+	for _, file := range []string{fetched + "/root", fetched + "/tools", Bin + "/next/next.deb", Bin + "/test/tenant", Root() + "/dist/shmgc-image.tar"} {
 		if _, err := os.Stat(file); err != nil {
 			e.Lacks(file + " (make test-platforms)")
 		}
@@ -123,7 +123,9 @@ func install(e *Env, kind, prepare string) {
 		cp %[2]s platforms.test
 		cp "$top"/dist/shmgc_%[3]s_%[4]s.deb shmgc.deb
 		cp "$top"/dist/shmgc-%[3]s-*.$(uname -m).rpm shmgc.rpm
-		cp -r /run/bin/next/* /run/bin/test/tenant /run/bin/test/actor "$top"/packaging "$top"/tests/platforms/testdata/* .
+		cp -r /run/bin/next/* /run/bin/test/tenant /run/bin/test/actor /run/bin/test/titled "$top"/packaging "$top"/tests/platforms/testdata/* .
+		cp "$top"/dist/shmgc-image.tar .
+		cp -r "$top"/dist/kubernetes manifests
 		chmod -R a+rX .`, fetched, self, version.Version, runtime.GOARCH))
 
 	slow := map[string]int{box: 4, vm: 10}[kind]

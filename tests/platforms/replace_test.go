@@ -78,13 +78,3 @@ func watcherRestarts(e *Env) {
 	e.Run("systemctl", "start", "shmgc-watch")
 	e.Equal("it starts anew after a stop", status(e, control.Everywhere).Mounted.After(s.Mounted), true)
 }
-
-func watcherPodIsReplaced(e *Env) {
-	create(e, "kubernetes/busy.yaml")
-	pod := awaitProcess(e, "^sh -c .* busy$")
-	const daemonSet = "-n kube-system daemonset shmgc-watch"
-	missesNothing(e, pod, "/bin/actor", Command(0, "sh", "-ec", "kubectl rollout restart "+daemonSet+"; kubectl rollout status --timeout=3m "+daemonSet))
-	awaitField(e, "pods -n kube-system -l app=shmgc-watch", ".items[*].status.containerStatuses[*].restartCount", "0") // of one pod
-	e.Contains(checkDaemonSet(e, "shmgc-watch", status(e, control.Everywhere).SupervisorPID), `shmgc_collections_total{kind="file"}`)
-	kubectl(e, "delete pod busy")
-}

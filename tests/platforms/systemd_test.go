@@ -54,6 +54,7 @@ func TestSystemd(t *testing.T) {
 			if kind == box { // emulated, these take minutes and show nothing more
 				steps = append(steps,
 					step{"rpm", h.installRPM},
+					step{"the confined watcher", confinedWatcherWorks},
 					step{"misread defaults", h.misreadDefaults},
 					step{"rpm upgrade", func(e *Env) { h.upgrade(e, "rpm -U --nodeps next.rpm") }},
 					step{"rpm removal", func(e *Env) { h.remove(e, "rpm -e shmgc") }})

@@ -108,6 +108,12 @@ func awaitHeld(e *Env, t tenant) {
 	e.Await(t.name+" is held", func() bool { return entry(t.shm(), t.name).State == "held" })
 }
 
+// awaitSegment waits until a watcher has seen that a file is a segment, which takes a look at its living maker.
+func awaitSegment(e *Env, dir, name string) {
+	e.Helper()
+	e.Await(name+" is seen to be a segment", func() bool { return entry(dir, name).Class == control.ClassSegment })
+}
+
 func exists(path string) bool { return unix.Lstat(path, new(unix.Stat_t)) == nil }
 
 func awaitCollected(e *Env, path string) {

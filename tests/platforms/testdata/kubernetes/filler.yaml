@@ -3,11 +3,6 @@ apiVersion: v1
 kind: Pod
 metadata: { name: filler }
 spec:
-  initContainers:
-    # A box has no process feed, so the test must give the watcher time to find the pod.
-    - name: gate
-      image: idle
-      command: [sh, -c, "until [ -e /tmp/go ]; do sleep 0.1; done", gate]
   containers:
     - name: filler
       image: app

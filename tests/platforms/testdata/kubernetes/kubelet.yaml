@@ -1,8 +1,9 @@
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/kube-containerd/socket
-address: 127.0.0.1
+address: 192.0.2.1 # on the box's loopback
 authentication:
+  anonymous: { enabled: true } # for kubectl exec
   webhook: { enabled: false }
 authorization: { mode: AlwaysAllow }
 # What a box cannot change, or does not have.
