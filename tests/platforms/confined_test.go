@@ -26,7 +26,9 @@ func collectsForAnyUser(e *Env, pid int, actor string) {
 	awaitSegment(e, shm, "leak")
 	id := maker.Do("shmget", 0x42, 4096, unix.IPC_CREAT|0o600)
 	maker.Do("shmat", id)
-	segment := fmt.Sprintf("sysv:%d@%d", id, proc.Namespace(pid, "ipc"))
+	var namespace unix.Stat_t
+	e.Must(unix.Stat(proc.Path(pid, "ns/ipc"), &namespace))
+	segment := fmt.Sprintf("sysv:%d@%d", id, namespace.Ino)
 	e.Await(segment+" is held", func() bool { return entry(control.Everywhere, segment).State == control.StateHeld })
 
 	kill(e, maker.Cmd.Process.Pid)

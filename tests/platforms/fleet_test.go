@@ -52,19 +52,44 @@ func chartIsInstalled(e *Env) {
 	e.Equal("only= leaves the node's own alone", control.Ping(Shm) != nil, true)
 }
 
-// startWeb takes the new pods web-0 of these namespaces through their init containers.
-func startWeb(e *Env, namespaces ...string) {
+// awaitWeb returns the first process of a container of web.yaml, while that waits for the test.
+func awaitWeb(e *Env, namespace, container string) int {
 	e.Helper()
-	for _, init := range []struct{ name, segment string }{{"copy", ""}, {"index", "index"}, {"load", "cache"}} {
+	return awaitProcess(e, "^sh -ec .* "+namespace+"-"+container+"$")
+}
+
+func shmOf(pid int) string { return proc.Path(pid, "root/dev/shm") }
+
+func tell(e *Env, pid int, word string) {
+	e.Helper()
+	e.Must(os.WriteFile(proc.Path(pid, "root/tmp/"+word), nil, 0o644))
+}
+
+// stage takes the new pods web-0 of these namespaces through their init containers.
+func stage(e *Env, namespaces ...string) {
+	e.Helper()
+	for _, init := range []struct{ container, file, class string }{
+		{"copy", "model", control.ClassPlain}, {"index", "index", control.ClassSegment}, {"load", "cache", control.ClassSegment},
+	} {
 		for _, namespace := range namespaces {
-			pid := awaitProcess(e, "^sh -ec .* "+namespace+"-"+init.name+"$")
+			pid := awaitWeb(e, namespace, init.container)
 			awaitWatched(e, pid)
-			if init.segment != "" {
-				awaitSegment(e, proc.Path(pid, "root/dev/shm"), init.segment)
-			}
-			e.Must(os.WriteFile(proc.Path(pid, "root/tmp/go"), nil, 0o644))
+			tell(e, pid, "go")
+			maker := place.Workload{Namespace: namespace, Pod: "web-0", Container: init.container}
+			e.Await(init.file+" is known to be of "+maker.String(), func() bool {
+				found := entry(shmOf(pid), init.file)
+				return found.Workload == maker && found.Class == init.class
+			})
+			tell(e, pid, "done")
 		}
 	}
+}
+
+// serve lets the main container of a pod web-0 start.
+func serve(e *Env, namespace string) tenant {
+	e.Helper()
+	tell(e, awaitWeb(e, namespace, "web"), "go")
+	return awaitTenant(e, namespace+"-")
 }
 
 // segmentOf returns the name of the segment that a tenant has mapped.
@@ -122,18 +147,10 @@ func dryRunIsReviewed(e *Env) {
 		create(e, "kubernetes/web.yaml", "-n", namespace)
 	}
 	leak := crash(e, startFiller(e))
-	startWeb(e, "blue", "green")
-	for _, namespace := range []string{"blue", "green"} {
-		shm := awaitTenant(e, namespace+"-").shm()
-		for name, maker := range map[string]string{"model": "copy", "index": "index", "cache": "load"} {
-			want := place.Workload{Namespace: namespace, Pod: "web-0", Container: maker}
-			e.Await(name+" is of "+want.String(), func() bool { return entry(shm, name).Workload == want })
-		}
-		awaitEvent(e, control.EventCollect, web(namespace), "cache")
-	}
-
-	// A restart reads the cache again, and does not run the init containers.
-	crash(e, awaitTenant(e, "green-"))
+	stage(e, "blue", "green")
+	awaitEvent(e, control.EventCollect, web("blue"), "cache")
+	awaitEvent(e, control.EventCollect, web("green"), "cache")
+	serve(e, "green")
 	awaitEvent(e, control.EventReopen, web("green"), "cache")
 	awaitEvent(e, control.EventCollect, place.Workload{Namespace: "default", Pod: "filler"}, leak)
 	e.Contains(inWatcher(e, "shmgc summary --all"), "green/web-0", "shmgc/watch", "keep=cache", "default/filler")
@@ -147,33 +164,32 @@ func podIsAnnotated(e *Env) {
 	kubectl(e, "delete pod -n green web-0")
 	e.Sh("kubectl annotate --local -f kubernetes/web.yaml 'shmgc/watch=keep=cache*' -o yaml > annotated.yaml")
 	create(e, "annotated.yaml", "-n", "green")
-	startWeb(e, "green")
-	awaitTenant(e, "green-")
+	stage(e, "green")
+	serve(e, "green")
 	e.Contains(inWatcher(e, "shmgc status --all --where green/web-0"), "keep=cache*", "shmgc/watch")
 }
 
 func watcherGoesLive(e *Env) {
 	awaitReady(e, watcherPods) // or it would be deleted before its successor is there
 	before := status(e, control.Everywhere)
-	blue, green := awaitTenant(e, "blue-"), awaitTenant(e, "green-")
+	blue, green := shmOf(awaitWeb(e, "blue", "web")), awaitTenant(e, "green-")
 	goLive := upgrade("dryRun=false")
 	e.Background(goLive)
 
-	filler := awaitTenant(e, "filler-")
+	awaitCollected(e, blue+"/cache")
 	after := status(e, control.Everywhere)
 	e.Equal("dry run, start", []bool{after.DryRun, after.Mounted.Equal(before.Mounted)}, []bool{false, true})
 	e.Contains(after.Options, "grace=200ms", "keep=spare*")
-	awaitCollected(e, blue.shm()+"/cache")
+	e.Contains(entry(blue, "model").Reason, "a plain file")
+	e.Contains(entry(blue, "index").Reason, "not left by a crash")
 
-	crash(e, filler)
+	// The init containers do not run again, and the restart needs what they have staged.
 	leak := crash(e, green)
-	filler, green = awaitTenant(e, "filler-"), awaitTenant(e, "green-")
-	awaitCollected(e, green.shm()+"/"+leak)
-	for _, file := range []string{blue.shm() + "/model", blue.shm() + "/index", green.shm() + "/model", green.shm() + "/index", green.shm() + "/cache"} {
-		e.Equal("the state of "+file, entry(filepath.Dir(file), filepath.Base(file)).State, control.StateKept)
-	}
-	e.Run("cmp", "/test/tenant", green.shm()+"/model")
-	unharmed(e, filler, blue, green)
+	awaitCollected(e, shmOf(awaitWeb(e, "green", "web"))+"/"+leak)
+	green = serve(e, "green")
+	filler := awaitTenant(e, "filler-")
+	unharmed(e, filler, green)
+	e.Equal("the model", readText(green.shm()+"/model"), "weights\n")
 	e.Equal("the size limit", sizeOf(e, filler.shm()), 64<<20)
 	kubectl(e, "delete pod filler --wait=false")
 
@@ -186,7 +202,7 @@ func imageIsRolledOut(e *Env) {
 	awaitField(e, watcherPods, ".items[*].status.containerStatuses[*].restartCount", "0") // of one pod
 	s := status(e, control.Everywhere)
 	e.Equal("version, dry run", []any{s.Version, s.DryRun}, []any{"next", false})
-	e.Equal("the annotated cache", entry(awaitTenant(e, "green-").shm(), "cache").State, control.StateKept)
+	e.Contains(entry(awaitTenant(e, "green-").shm(), "cache").Reason, "keep")
 	e.Contains(scrape(e, "shmgc-watch", s.SupervisorPID, "/metrics"), `shmgc_collections_total{kind="file"}`, `namespace="blue"`, `namespace="green"`)
 	e.Sh("kubectl delete pod busy --wait=false; kubectl delete pods --all-namespaces --field-selector metadata.name=web-0 --wait=false")
 }

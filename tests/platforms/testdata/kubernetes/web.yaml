@@ -1,4 +1,5 @@
-# A pod with the three kinds of init container. Each ends once the test has made its /tmp/go.
+# A pod with the three kinds of init container. Each container starts its work once the test has
+# made its /tmp/go, and ends at /tmp/done. A box has no process feed, so whoever opens a file must live on.
 apiVersion: v1
 kind: Pod
 metadata: { name: web-0 }
@@ -9,20 +10,26 @@ spec:
       env: &env
         - name: NAMESPACE
           valueFrom: { fieldRef: { fieldPath: metadata.namespace } }
-        - { name: WAIT, value: "until [ -e /tmp/go ]; do sleep 0.1; done" }
-      command: [sh, -ec, 'eval "$WAIT"; busybox cp /bin/tenant /dev/shm/model', $(NAMESPACE)-copy]
+        - { name: GO, value: "until [ -e /tmp/go ]; do sleep 0.1; done" }
+        - { name: DONE, value: "until [ -e /tmp/done ]; do sleep 0.1; done" }
+      command: [sh, -ec, "$(GO); exec > /dev/shm/model; echo weights; $(DONE)", $(NAMESPACE)-copy]
     # It makes a segment, and exits 0.
     - name: index
       image: idle
       env: *env
-      command: [sh, -ec, '(echo shm_open index 0302 0600; echo ftruncate 3 4096; eval "$WAIT") | actor', $(NAMESPACE)-index]
+      command: [sh, -ec, "$(GO); (echo shm_open index 0302 0600; echo ftruncate 3 4096; $(DONE)) | actor", $(NAMESPACE)-index]
     # Its loader is killed when it ends.
     - name: load
       image: idle
       env: *env
-      command: [sh, -ec, 'tenant cache 1 & eval "$WAIT"', $(NAMESPACE)-load]
+      command: [sh, -ec, "$(GO); tenant cache 1 & $(DONE)", $(NAMESPACE)-load]
   containers:
+    # It fails unless all three files are there.
     - name: web
       image: idle
       env: *env
-      command: [sh, -c, 'busybox md5sum /dev/shm/model /dev/shm/index /dev/shm/cache; exec tenant $0 1', $(NAMESPACE)-]
+      command:
+        - sh
+        - -ec
+        - "trap exit TERM; $(GO); for file in model index cache; do true < /dev/shm/$file; done; exec tenant $(NAMESPACE)- 1"
+        - $(NAMESPACE)-web
