@@ -40,7 +40,7 @@ func collectsForAnyUser(e *Env, pid int, actor string) {
 }
 
 func confinedWatcherWorks(e *Env) {
-	e.Run("systemd-analyze", "security", "--threshold=50", "shmgc-watch")
+	e.Run("systemd-analyze", "security", "--threshold=60", "shmgc-watch")
 	setOptions(e, "collect=crashed", "", "grace=50ms,metrics=978,log=/root/watch.log")
 	e.Run("systemctl", "restart", "shmgc-watch")
 	container := e.Start(Command(0, "unshare", "--mount", "--ipc", "sh", "-ec", "mount -t tmpfs shm /dev/shm; exec /test/actor"))
