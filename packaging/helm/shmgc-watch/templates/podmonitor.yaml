@@ -16,6 +16,7 @@ spec:
     matchLabels: { app: shmgc-watch }
   podMetricsEndpoints:
     - path: /metrics
+      honorLabels: true
       {{- with .Values.podMonitor.interval }}
       interval: {{ quote . }}
       {{- end }}
