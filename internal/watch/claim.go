@@ -129,6 +129,6 @@ func (e *Engine) beginSite(c *candidate) error {
 	for _, v := range c.views {
 		v.join(s, true)
 	}
-	e.config.Log.Info("watching", "tmpfs", s.label())
+	s.log().Info("watching")
 	return nil
 }

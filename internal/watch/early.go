@@ -63,8 +63,9 @@ func (s *site) admit(v *view) bool {
 		return false
 	}
 	if s.tenant.IsMissing && name != hostName {
-		s.engine.config.Log.Info("its container has started", "tmpfs", s.name, "container", name)
+		dir := s.name
 		s.name = name
+		s.log().Info("its container has started", "dir", dir)
 	}
 	s.cgroup = cgroup
 	s.save()

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"math"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"shmgc/gc"
+	"shmgc/internal/base/logs"
 	"shmgc/internal/collector"
 	"shmgc/internal/files"
 	"shmgc/internal/files/store"
@@ -136,7 +138,7 @@ func (s *site) loseSight(why string) {
 	s.lastUnseen = math.MaxUint64
 	s.save()
 	s.engine.config.History.Warn(why + "; the files that were there are kept, and new ones are collected again")
-	s.engine.config.Log.Warn(why, "tmpfs", s.label())
+	s.log().Warn(why)
 }
 
 // endIfUnselected ends a site that was found under another only= or except=. One
@@ -149,6 +151,11 @@ func (s *site) endIfUnselected() {
 
 func (s *site) label() string {
 	return cmp.Or(s.place().Label(), s.engine.config.Dir)
+}
+
+// log returns a logger whose lines say which site they are about.
+func (s *site) log() *slog.Logger {
+	return s.engine.config.Log.With("tmpfs", s.label(), logs.Place(s.place()))
 }
 
 func (s *site) record() *journal.Site {
@@ -187,7 +194,7 @@ func (s *site) end() {
 	gone.Gone = true
 	s.engine.config.State.Journal.Append(gone)
 	s.engine.config.Announcer.Unwatch(s.filesystem)
-	s.engine.config.Log.Info("no longer watching", "tmpfs", s.label())
+	s.log().Info("no longer watching")
 }
 
 func (s *site) drop() {

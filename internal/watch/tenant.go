@@ -149,7 +149,7 @@ func (s *site) takeRecord(a *awaited, record runtimes.Record) {
 	t := &s.tenant
 	if t.Workload == (place.Workload{}) && record.Workload != t.Workload {
 		t.Workload = record.Workload
-		s.engine.config.Log.Info("named", "tmpfs", s.name, "workload", t.Workload.String())
+		s.log().Info("its runtime has named it")
 	}
 	if t.Names == nil || len(t.Names) > maxNames {
 		t.Names = map[string]string{}

@@ -74,7 +74,7 @@ func (s *site) grant(asked runtimes.Wish, isBinding bool) {
 		s.terms.Wishes = append(s.terms.Wishes, w)
 	}
 	s.changed()
-	s.engine.config.Log.Info("a container has asked for options", "tmpfs", s.label(), "from", w.From, "options", s.options.Rule())
+	s.log().Info("a container has asked for options", "from", w.From, "options", s.options.Rule())
 }
 
 // isMaster reports whether a process is outside the site, and its user could remove everything there.
@@ -97,11 +97,11 @@ func (s *site) exclude(why exclusion) {
 	why.Detail = shortenDetail(why.Detail)
 	s.terms.Exclusion, s.optedOut = why, true
 	s.changed()
-	log := s.engine.config.Log.Info
+	log := s.log().Info
 	if why.IsSlip {
-		log = s.engine.config.Log.Warn
+		log = s.log().Warn
 	}
-	log("opted out", "tmpfs", s.label(), "why", why.Detail)
+	log("opted out", "why", why.Detail)
 }
 
 // options returns those of the node with the wishes on top, and whether any is binding.
