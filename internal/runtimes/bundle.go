@@ -33,9 +33,7 @@ func (c Container) readBundle() (r Record, err error) {
 	}
 	r.Wishes = WishesIn(spec.Process.Env)
 	name, labels := cmp.Or(c.Name, spec.Annotations["nerdctl/name"]), spec.Annotations
-	if labels[podName] != "" {
-		r.addPod(labels[podNamespace], labels[podName], labels, Annotation)
-	}
+	r.addPod(labels[podNamespace], labels[podName], labels, Annotation)
 	if dir := dockersContainers(spec); dir != "" {
 		name, labels, err = c.readDocker(dir, &r)
 	}
@@ -46,6 +44,12 @@ func (c Container) readBundle() (r Record, err error) {
 	}
 	r.Names = map[string]string{c.ID: shortened(name)}
 	return r, err
+}
+
+// isBare reports whether a container is in containerd's namespace for Kubernetes, but in no pod.
+func (c Container) isBare() bool {
+	var spec specs.Spec
+	return c.readJSON(path.Join(c.Bundle, "config.json"), &spec) == nil && spec.Annotations["io.kubernetes.cri.sandbox-id"] == ""
 }
 
 // dockersContainers returns the directory in which Docker has one for each container, or "".

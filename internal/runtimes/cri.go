@@ -53,7 +53,7 @@ func (c Container) readPod(ctx context.Context, client cri.RuntimeServiceClient)
 		return r, err
 	}
 	r.Names = map[string]string{c.Sandbox: ""}
-	wishesByVolume, own := map[string][]Wish{}, ""
+	wishesByVolume := map[string][]Wish{}
 	for _, container := range containers.GetContainers() {
 		spec, err := specOf(ctx, client, container.GetId())
 		if status.Code(err) == codes.NotFound { // it has just been removed
@@ -63,12 +63,13 @@ func (c Container) readPod(ctx context.Context, client cri.RuntimeServiceClient)
 		}
 		volume := c.shmVolume(spec)
 		if container.GetId() == c.ID {
-			own = volume
+			c.Volume = volume
 		}
 		wishesByVolume[volume] = append(wishesByVolume[volume], WishesIn(spec.Process.Env)...)
 		r.Names[container.GetId()] = shortened(container.GetMetadata().GetName())
 	}
-	r.Wishes = append(r.Wishes, wishesByVolume[own]...)
+	r.Wishes = append(r.Wishes, wishesByVolume[c.Volume]...)
+	r.Pod = &c
 	return r, nil
 }
 

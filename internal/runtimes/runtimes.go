@@ -38,8 +38,9 @@ type Container struct {
 
 	Socket  string `json:"socket,omitempty"` // of the CRI
 	Sandbox string `json:"sandbox,omitempty"`
-	Bundle  string `json:"bundle,omitempty"` // if there is no Socket
-	Name    string `json:"name,omitempty"`   // if the monitor tells it
+	Volume  string `json:"volume,omitempty"` // its /dev/shm, if the ID does not tell
+	Bundle  string `json:"bundle,omitempty"`
+	Name    string `json:"name,omitempty"` // if the monitor tells it
 }
 
 // Record is what a runtime says of a container, and of those that share its /dev/shm.
@@ -48,6 +49,8 @@ type Record struct {
 	// Names has the name of each container by its id. That of a pod's sandbox is empty.
 	Names  map[string]string
 	Wishes []Wish
+	// Pod is set if the record is of each container that has had the /dev/shm. Reading it tells of later ones too.
+	Pod *Container
 }
 
 // Wish is the value of a Variable or an Annotation.
@@ -99,6 +102,7 @@ func under(monitor int, stat proc.Stat, pid int) (Container, error) {
 	case value("-namespace") == "k8s.io": // one shim has all of a pod
 		c.Socket, c.Sandbox, c.InPod = value("-address"), value("-id"), true
 		c.ID = cmp.Or(IDIn(cgroups), fmt.Sprint(pid))
+		c.Bundle, _, _ = proc.Link(monitor, "cwd") // or else it is taken for a pod
 	case value("-id") != "":
 		c.ID = value("-id")
 		c.Bundle, _, err = proc.Link(monitor, "cwd")
@@ -119,7 +123,7 @@ func IDIn(path string) string {
 
 // Read returns the record. It takes as long as the runtime does.
 func (c Container) Read(ctx context.Context) (Record, error) {
-	if c.Socket != "" {
+	if c.Socket != "" && !c.isBare() {
 		return c.askCRI(ctx)
 	}
 	return c.readBundle()
@@ -159,9 +163,11 @@ func WishesIn(variables []string) (wishes []Wish) {
 	return wishes
 }
 
-// addPod notes the names and the annotation of a pod.
+// addPod notes the names of a pod, if there is one, and the annotation.
 func (r *Record) addPod(namespace, pod string, annotations map[string]string, key string) {
-	r.Workload = place.Workload{Namespace: shortened(namespace), Pod: shortened(pod)}
+	if pod != "" {
+		r.Workload = place.Workload{Namespace: shortened(namespace), Pod: shortened(pod)}
+	}
 	if value, ok := annotations[key]; ok {
 		r.Wishes = append(r.Wishes, Wish{IsAnnotation: true, Value: value})
 	}

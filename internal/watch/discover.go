@@ -46,8 +46,8 @@ type discovery struct {
 	hurried bool           // it is due soon
 	execed  map[int]bool   // processes to look at
 	doubted map[*site]bool // could not be reached
-	// hasMetStranger says that a process of an unknown view has used a site. It may be only a visitor there.
-	hasMetStranger bool
+	// hasMetNewcomer says that a process of an unknown view has used a site. It may be only a visitor there.
+	hasMetNewcomer bool
 	hasNewPolicy   bool // some site has, and so have its SysV segments
 
 	// Of this round.
@@ -178,7 +178,7 @@ func (e *Engine) lookAtExeced() {
 		delete(d.execed, pid)
 		e.lookAsNew(pid)
 	}
-	if len(d.doubted) > 0 || d.hasMetStranger {
+	if len(d.doubted) > 0 || d.hasMetNewcomer {
 		e.discover(false)
 	}
 	e.judgeTouched()
@@ -205,7 +205,7 @@ func (e *Engine) discover(all bool) {
 	if d.lastSweep == 0 { // the first round
 		since -= youth
 	}
-	d.lastPID, d.hasYoung, d.isUnsure, d.hasMetStranger = lastPID, false, false, false
+	d.lastPID, d.hasYoung, d.isUnsure, d.hasMetNewcomer = lastPID, false, false, false
 	if all {
 		d.lastSweep = d.round
 	}

@@ -68,7 +68,7 @@ func (s *site) admit(v *view) bool {
 		s.log().Info("its container has started", "dir", dir)
 	}
 	s.cgroup = cgroup
-	s.save()
+	s.changed()
 	s.endIfUnselected()
 	return true
 }

@@ -106,11 +106,12 @@ func (e *Engine) Start(kept map[uint64]int, stateLost bool) error {
 	if err := e.openGroups(kept, stateLost); err != nil {
 		return err
 	}
+	salvaged := e.sites()
 	if err := e.startDiscovery(); err != nil {
 		return err
 	}
 	for _, s := range e.sites() {
-		if stateLost {
+		if stateLost && slices.Contains(salvaged, s) {
 			s.watchAgain()
 		}
 		s.resume()
@@ -165,7 +166,7 @@ func (e *Engine) selected(filesystem uint64) []*site {
 
 // isMeantBy reports whether a command is about the site that asks about one filesystem, or all for 0.
 func (s *site) isMeantBy(filesystem uint64) bool {
-	return s.filesystem == filesystem || filesystem == 0 && !s.tenant.IsMissing
+	return s.filesystem == filesystem || filesystem == 0 && (!s.tenant.IsMissing || s.tenant.Stranger != 0)
 }
 
 // CatchUp takes in every event so far.

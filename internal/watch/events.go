@@ -44,7 +44,7 @@ func (b batch) handle(group int, event fanotify.Event) {
 		event.PID = 0 // root's job, too, has only its own files collected
 	}
 	s.store.Heard(max(event.File.Inode, event.Dir.Inode))
-	b.engine.meet(s, event.PID)
+	b.engine.meet(s, event)
 	if event.Mask&fanotify.Named != 0 && !own {
 		b.usedDirectory(s, event)
 	}

@@ -88,6 +88,9 @@ func (s *site) Inspect(id uint64) (seen collector.Inspection, err error) {
 		return collector.Inspection{}, nil
 	}
 	seen.Subject.Place = s.placeOf(n)
+	if err == nil && s.tenant.Stranger != 0 && s.policy.Keeps(n.Flags, seen.Facts) == "" && s.waitsForRecord(n) {
+		seen.Facts.Use = gc.Unconfirmed
+	}
 	if seen.Lasting&gc.Moved != 0 { // the news of a name is on its way, or else it is kept already
 		seen.Lasting, seen.Facts.Use = 0, gc.Unconfirmed
 	}

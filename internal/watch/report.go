@@ -24,7 +24,7 @@ func (e *Engine) Watches(filesystem uint64, pid int) (tmpfs string, ok bool) {
 	if s := e.byFilesystem[filesystem]; (s == nil || s.tenant.IsMissing) && e.config.Dir == "" && pid != 0 {
 		e.discovery.round = state.Now()
 		delete(e.discovery.refused, filesystem)
-		if v := e.lookAsNew(pid).view; v != nil && (filesystem != 0 || v.site == nil) {
+		if v := e.lookAsNew(pid).view; v != nil && (filesystem != 0 || !v.isSettled()) {
 			v.judged = 0
 			e.discover(false) // so that it is not taken for the only one there
 		}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"shmgc/internal/base/place"
 	"shmgc/internal/sysv"
 )
 
@@ -36,13 +37,34 @@ func (e *Engine) ipcNamespaces() map[uint64]sysv.Container {
 			}
 		}
 	}
+	e.addRestOfPods(sites)
 	maps.DeleteFunc(found, func(ipc uint64, _ sysv.Container) bool {
 		return slices.ContainsFunc(sites[ipc], func(s *site) bool { return s.optedOut })
 	})
 	for ipc, c := range found {
 		slices.SortFunc(sites[ipc], func(a, b *site) int { return int(a.source) - int(b.source) })
-		c.Place, c.Policy = sites[ipc][0].place(), policyOfAll(sites[ipc])
+		c.Place, c.Policy = sites[ipc][0].place(), e.policyOfAll(sites[ipc])
 		found[ipc] = c
 	}
 	return found
+}
+
+// addRestOfPods adds to each list the other sites of its pods. A pod has one IPC namespace,
+// and what a container with a volume as its /dev/shm has asked for must outlast its crash.
+func (e *Engine) addRestOfPods(lists map[uint64][]*site) {
+	byPod := map[place.Workload][]*site{}
+	for _, s := range e.bySource {
+		if s.tenant.Workload.Pod != "" {
+			byPod[s.tenant.Workload] = append(byPod[s.tenant.Workload], s)
+		}
+	}
+	for ipc, sites := range lists {
+		for _, s := range sites {
+			for _, other := range byPod[s.tenant.Workload] {
+				if !slices.Contains(lists[ipc], other) {
+					lists[ipc] = append(lists[ipc], other)
+				}
+			}
+		}
+	}
 }

@@ -37,6 +37,8 @@ type site struct {
 	options mountopts.Config // follow from the terms, like the next two
 	isAsked bool
 	policy  *gc.Policy
+	// reread is since when its pod's record is being read again, or 0: see stranger.go.
+	reread, lastStranger time.Duration
 
 	// lastUnseen is the highest inode number that may have been given out unseen.
 	// tmpfs counts them up, so a file with a higher one was made under watch.
@@ -142,9 +144,9 @@ func (s *site) loseSight(why string) {
 }
 
 // endIfUnselected ends a site that was found under another only= or except=. One
-// that has opted out stays, so that this is not forgotten.
+// that has asked for anything stays, so that this is not forgotten.
 func (s *site) endIfUnselected() {
-	if s.cgroup != "" && !s.optedOut && !s.engine.selects(s.cgroup) {
+	if s.cgroup != "" && !s.optedOut && len(s.terms.Wishes) == 0 && !s.engine.selects(s.cgroup) {
 		s.end()
 	}
 }
@@ -188,6 +190,9 @@ func (s *site) save() { s.engine.config.State.Journal.Append(s.record()) }
 // again, all that is on it counts as made unseen.
 func (s *site) end() {
 	s.engine.Stop()
+	if groups := s.engine.groups.all; s.engine.config.Dir == "" && s.group < len(groups) && s.find() == nil {
+		_ = groups[s.group].Unwatch(s.store.Root) // or else its events are ignored
+	}
 	s.drop()
 	s.letGo()
 	gone := s.record()

@@ -27,6 +27,10 @@ type tenant struct {
 	// Names has those of the containers whose records were read, by id.
 	Names   map[string]string `json:"names,omitempty"`
 	Awaited []*awaited        `json:"awaited,omitempty"`
+	// Pod is where a runtime tells of all containers of the site, also of those that have ended.
+	Pod *runtimes.Container `json:"pod,omitempty"`
+	// Stranger is when a process that was gone before it could be looked at first used the site, or 0.
+	Stranger time.Duration `json:"stranger,omitempty"`
 }
 
 // awaited is a container whose record is being read.
@@ -61,7 +65,7 @@ func (s *site) consult(pid int) string {
 		return ""
 	}
 	if _, isRead := s.tenant.Names[c.ID]; !isRead && s.awaiting(c.ID) == nil {
-		a := &awaited{Container: c, IsNeeded: c.InPod}
+		a := &awaited{Container: c, IsNeeded: c.Socket != "" || c.InPod && s.tenant.Workload.Pod == ""}
 		s.tenant.Awaited = append(s.tenant.Awaited, a)
 		s.changed()
 		s.await(a)
@@ -133,7 +137,7 @@ func (s *site) takeAnswer(a *awaited, record runtimes.Record, err error, hasEnde
 	a.failure = err
 	switch {
 	case err == nil:
-		s.takeRecord(a, record)
+		s.takeRecord(a.Container, record)
 	case !a.IsNeeded:
 	case hasEnded:
 		s.excludeAsUnreadable(err)
@@ -145,7 +149,7 @@ func (s *site) takeAnswer(a *awaited, record runtimes.Record, err error, hasEnde
 	return true
 }
 
-func (s *site) takeRecord(a *awaited, record runtimes.Record) {
+func (s *site) takeRecord(c runtimes.Container, record runtimes.Record) {
 	t := &s.tenant
 	if t.Workload == (place.Workload{}) && record.Workload != t.Workload {
 		t.Workload = record.Workload
@@ -154,9 +158,13 @@ func (s *site) takeRecord(a *awaited, record runtimes.Record) {
 	if t.Names == nil || len(t.Names) > maxNames {
 		t.Names = map[string]string{}
 	}
-	t.Names[a.ID] = ""
-	maps.Copy(t.Names, record.Names)
-	isBinding := s.isMaster(a.Monitor)
+	t.Names[c.ID] = ""
+	isTenants := record.Workload == t.Workload // and not a visitor's
+	if isTenants {
+		maps.Copy(t.Names, record.Names)
+		t.Pod = record.Pod
+	}
+	isBinding := isTenants && s.isMaster(c.Monitor)
 	for _, wish := range record.Wishes {
 		s.grant(wish, isBinding)
 	}
@@ -166,7 +174,7 @@ func (s *site) takeRecord(a *awaited, record runtimes.Record) {
 // been restarted may want its name back, and a runtime that is well answers in milliseconds.
 func (s *site) letRecordsIn() {
 	isFresh := func(a *awaited) bool { return state.Now()-a.since < briefly }
-	for slices.ContainsFunc(s.tenant.Awaited, isFresh) && !s.isEnded() {
+	for (slices.ContainsFunc(s.tenant.Awaited, isFresh) || s.reread != 0 && state.Now()-s.reread < briefly) && !s.isEnded() {
 		holders.Background(s.engine.config.State).Aside(func() { time.Sleep(time.Millisecond) })
 	}
 }

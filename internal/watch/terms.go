@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -53,7 +54,8 @@ func (s *site) grant(asked runtimes.Wish, isBinding bool) {
 		w.From = "the annotation " + runtimes.Annotation
 	}
 	known := slices.IndexFunc(s.terms.Wishes, func(other wish) bool { return other.From == w.From && other.Value == w.Value })
-	if w.Value == "" || known >= 0 && (s.terms.Wishes[known].Binding || !isBinding) {
+	isBlank := strings.Trim(w.Value, "\"', \t\r\n") == "" // as a template leaves it
+	if isBlank || known >= 0 && (s.terms.Wishes[known].Binding || !isBinding) {
 		return
 	}
 	has := "it has " + w.From + "=" + text.Escape(shorten(w.Value))
@@ -131,6 +133,8 @@ func (s *site) whyOff() exclusion {
 	switch {
 	case s.optedOut:
 		return cmp.Or(s.terms.Exclusion, exclusion{Reason: control.ReasonOptedOut, Detail: optedOutEarlier})
+	case s.cgroup != "" && !s.engine.selects(s.cgroup):
+		return exclusion{Reason: control.ReasonNotSelected, Detail: notSelected + s.cgroup}
 	case s.tenant.IsMissing || len(s.tenant.Awaited) > 0:
 		return exclusion{Reason: control.ReasonPolicyUnknown, Detail: "its container's policy is not known yet"}
 	case s.options.OptIn && !s.isAsked:
@@ -143,6 +147,7 @@ func (s *site) whyOff() exclusion {
 func (s *site) changed() {
 	s.save()
 	s.govern()
+	s.engine.discovery.hasNewPolicy = true // for the segments of its pod
 }
 
 // govern brings the site's policy up to date.
@@ -187,17 +192,22 @@ func (e *Engine) Reselect() {
 	e.discover(true)
 }
 
-// policyOfAll returns a policy that keeps what that of any of sites does.
-func policyOfAll(sites []*site) *gc.Policy {
+// policyOfAll returns the policy of what the containers of some sites share.
+func (e *Engine) policyOfAll(sites []*site) *gc.Policy {
 	if len(sites) == 1 {
 		return sites[0].policy
 	}
-	options, off := sites[0].options, ""
+	var all terms
 	for _, s := range sites {
-		options, off = options.KeepingAllOf(s.options), cmp.Or(off, s.policy.Off)
+		all.Wishes = append(all.Wishes, s.terms.Wishes...)
 	}
+	options, isAsked := all.options(e.config.Options)
 	policy := options.Policy()
-	policy.Off = off
+	for _, s := range sites {
+		if why := s.whyOff(); why.Reason != control.ReasonNotOptedIn || !isAsked {
+			policy.Off = cmp.Or(policy.Off, why.Detail)
+		}
+	}
 	return &policy
 }
 

@@ -16,6 +16,7 @@ import (
 	"shmgc/internal/base/place"
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
+	"shmgc/internal/linux/fanotify"
 	"shmgc/internal/linux/mounts"
 	"shmgc/internal/linux/proc"
 	"shmgc/internal/state"
@@ -52,6 +53,10 @@ func (n *namespace) viewFrom(root string) *view {
 	}
 	return n.views[dir]
 }
+
+// isSettled reports whether the view has a site, by a judgement of the mount that it has now.
+// That of an ended container may have passed to a new one, with the number of its namespace.
+func (v *view) isSettled() bool { return v.site != nil && v.mount == v.namespace.table.At(v.dir) }
 
 // findEldest compares the eldest member with those that are new, or with all once it has left.
 func (v *view) findEldest() {
@@ -135,7 +140,7 @@ func (e *Engine) judge(v *view) {
 	case cgroup == "": // its process has ended, and the next one decides
 		v.mount = mounts.Tmpfs{}
 	case !e.selects(cgroup):
-		v.unwatched = unwatched(name, control.ReasonNotSelected, "only= or except= leaves out its cgroup, "+cgroup)
+		v.unwatched = unwatched(name, control.ReasonNotSelected, notSelected+cgroup)
 	default:
 		e.propose(v, name, cgroup)
 	}
@@ -145,7 +150,10 @@ func (e *Engine) selects(cgroup string) bool {
 	return e.config.Options.Selects(strings.TrimPrefix(cgroup, "/"))
 }
 
-const alsoMountedAt = "it is also mounted at "
+const (
+	alsoMountedAt = "it is also mounted at "
+	notSelected   = "only= or except= leaves out its cgroup, "
+)
 
 func unwatched(name, reason, detail string) control.Unwatched {
 	return control.Unwatched{Place: place.Place{Where: name}, Reason: reason, Detail: shortenDetail(detail)}
@@ -190,8 +198,8 @@ func (e *Engine) checkPurposes() {
 
 // meet looks at a process when it first uses a container's tmpfs. It may be gone by the next
 // round, and with it the news that it has opted out, or has the tmpfs for another purpose.
-func (e *Engine) meet(s *site, pid int) {
-	d := &e.discovery
+func (e *Engine) meet(s *site, event fanotify.Event) {
+	d, pid := &e.discovery, event.PID
 	if m := d.processes[pid]; e.config.Dir != "" || s.name == hostName || s.optedOut || pid == 0 || m != nil && m.met {
 		return
 	}
@@ -203,6 +211,9 @@ func (e *Engine) meet(s *site, pid int) {
 	}
 	m.met = true
 	if m.view == nil {
+		if event.Mask&(fanotify.Opened|fanotify.Created) != 0 { // any process closes its files as it ends, and the daemon renames
+			s.noteStranger()
+		}
 		return
 	}
 	for device, dir := range m.view.namespace.otherPurposes() {
@@ -211,8 +222,8 @@ func (e *Engine) meet(s *site, pid int) {
 		}
 	}
 	if m.view.namespace.table.At(m.view.dir).Device == s.device {
-		d.hasMetStranger = d.hasMetStranger || m.view.site != s
-		if m.view.site != s || m.view.members[m.view.consulted] == nil {
+		d.hasMetNewcomer = d.hasMetNewcomer || !m.view.isSettled()
+		if !m.view.isSettled() || m.view.members[m.view.consulted] == nil {
 			s.consult(pid)
 		}
 		s.readEnvironment(pid, false)

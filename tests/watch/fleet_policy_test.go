@@ -3,7 +3,6 @@ package watch_test
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -91,7 +90,7 @@ func TestFleetWhatKeepsMoreWins(t *testing.T) {
 		first := joining(shared, "keep=a,grace=10ms,scratch=x,scratch=y")
 		first.Kill()
 		second := joining(shared, "keep=b,grace=20ms,scratch=y,keep_plain")
-		joining(shared, "")
+		joining(shared, `""`)
 		e.Equal("options", second.awaitPolicy().Options, "collect=dead,grace=20ms,keep=a,keep=b,scratch=y,keep_plain")
 		second.keeps("a")
 		joining(shared, "no")
@@ -207,12 +206,49 @@ func TestFleetEarlyWatchLeavesOtherVolumesAlone(t *testing.T) {
 		e.Must(os.Mkdir("cache", 0o755))
 		a := e.Actor()
 		a.Do("ftruncate", a.Do("open", emptyDir+"/file", Exclusive, 0o600), 4096)
+		watched(e) // or else it could have been a container's process
 		a.Kill()
 		e.Kept()
 		e.Run("test", "-e", emptyDir+"/file")
 		e.Equal("it is listed", strings.Contains(e.Run(Shmgc, "ls", "--all")+e.Run(Shmgc, "status", "--all"), "empty-dir"), false)
 		startContainer(e, "app", "mount --bind "+emptyDir+" cache; umount "+emptyDir)
 		e.AwaitText(e.Log, "no longer watching")
-		e.Equal("watched", slices.Compact(watched(e)), []string{"host"})
+		e.Equal("watched", watched(e), []string{"host"})
+		marks := e.Sh(fmt.Sprintf("grep -s 'fanotify sdev' /proc/%d/fdinfo/* | wc -l", e.Status().WorkerPID))
+		e.Equal("filesystems whose events come", marks, "1\n")
+	})
+}
+
+func TestFleetWishOutlastsBeingLeftOut(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		shared := sharedTmpfs(e)
+		watchAll(e)
+		joining(shared, "keep=cache").Kill()
+		second := joining(shared, "")
+		e.Run(Shmgc, "watch", "--all", "-o", "remount,only=nothing")
+		second.leak("other")
+		e.Contains(second.entry("other").Reason, "leaves out its cgroup")
+		e.Run(Shmgc, "watch", "--all", "-o", "remount,noonly")
+		second.collected("other")
+		second.keeps("cache")
+	})
+}
+
+func TestFleetSweepHeedsAWishForSysV(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		left := map[string]int{"on": 0, "keep=sysv:0x1234": 1, "off": 1}
+		containers := map[string]container{}
+		for wish := range left {
+			containers[wish] = startContainer(e, "db", ownShm, "SHMGC_WATCH="+wish)
+			a := containers[wish].enter()
+			a.Do("shmget", 0x1234, 4096, unix.IPC_CREAT|0o600)
+			a.Kill()
+		}
+		watchAll(e)
+		for wish, c := range containers {
+			inside := fmt.Sprint("nsenter --mount --ipc -t ", c.PID)
+			e.Sh(inside + " shmgc sweep --delete --older-than 0s")
+			e.Equal("segments left with "+wish, strings.Count(e.Sh(inside+" cat /proc/sysvipc/shm"), "\n")-1, left[wish])
+		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 
@@ -187,5 +188,75 @@ func TestFleetWithoutItsBundleAContainerIsAskedItself(t *testing.T) {
 		intact.leak("file")
 		intact.collected("file")
 		titled.keeps("file")
+	})
+}
+
+func TestFleetWishForSysVOutlastsAContainerWithAVolume(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e, "opt_in")
+		own := startContainerd(e).makePod("shop", "db", "")
+		pause, volume := own.run("pause"), own.withEmptyDir()
+		app := volume.startWith(volume.create("app", "SHMGC_WATCH=keep=sysv:0x1234"), fmt.Sprint("exec nsenter --ipc -t ", pause.PID, " ", ActorProgram))
+		app.awaitPolicy()
+		var leaked int
+		e.Await("a segment is tracked", func() bool { // those from before the first scan are kept
+			leaked = app.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
+			var entries []control.Entry
+			e.JSON(0, &entries, "ls", "--all")
+			return slices.ContainsFunc(entries, func(one control.Entry) bool {
+				return strings.HasPrefix(one.Name.Name, Segment(leaked)+"@") && one.State == control.StateHeld
+			})
+		})
+		kept := app.Do("shmget", 0x1234, 4096, unix.IPC_CREAT|0o600)
+		listing := func() string { return e.Run(Shmgc, "ls", "--all") }
+		e.AwaitText(listing, "keep=sysv:0x00001234")
+		app.crash()
+		e.AwaitText(func() string { return e.Run(Shmgc, "events", "--all") }, Segment(leaked)+"@")
+		e.Run(Shmgc, "reload", "--all") // whose worker has not seen the container
+		e.Contains(listing(), "keep=sysv:0x00001234")
+		pause.Do("shmat", kept)
+	})
+}
+
+func TestFleetInitContainerThatEndsUnseenIsHeardInTime(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e)
+		p := startContainerd(e).makePod("shop", "db", "")
+		pause, volume := p.run("pause"), p.withEmptyDir()
+		e.AwaitText(e.Log, volume.shm)
+		worker := e.Status().WorkerPID
+		e.Stop(worker)
+		for _, p := range []pod{p, volume} {
+			c := p.startWith(p.create("init", "SHMGC_WATCH=keep=model"), "echo >/dev/shm/staged")
+			c.Say("exit", 0)
+			e.Must(c.Cmd.Wait())
+		}
+		e.Must(unix.Kill(worker, unix.SIGCONT))
+		pause.leak("model")
+		pause.leak("other")
+		pause.collected("other")
+		e.Equal("why it stays", pause.entry("model").Reason, "keep=model")
+		awaitUnwatched(e, volume.shm, control.ReasonPolicyUnknown)
+	})
+}
+
+func TestFleetVisitorFromAnotherPodCanOnlyKeepMore(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e)
+		runtime := startContainerd(e)
+		db, tools := runtime.makePod("shop", "db", ""), runtime.makePod("ops", "tools", "scratch=*,grace=0,keep=backup")
+		app := db.run("app")
+		tools.shm = db.shm
+		tools.run("agent")
+		e.Equal("options", app.awaitPolicy().Options, "collect=dead,grace=50ms,keep=backup")
+	})
+}
+
+func TestFleetContainerInNoPodHasItsBundleRead(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e)
+		writeJSON(e, "config.json", specs.Spec{Process: &specs.Process{}, Annotations: map[string]string{"shmgc/watch": "keep=cache", "nerdctl/name": "debug"}})
+		tmpfs := monitored(e, "bare", ownShm, "containerd-shim-runc-v2", "-namespace", "k8s.io", "-id", "1", "-address", criSocket).awaitPolicy()
+		e.Equal("its name and options", tmpfs.Label()+" "+tmpfs.Options, "debug collect=dead,grace=50ms,keep=cache")
 	})
 }

@@ -125,8 +125,11 @@ func (p pod) create(name string, env ...string) (id string) {
 }
 
 // start starts a container that was created, and does not wait for the watcher.
-func (p pod) start(id string) container {
-	setup := fmt.Sprintf("echo $$ >%s/cgroup.procs; mount --bind %s /dev/shm", p.runtime.cgroup.Below(id).Dir, p.shm)
+func (p pod) start(id string) container { return p.startWith(id, "true") }
+
+// startWith is start with one more command before the actor.
+func (p pod) startWith(id, command string) container {
+	setup := fmt.Sprintf("echo $$ >%s/cgroup.procs; mount --bind %s /dev/shm; %s", p.runtime.cgroup.Below(id).Dir, p.shm, command)
 	return monitored(p.runtime.e, p.name, setup, "containerd-shim-runc-v2", "-namespace", "k8s.io", "-id", p.id, "-address", criSocket)
 }
 

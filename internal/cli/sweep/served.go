@@ -42,8 +42,20 @@ func daemonOf(dir string) (*daemon, error) {
 	case err != nil:
 		return nil, fmt.Errorf("ask the daemon: %w", err)
 	}
-	options, err := mountopts.ParseSaved(status.Options)
+	text := status.Options
+	if len(status.Watched) == 1 { // a container may have its own
+		text += "," + status.Watched[0].Options
+	}
+	options, err := mountopts.ParseSaved(text)
 	return &daemon{dir, status, options.KeepKeys}, err
+}
+
+// whyOff returns why the daemon collects nothing for the container that is swept, or "". d may be nil.
+func (d *daemon) whyOff() string {
+	if d == nil || len(d.status.Unwatched) == 0 {
+		return ""
+	}
+	return d.status.Unwatched[0].Detail
 }
 
 // isLeftOver reports whether a segment in the listing of a daemon with this status is there only

@@ -60,6 +60,11 @@ func (g Group) Watch(dir int) error {
 	return unix.FanotifyMark(int(g), unix.FAN_MARK_ADD|unix.FAN_MARK_FILESYSTEM, watched, dir, "")
 }
 
+// Unwatch undoes Watch.
+func (g Group) Unwatch(dir int) error {
+	return unix.FanotifyMark(int(g), unix.FAN_MARK_REMOVE|unix.FAN_MARK_FILESYSTEM, watched, dir, "")
+}
+
 // WatchDirectory is Watch for the names in one open directory.
 func (g Group) WatchDirectory(dir int) error {
 	return unix.FanotifyMark(int(g), unix.FAN_MARK_ADD, watched|unix.FAN_EVENT_ON_CHILD, dir, "")
