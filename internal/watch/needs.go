@@ -19,8 +19,10 @@ func (e *Engine) checkNeeds() error {
 	if !proc.HasCapability(0, unix.CAP_DAC_OVERRIDE) {
 		e.config.History.Warn("the daemon lacks CAP_DAC_OVERRIDE, so what is in other users' directories stays")
 	}
-	if !proc.HasCapability(0, unix.CAP_FOWNER) {
-		e.config.History.Warn("the daemon lacks CAP_FOWNER, so files stay in a /dev/shm that is not root's, as in a user namespace")
+	for name, capability := range map[string]int{"FOWNER": unix.CAP_FOWNER, "SETUID": unix.CAP_SETUID, "SETGID": unix.CAP_SETGID, "SETPCAP": unix.CAP_SETPCAP} {
+		if !proc.HasCapability(0, capability) {
+			e.config.History.Warn("the daemon lacks CAP_" + name + ", so files may stay in a /dev/shm that is not root's, as in a user namespace")
+		}
 	}
 	if e.config.ScanSysV && !proc.HasCapability(0, unix.CAP_IPC_OWNER) {
 		e.config.History.Warn("the daemon lacks CAP_IPC_OWNER, so other users' SysV segments stay")

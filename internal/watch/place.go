@@ -2,6 +2,7 @@ package watch
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
@@ -17,7 +18,13 @@ func (s *site) place() place.Place {
 	if s.engine.config.Dir != "" {
 		return place.Place{}
 	}
-	return place.Place{Where: s.name, Workload: s.tenant.Workload, Tmpfs: fmt.Sprintf("%016x", s.filesystem)}
+	return place.Place{Where: s.name, Workload: s.tenant.Workload, Tmpfs: s.publicID}
+}
+
+// publicIDOf hides the id of a filesystem, since whoever knows that may ask for its status.
+func publicIDOf(filesystem uint64) string {
+	sum := sha256.Sum256(fmt.Append(nil, filesystem))
+	return fmt.Sprintf("%x", sum[:8])
 }
 
 // placeOf returns where a file is. n may be nil.

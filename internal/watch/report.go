@@ -4,7 +4,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -97,16 +96,21 @@ func addFiles(status *control.Status, one control.Tmpfs) {
 	}
 }
 
-// Complete adds what only a command is told to a status that is otherwise whole. Of
-// every /dev/shm, it leaves only one filesystem, or only what where chooses, if either is given.
+// Complete adds what only a command is told to a status that is otherwise whole, and narrows it to
+// what where chooses. That of one filesystem has the daemon's totals, segments and leakers, as released.
 func (e *Engine) Complete(status *control.Status, filesystem uint64, where control.Where, viewer report.Viewer) {
 	segments := e.config.Segments.Count()
 	for i, one := range status.Watched {
 		status.Watched[i].Segments = segments[one.Tmpfs].ByState
 	}
+	if status.All && len(where) > 0 {
+		e.narrow(status, where, viewer)
+	}
 	if status.All && (filesystem != 0 || len(where) > 0) {
-		chosen := e.narrow(status, where, viewer)
-		maps.DeleteFunc(segments, func(tmpfs string, _ control.Census) bool { return !chosen[tmpfs] })
+		maps.DeleteFunc(segments, func(tmpfs string, _ control.Census) bool {
+			return !slices.ContainsFunc(status.Watched, func(one control.Tmpfs) bool { return one.Tmpfs == tmpfs })
+		})
+		status.DryRun = status.DryRun || status.DryRuns > 0 && status.DryRuns == len(status.Watched)
 	}
 	segmentsByUser := control.ByUser{}
 	for _, counted := range segments {
@@ -118,40 +122,36 @@ func (e *Engine) Complete(status *control.Status, filesystem uint64, where contr
 	}
 }
 
-// narrow leaves only what where chooses, or if that is empty all of Watched, and
-// makes the sums theirs. It returns the id of each tmpfs that is left.
-func (e *Engine) narrow(status *control.Status, where control.Where, viewer report.Viewer) (chosen map[string]bool) {
-	if len(where) > 0 {
-		status.Where = where
-		status.Watched = slices.DeleteFunc(status.Watched, func(one control.Tmpfs) bool { return !where.MatchesTmpfs(one) })
-	}
+// narrow leaves only what where chooses, and makes the sums theirs.
+func (e *Engine) narrow(status *control.Status, where control.Where, viewer report.Viewer) {
+	status.Where = where
+	status.Watched = slices.DeleteFunc(status.Watched, func(one control.Tmpfs) bool { return !where.MatchesTmpfs(one) })
 	status.Size, status.Free, status.DryRuns = 0, 0, 0
 	status.Files, status.Segments = control.ByState{}, control.ByState{}
 	status.Totals, status.FilesByUser = control.Totals{}, control.ByUser{}
-	chosen = map[string]bool{}
 	workloads := map[place.Place]bool{}
 	for _, one := range status.Watched {
 		addFiles(status, one)
 		status.Segments.Merge(one.Segments)
 		status.Totals.Merge(one.Totals)
-		chosen[one.Tmpfs], workloads[control.WorkloadOf(one.Place)] = true, true
+		workloads[control.WorkloadOf(one.Place)] = true
 	}
 	isChosen := func(at place.Place) bool { return workloads[control.WorkloadOf(at)] || where.Matches(at) }
-	if len(where) > 0 {
-		status.Unwatched = slices.DeleteFunc(status.Unwatched, func(one control.Unwatched) bool { return !isChosen(one.Place) })
-	}
+	status.Unwatched = slices.DeleteFunc(status.Unwatched, func(one control.Unwatched) bool { return !isChosen(one.Place) })
 	if !slices.ContainsFunc(status.Watched, func(one control.Tmpfs) bool { return one.Where == hostName }) {
 		status.UntrackedSegments = control.Usage{}
 	}
 	status.Leakers = report.LeakersAt(e.config.History, viewer, isChosen)
-	status.DryRun = status.DryRun || status.DryRuns > 0 && status.DryRuns == len(status.Watched)
-	return chosen
 }
 
 // siteOf returns the site that has this place.Place.Tmpfs, or nil.
 func (e *Engine) siteOf(tmpfs string) *site {
-	filesystem, _ := strconv.ParseUint(tmpfs, 16, 64) // or else it is 0, which none has
-	return e.byFilesystem[filesystem]
+	for _, s := range e.bySource {
+		if s.publicID == tmpfs {
+			return s
+		}
+	}
+	return nil
 }
 
 // PlaceOf returns where the tmpfs is that Watches has just named.

@@ -25,6 +25,7 @@ type site struct {
 	engine     *Engine
 	source     collector.SourceID
 	filesystem uint64 // its id from statfs, which no later tmpfs has
+	publicID   string
 	device     uint64
 	group      int
 	name       string // of its container; empty for Config.Dir
@@ -65,7 +66,7 @@ type site struct {
 // addSite enters a site in the engine's tables.
 func (e *Engine) addSite(source collector.SourceID, filesystem, device uint64, group int) *site {
 	s := &site{
-		engine: e, source: source, filesystem: filesystem, device: device, group: group,
+		engine: e, source: source, filesystem: filesystem, publicID: publicIDOf(filesystem), device: device, group: group,
 		lastUnseen: math.MaxUint64, store: store.Unreached(device, !e.config.ForJob), busy: map[*files.Node]time.Duration{},
 		staged: map[*files.Node]*removal{}, covered: map[*files.Node]bool{}, reports: newReports(e.reportShare), forgives: e.config.ForJob,
 	}

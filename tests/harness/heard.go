@@ -58,6 +58,8 @@ func (a *Actor) AwaitSegment(name string) {
 	dir := Shm
 	if a.Cmd.Process != nil && proc.Namespace(a.Cmd.Process.Pid, "mnt") != proc.Namespace(os.Getpid(), "mnt") {
 		dir = proc.Path(a.Cmd.Process.Pid, "root"+Shm)
+	} else if a.Cmd.Process != nil && proc.Namespace(a.PID, "mnt") != proc.Namespace(os.Getpid(), "mnt") { // below a monitor
+		dir = proc.Path(a.PID, "root"+Shm)
 	}
 	a.e.Await(name+" is seen to be a segment", func() bool {
 		entries, _ := control.List(dir) // it may not be watched

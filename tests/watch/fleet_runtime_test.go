@@ -124,12 +124,13 @@ func TestFleetFirstSegmentOfAPodIsCollected(t *testing.T) {
 		own := startContainerd(e).makePod("shop", "web", "")
 		for _, p := range []pod{own, own.withEmptyDir()} {
 			e.AwaitText(e.Log, p.shm)
-			worker := e.Status().WorkerPID
-			e.Stop(worker) // as if the container were faster
-			c := p.start(p.create("app"))
-			c.Do("ftruncate", c.Do("shm_open", "first", Exclusive, 0o600), 4096)
-			e.Must(unix.Kill(worker, unix.SIGCONT))
+			var c container
+			whileStopped(e, func() { // as if the container were faster
+				c = p.start(p.create("app"))
+				c.Do("ftruncate", c.Do("shm_open", "first", Exclusive, 0o600), 4096)
+			})
 			c.awaitPolicy()
+			c.AwaitSegment("first")
 			c.crash()
 			p.collected("first")
 		}
@@ -224,14 +225,11 @@ func TestFleetInitContainerThatEndsUnseenIsHeardInTime(t *testing.T) {
 		p := startContainerd(e).makePod("shop", "db", "")
 		pause, volume := p.run("pause"), p.withEmptyDir()
 		e.AwaitText(e.Log, volume.shm)
-		worker := e.Status().WorkerPID
-		e.Stop(worker)
-		for _, p := range []pod{p, volume} {
-			c := p.startWith(p.create("init", "SHMGC_WATCH=keep=model"), "echo >/dev/shm/staged")
-			c.Say("exit", 0)
-			e.Must(c.Cmd.Wait())
-		}
-		e.Must(unix.Kill(worker, unix.SIGCONT))
+		whileStopped(e, func() {
+			for _, p := range []pod{p, volume} {
+				p.startWith(p.create("init", "SHMGC_WATCH=keep=model"), "echo >/dev/shm/staged").Exit()
+			}
+		})
 		pause.leak("model")
 		pause.leak("other")
 		pause.collected("other")

@@ -33,7 +33,7 @@ type Place struct {
 	// Where is "host", the container's host name, or else a pid and a cgroup. Two containers may have the same.
 	Where    string   `json:"where,omitempty"`
 	Workload Workload `json:"workload,omitzero"`
-	// Tmpfs is the id of the filesystem, in hexadecimal. No other tmpfs has it.
+	// Tmpfs is an id in hexadecimal, which no other tmpfs has.
 	Tmpfs string `json:"tmpfs,omitempty"`
 }
 
