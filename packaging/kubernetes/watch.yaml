@@ -10,8 +10,6 @@ spec:
   # In an update the new pod takes over from the old one, so both must run for a moment.
   updateStrategy:
     rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }
-  # Until then the old one answers the probes of both. This keeps it if the new one exits.
-  minReadySeconds: 10
   template:
     metadata:
       labels:
@@ -68,11 +66,14 @@ spec:
             requests:
               cpu: 50m
               memory: 64Mi
+          # The old pod answers the new one's probes too, so the delay is what keeps it if the new one exits.
+          # minReadySeconds would not do: with it a surge can stall.
           readinessProbe:
             httpGet:
               path: /healthz
               port: 9478
-            periodSeconds: 10
+            initialDelaySeconds: 10
+            periodSeconds: 3
             timeoutSeconds: 10
           # After a restart the files that exist are kept for good, so it comes late.
           livenessProbe:
