@@ -81,6 +81,7 @@ test-api: bin/tools/apidiff $(LAST_RELEASE)/_source/go.mod
 bin/tools/apidiff:
 	GOBIN=$(CURDIR)/$(@D) $(GO) install golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
 
+test-apps test-platforms: DOCKER =
 test-apps: test-programs package image
 	tests/glibc/fetch bin/glibc
 	tests/apps/fetch bin/conda

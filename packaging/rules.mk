@@ -4,6 +4,7 @@ NFPM ?= bin/tools/nfpm
 HOSTARCH = $(shell $(GO) env GOHOSTARCH)
 CC_amd64 ?= $(if $(filter amd64,$(HOSTARCH)),$(CC),x86_64-linux-gnu-gcc)
 CC_arm64 ?= $(if $(filter arm64,$(HOSTARCH)),$(CC),aarch64-linux-gnu-gcc)
+DOCKER ?= docker
 # make downloads fetches one.
 HELM ?= $(or $(wildcard bin/platforms/tools/helm),helm)
 CHART = packaging/helm/shmgc-watch
@@ -82,7 +83,7 @@ bin/tools/nfpm:
 	GOBIN='$(CURDIR)/$(@D)' $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 # The image for both architectures as an OCI archive, and copies of the manifests that name it.
-# DOCKER names an engine to load it into.
+# It is also loaded into the engine DOCKER. Only one that was asked for has to be there.
 image:
 	for arch in amd64 arm64; do \
 		GOARCH=$$arch $(GOBUILD) -ldflags '-s -w $(STAMP)' -o bin/$$arch/shmgc ./cmd/shmgc || exit; \
@@ -95,7 +96,7 @@ image:
 	for file in packaging/kubernetes/*.yaml; do \
 		sed -E 's|image: "?shmgc:.*|image: $(IMAGE)|' $$file > dist/kubernetes/$${file##*/} || exit; \
 	done
-	$(if $(DOCKER),$(DOCKER) load -i dist/shmgc-image.tar)
+	$(if $(DOCKER),$(DOCKER) load -i dist/shmgc-image.tar $(if $(filter file,$(origin DOCKER)),2> /dev/null || echo "no Docker has loaded it"))
 
 # The plain manifest is no dry run: whoever applies it over an earlier one must go on collecting.
 MANIFEST = packaging/kubernetes/watch.yaml

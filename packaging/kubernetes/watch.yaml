@@ -50,7 +50,9 @@ spec:
               - DAC_OVERRIDE
               - DAC_READ_SEARCH
               - FOWNER
-              - KILL
+              - SETUID
+              - SETGID
+              - SETPCAP
               - LEASE
               - IPC_OWNER
               - NET_ADMIN

@@ -73,9 +73,13 @@ func TestChartTakesOptionsAsTyped(t *testing.T) {
 			e.Equal(value, renderedOptions(e, "--values=values.yaml").String(), want.String())
 		}
 		e.Equal("a quoted comma", renderedOptions(e, `--set-literal=options=keep="a b,c"`).Keep, []string{"a b,c"})
+		e.Must(os.WriteFile("values.yaml", []byte("options: {sysv: off, only: '*burstable*'}\n"), 0o644))
+		chosen := renderedOptions(e, "--values=values.yaml")
+		e.Equal("sysv and only", append(chosen.Only, chosen.SysV), []string{"*burstable*", "off"})
 
 		for arg, cause := range map[string]string{
 			"--set=options=keep=a*,keep=b*": "'options={keep=a*,keep=b*", // which Helm has cut in two
+			"--set=options.keep=7":          "in quotes",
 			"--set=options=nodry_run":       "set dryRun",
 			"--set=options=metrics=9000":    "metrics.port",
 			"--set=dryrun=false":            "dryRun",

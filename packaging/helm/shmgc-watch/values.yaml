@@ -6,7 +6,7 @@ imagePullSecrets: []
 # Remove nothing, and only note what would go.
 dryRun: true
 
-# Options of shmgc watch, on top of only=kubepods*, in any of these forms:
+# Options of shmgc watch, with only=kubepods* unless they have an only=, in any of these forms:
 #   options: keep=cache*,grace=5s
 #   options: [keep=cache*, grace=5s]
 #   options: {keep: [cache*], grace: 5s, keep_plain: true}
@@ -42,7 +42,7 @@ securityContext:
   allowPrivilegeEscalation: false
   capabilities:
     drop: [ALL]
-    add: [SYS_ADMIN, SYS_PTRACE, SYS_CHROOT, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER, KILL, LEASE, IPC_OWNER, NET_ADMIN]
+    add: [SYS_ADMIN, SYS_PTRACE, SYS_CHROOT, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER, SETUID, SETGID, SETPCAP, LEASE, IPC_OWNER, NET_ADMIN]
   seccompProfile: { type: RuntimeDefault }
   # The default profile and type forbid looking at the node's processes, and at other containers' files.
   appArmorProfile: { type: Unconfined }

@@ -20,7 +20,11 @@
     {{- if kindIs "map" $item -}}
       {{- range $name, $values := $item -}}
         {{- range $value := kindIs "slice" $values | ternary $values (list $values) -}}
-          {{- if kindIs "bool" $value -}}
+          {{- if and (has $name (list "keep" "scratch" "only" "except")) (not (kindIs "string" $value)) -}}
+            {{- fail (printf "options: YAML has read a value of %s as %v; put it in quotes" $name $value) -}}
+          {{- else if and (eq $name "sysv") (eq (toString $value) "false") -}}
+            {{- $texts = append $texts "sysv=off" -}}
+          {{- else if kindIs "bool" $value -}}
             {{- $texts = append $texts (print ($value | ternary "" "no") $name) -}}
           {{- else if kindIs "invalid" $value -}}
             {{- fail (printf "options: %s has no value" $name) -}}

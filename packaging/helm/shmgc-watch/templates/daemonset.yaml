@@ -1,5 +1,6 @@
 {{- include "shmgc.check" . -}}
 {{- $host := contains ":" .Values.metrics.address | ternary (printf "[%s]" .Values.metrics.address) .Values.metrics.address -}}
+{{- $options := include "shmgc.options" . | fromJsonArray -}}
 {{- $security := .Values.securityContext | default dict -}}
 {{- $annotations := deepCopy (.Values.podAnnotations | default dict) -}}
 {{- if not .Values.podMonitor.enabled -}}
@@ -52,8 +53,8 @@ spec:
             - --all
             - --replace
             - --standby
-            - --options=only=kubepods*,metrics={{ $host }}:{{ .Values.metrics.port }}
-            {{- range include "shmgc.options" . | fromJsonArray }}
+            - --options={{ if not (regexMatch "(^|,)\\s*only\\s*=" (join "," $options)) }}only=kubepods*,{{ end }}metrics={{ $host }}:{{ .Values.metrics.port }}
+            {{- range $options }}
             - {{ print "--options=" . | quote }}
             {{- end }}
             {{- if .Values.dryRun }}
