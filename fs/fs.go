@@ -12,6 +12,13 @@
 // ESTALE, and the kernel tries once more: see retry.go.
 //
 // A request that a dead worker left unanswered goes to the replayer: see replay.go.
+//
+// The kernel answers ENOENT to an unlink, and EEXIST to a create, from LOOKUP alone. So LOOKUP
+// reads /proc/TID/syscall, and reclaims, or shows the removed name as a ghost. It does so for
+// that caller only, or O_EXCL would fail.
+//
+// No entry notification is sent, since on Linux 6.1 and 6.12 one can leave a killed daemon
+// unkillable. That is why names are cached only for cacheTime.
 package fs
 
 import (

@@ -12,6 +12,9 @@ import (
 //
 // Every file starts out plain, with the flag Data, and the functions here say
 // when it turns into a segment. SysV segments never have that flag.
+//
+// Neither O_WRONLY nor O_NOFOLLOW tells data from a segment: mktemp, unzip, rsync and SQLite
+// open read-write. What counts is that the maker sizes the empty file.
 
 // IsPlain reports whether a file is plain, or may be since nobody saw it made.
 func (f Flags) IsPlain() bool { return f&Data != 0 || f&(Foreign|Special) == Foreign }

@@ -14,6 +14,11 @@ import (
 )
 
 // This file is the only place where the daemon removes anything of its own accord.
+//
+// Each file of a set waits after its grace for the others. Then checkSet confirms them all in
+// a round, which any change meanwhile ends, and commits that they are condemned before it
+// unlinks the first. From then on a request for one of them has it removed first, and so has a
+// successor.
 
 // Outcome is what has come of an attempt to remove something.
 type Outcome int

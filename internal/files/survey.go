@@ -16,6 +16,10 @@ import (
 // A survey looks at every process, to learn which directories and sockets are in
 // use. That is slow. So it is made only when one of them is about to go, without
 // the lock, and serves all that are due together.
+//
+// It is needed because a directory takes no lease, and a socket that is bound through a mount
+// cannot be probed in the store. A directory that may soon go is not cached, so that no chdir
+// slips past it.
 
 const (
 	// surveyLife is how long a survey counts as up to date.

@@ -4,6 +4,13 @@
 // the kernel's word makes one dead: a process's pidfd, or a cgroup's events
 // file. A holder that cannot be watched counts as alive.
 //
+// A request names a thread, and a thread's pidfd fires on exec. So a holder is a pidfd of the
+// whole process. The cache from thread to process is checked on use, and decides nothing
+// alone.
+//
+// The proc connector announces an exit after the pidfd has fired. The process counts as alive
+// until then, for a second at most, and a reclaim waits for it.
+//
 // Everything here runs with the lock of package state held, unless it says otherwise.
 package holders
 

@@ -4,6 +4,11 @@
 // A runtime leaves a monitor beside each container, as the parent of its first process:
 // containerd's shim, or conmon. The monitor's arguments say where the record is, so
 // nothing has to be configured, and nothing mounted into the daemon's own container.
+//
+// Under Kubernetes the record comes from containerd's CRI socket, or from CRI-O's or Docker's
+// files. For Docker, Podman and nerdctl it is the OCI bundle, and Docker's record or conmon's
+// arguments. A systemd service and a Slurm job are named by their cgroup, and anything else by
+// its processes.
 package runtimes
 
 import (

@@ -9,6 +9,9 @@
 // that give up after 100 ms: sending the supervisor a descriptor, and looking for a process
 // in another IPC namespace. A watcher holds up no program, and waits as proc.Promptly does.
 // Background work calls Yield after each object, 128 files of a set, or 256 names of one file.
+//
+// Only a holder's death, the start and the end of a round, and a rewrite of the journal go
+// through many objects in one turn.
 package state
 
 import (

@@ -7,6 +7,9 @@
 // see events.go and remove.go. Sites are found as discover.go says.
 // The shim adds its reports and questions: see reporter.go and question.go.
 //
+// tmpfs counts inode numbers up. So the engine notes a site's newest when it starts or has
+// lost sight, and tracks only higher ones.
+//
 // Everything here runs with the lock of package state held, unless it says
 // otherwise. Since only commands and the shim wait for that lock, and the shim not for
 // long, it is kept while /proc is read.

@@ -19,7 +19,7 @@ import (
 // The kernel merges events, so it is not known which rename took which name where.
 // Instead the names that one process has renamed from or to form a trail, and trails
 // that share a name are one. Each file that a trail has led to inherits from all that
-// have left a name of it. That can only keep more.
+// have left a name of it, even by an unlink. That can only keep more.
 
 // stop is a name on a trail.
 type stop struct {

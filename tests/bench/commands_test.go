@@ -16,6 +16,8 @@ func command(e *Env, uid int, argv ...string) func() float64 {
 	}
 }
 
+// BenchmarkSandbox misses its target for shmgc run -- true, since three Go processes start in
+// turn.
 func BenchmarkSandbox(b *testing.B) {
 	Measure(b, func(e *Env) {
 		e.OpenFuseToAll()

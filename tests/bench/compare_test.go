@@ -82,6 +82,7 @@ func (f field) load(title, target, kind string, bytes int) {
 }
 
 // together returns the seconds for each life when several clients are at work.
+// That is the inverse of their joint throughput.
 func together(e *Env, clients int) float64 {
 	var all sync.WaitGroup
 	times := make([]float64, clients)
@@ -96,6 +97,9 @@ func together(e *Env, clients int) float64 {
 	return 1 / perSecond
 }
 
+// BenchmarkCalls misses its target for a 4 KiB life, which takes five round trips to the
+// floor's four, since that lacks a GETXATTR. Two thirds of the time is in reading and
+// answering the device, and a fifth in handlers.
 func BenchmarkCalls(b *testing.B) {
 	Measure(b, func(e *Env) {
 		f := newField(e, "shmgc", "floor", "cached", "bindfs", "loopback")
@@ -110,6 +114,8 @@ func BenchmarkCalls(b *testing.B) {
 	})
 }
 
+// BenchmarkApplications misses its target for the Python pipeline: a batch takes 7 round
+// trips, on busy cores, and a /proc read for each new file of a fork without exec.
 func BenchmarkApplications(b *testing.B) {
 	Measure(b, func(e *Env) {
 		job, python := e.MPIJob(), e.Need("/usr/bin/python3", "python3")

@@ -108,6 +108,9 @@ func BenchmarkIdle(b *testing.B) {
 	})
 }
 
+// BenchmarkFiles misses its target for a handover, since the successor replays the whole
+// journal first: 45% of that is in the maps of nodes and names, 30% in the collector, and 20%
+// in decoding. It misses that for collecting, since each file is checked twice and unlinked.
 func BenchmarkFiles(b *testing.B) {
 	Measure(b, func(e *Env) {
 		heading("files", "to make one", "daemon memory for each", "handover", "all gone after grace +", "slowest other request meanwhile")

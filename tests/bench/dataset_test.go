@@ -28,6 +28,12 @@ func BenchmarkDataSetInAContainer(b *testing.B) { Measure(b, dataSet) }
 
 // dataSet stages a data set, reads it and removes it. The benchmark holds the
 // files meanwhile, as the script that staged them would.
+//
+// It misses its targets. For a file tar takes eight requests, and cat three. In a container
+// tar takes three more, since the daemon must hear of each outsider in a directory. For rm -r,
+// perf record -ag shows 29 of a file's 70 µs in reading and answering the device, and 22 in
+// the unlink. Most of the rest is in LOOKUP and in freeing the pages. bindfs caches names for
+// longer, which here could show a collected one.
 func dataSet(e *Env) {
 	packDataSet(e)
 	steps := []struct{ title, target, command string }{

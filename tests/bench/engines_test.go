@@ -128,6 +128,8 @@ func BenchmarkShortLives(b *testing.B) {
 
 const manyFiles = 100_000
 
+// BenchmarkCleanup misses its target, since a watcher also renames each file before it unlinks
+// it.
 func BenchmarkCleanup(b *testing.B) {
 	MeasureWithFeed(b, func(e *Env) {
 		heading("work", "target", mountEngine, watchEngine)
@@ -159,6 +161,7 @@ func BenchmarkCleanup(b *testing.B) {
 	})
 }
 
+// BenchmarkOverflows misses its target, since not all memory is given back after a peak.
 func BenchmarkOverflows(b *testing.B) {
 	MeasureWithFeed(b, func(e *Env) {
 		heading("work", "target", mountEngine, watchEngine)

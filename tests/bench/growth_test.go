@@ -18,6 +18,9 @@ import (
 // The benchmarks here each run at two sizes, ten times apart.
 
 // bystander returns the seconds that the slowest small life of a file took, until done.
+//
+// It misses its targets where work keeps the lock for many files: 0.6 to 2 µs each, mostly in
+// cache misses and page faults. Interrupting that could split a set.
 func bystander(e *Env, done func() bool) float64 {
 	times := []float64{0}
 	for ; !done(); nap(time.Millisecond) {
@@ -138,6 +141,8 @@ func largeFile(e *Env, on string, bytes int) {
 	row(mib(bytes), on, span(median(results[0])), span(median(results[1])))
 }
 
+// BenchmarkManyNames misses its target for symlinks on a mount, which take six round trips
+// each.
 func BenchmarkManyNames(b *testing.B) {
 	Measure(b, func(e *Env) {
 		f := newField(e, "shmgc", "floor")
@@ -151,6 +156,7 @@ func BenchmarkManyNames(b *testing.B) {
 	})
 }
 
+// BenchmarkDeepTree can miss its target, since each file's path is worked out from the root.
 func BenchmarkDeepTree(b *testing.B) {
 	Measure(b, func(e *Env) {
 		heading("depth, with a file at each level", "`status`", "`ls --json`", "files that each shows", "all gone in")

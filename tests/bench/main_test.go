@@ -1,5 +1,9 @@
 // Package bench_test measures what docs/performance.md reports. Run it with make
 // bench. It prints figures beside their targets, and never fails on one.
+//
+// Clients are separate processes, and the contenders take turns for 9 rounds, or 3 to 5 where
+// one takes seconds. A multiple is the median of the rounds' ratios. Memory is the
+// proportional set size of supervisor and worker.
 package bench_test
 
 import (

@@ -17,6 +17,8 @@ func stopwatch(command string) []string {
 
 // BenchmarkJob is what the shim and its daemon cost a plain user. A daemon lives
 // only for its own round, so nothing listens while the bare tmpfs has its turn.
+//
+// It misses targets for the same reasons as BenchmarkWatchCalls.
 func BenchmarkJob(b *testing.B) {
 	Measure(b, func(e *Env) {
 		job := e.MPIJob()

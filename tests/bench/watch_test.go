@@ -38,6 +38,8 @@ func listen(store, dir string) error {
 	return err
 }
 
+// BenchmarkWatchCalls misses targets by the kernel's making of each notification, which is a
+// seventh of a 4 KiB life, and by the daemon's own work.
 func BenchmarkWatchCalls(b *testing.B) {
 	Measure(b, func(e *Env) {
 		job, python := e.MPIJob(), e.Need("/usr/bin/python3", "python3")
@@ -83,6 +85,9 @@ func scrape(e *Env) string {
 	return string(page)
 }
 
+// BenchmarkWatchContainers misses its target for the first scrape, which copies the mount of
+// each tmpfs. Later ones do so only for one that has changed, has over 64 files, or has no
+// size or no process.
 func BenchmarkWatchContainers(b *testing.B) {
 	Measure(b, func(e *Env) {
 		e.Watch("--all", "metrics=9478")

@@ -12,6 +12,10 @@ import (
 	"shmgc/internal/daemon/link"
 )
 
+// A stand-in is detached, so a stop returns at once. It listens on a socket in /run/shmgc,
+// where a new shmgc mount asks for the descriptors, mounts the same connection again and
+// becomes the supervisor.
+
 const (
 	// takeoverWindow is how long a stopped mount lasts even if no program has it,
 	// so that a restart finds the holders and the pins.

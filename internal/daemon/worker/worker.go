@@ -3,6 +3,9 @@
 //
 // It has no orderly way to hand over: it is killed, at any point, and its
 // successor resumes. So that path is the only one, and is always tested.
+//
+// The supervisor pings it every 2 s, and replaces it if it misses three pings. It answers once
+// it can have the lock, or the lock's holder makes a step or gives up on a process.
 package worker
 
 import (

@@ -4,6 +4,10 @@
 // The confirmation is a write lease. The kernel grants one only to the sole open
 // file of an inode, and a mapping counts as an open file; O_PATH descriptors do
 // not. While the lease lasts, anybody who opens the inode has to wait.
+//
+// Open handles would prove nothing: under passthrough RELEASE comes at close, while a mapping
+// lives on. And /proc/PID/maps misses semaphores, and processes whose first thread has exited.
+// A busy file is probed again when fanotify reports a close, or else with a back-off.
 package lease
 
 import (

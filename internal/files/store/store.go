@@ -4,6 +4,10 @@
 // Nothing here takes a path. Every operation starts from an inode or from a
 // directory and one name, and follows no symlink, so no rename or link that a
 // user makes can lead the daemon out of the store.
+//
+// Descriptors are scarce, and UCX reopens unlinked files. So a node's id is tmpfs's generation
+// and inode number, and it is opened by handle. Under passthrough no descriptor is held for a
+// file.
 package store
 
 import (
