@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -47,13 +48,14 @@ func (c Container) readPod(ctx context.Context, client cri.RuntimeServiceClient)
 	}
 	pod := pods.GetItems()[0]
 	r.addPod(pod.GetMetadata().GetNamespace(), pod.GetMetadata().GetName(), pod.GetAnnotations(), Annotation)
+	r.addSlips("the label ", pod.GetLabels(), "")
 
 	containers, err := client.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: c.Sandbox}})
 	if err != nil {
 		return r, err
 	}
 	r.Names = map[string]string{c.Sandbox: ""}
-	wishesByVolume := map[string][]Wish{}
+	wishesByVolume, volumes := map[string][]Wish{}, map[string]string{}
 	for _, container := range containers.GetContainers() {
 		spec, err := specOf(ctx, client, container.GetId())
 		if status.Code(err) == codes.NotFound { // it has just been removed
@@ -66,8 +68,9 @@ func (c Container) readPod(ctx context.Context, client cri.RuntimeServiceClient)
 			c.Volume = volume
 		}
 		wishesByVolume[volume] = append(wishesByVolume[volume], WishesIn(spec.Process.Env)...)
-		r.Names[container.GetId()] = shortened(container.GetMetadata().GetName())
+		r.Names[container.GetId()], volumes[container.GetId()] = shortened(container.GetMetadata().GetName()), volume
 	}
+	maps.DeleteFunc(r.Names, func(id, _ string) bool { return volumes[id] != c.Volume })
 	r.Wishes = append(r.Wishes, wishesByVolume[c.Volume]...)
 	r.Pod = &c
 	return r, nil

@@ -62,6 +62,8 @@ type Record struct {
 type Wish struct {
 	IsAnnotation bool
 	Value        string
+	// Misplaced is where it was instead, if that is only like the annotation.
+	Misplaced string
 }
 
 // maxDepth is how far above a process its monitor is looked for.
@@ -175,6 +177,18 @@ func (r *Record) addPod(namespace, pod string, annotations map[string]string, ke
 	}
 	if value, ok := annotations[key]; ok {
 		r.Wishes = append(r.Wishes, Wish{IsAnnotation: true, Value: value})
+	}
+	r.addSlips("the annotation ", annotations, key)
+}
+
+var likeAnnotation = regexp.MustCompile(`(?i)^shmgc([./_-][a-z.]*)?[./_-]?watch$`)
+
+// addSlips notes each key but the right one that was probably meant as the annotation.
+func (r *Record) addSlips(kind string, values map[string]string, right string) {
+	for key, value := range values {
+		if key != right && likeAnnotation.MatchString(key) {
+			r.Wishes = append(r.Wishes, Wish{Value: value, Misplaced: kind + key})
+		}
 	}
 }
 

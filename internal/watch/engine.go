@@ -169,7 +169,13 @@ func (e *Engine) selected(filesystem uint64) []*site {
 
 // isMeantBy reports whether a command is about the site that asks about one filesystem, or all for 0.
 func (s *site) isMeantBy(filesystem uint64) bool {
-	return s.filesystem == filesystem || filesystem == 0 && (!s.tenant.IsMissing || s.tenant.Stranger != 0)
+	return s.filesystem == filesystem || filesystem == 0 && !s.isVacant()
+}
+
+// isVacant reports whether nothing is known to have had the site, but perhaps a pod's sandbox.
+func (s *site) isVacant() bool {
+	t := &s.tenant
+	return t.Stranger == 0 && (t.IsMissing || t.Pod != nil && len(s.containers()) == 0)
 }
 
 // CatchUp takes in every event so far.

@@ -43,7 +43,8 @@ func (e *Engine) ipcNamespaces() map[uint64]sysv.Container {
 	})
 	for ipc, c := range found {
 		slices.SortFunc(sites[ipc], func(a, b *site) int { return int(a.source) - int(b.source) })
-		c.Place, c.Policy = sites[ipc][0].place(), e.policyOfAll(sites[ipc])
+		first := max(0, slices.IndexFunc(sites[ipc], func(s *site) bool { return !s.isVacant() }))
+		c.Place, c.Policy = sites[ipc][first].place(), e.policyOfAll(sites[ipc])
 		found[ipc] = c
 	}
 	return found

@@ -53,6 +53,7 @@ func (s *site) grant(asked runtimes.Wish, isBinding bool) {
 	if asked.IsAnnotation {
 		w.From = "the annotation " + runtimes.Annotation
 	}
+	w.From = cmp.Or(shorten(asked.Misplaced), w.From)
 	known := slices.IndexFunc(s.terms.Wishes, func(other wish) bool { return other.From == w.From && other.Value == w.Value })
 	isBlank := strings.Trim(w.Value, "\"', \t\r\n") == "" // as a template leaves it
 	if isBlank || known >= 0 && (s.terms.Wishes[known].Binding || !isBinding) {
@@ -60,7 +61,9 @@ func (s *site) grant(asked runtimes.Wish, isBinding bool) {
 	}
 	has := "it has " + w.From + "=" + text.Escape(shorten(w.Value))
 	err := errors.New("it is too long, or one too many")
-	if len(w.Value) <= maxWishLength && (known >= 0 || len(s.terms.Wishes) < maxWishes) {
+	if asked.Misplaced != "" {
+		err = errors.New("write the annotation " + runtimes.Annotation)
+	} else if len(w.Value) <= maxWishLength && (known >= 0 || len(s.terms.Wishes) < maxWishes) {
 		_, err = s.engine.config.Options.Grant(w.Value)
 	}
 	switch {
@@ -135,12 +138,20 @@ func (s *site) whyOff() exclusion {
 		return cmp.Or(s.terms.Exclusion, exclusion{Reason: control.ReasonOptedOut, Detail: optedOutEarlier})
 	case s.cgroup != "" && !s.engine.selects(s.cgroup):
 		return exclusion{Reason: control.ReasonNotSelected, Detail: notSelected + s.cgroup}
+	case s.isExceptedByName():
+		return exclusion{Reason: control.ReasonNotSelected, Detail: "except= leaves out its name"}
 	case s.tenant.IsMissing || len(s.tenant.Awaited) > 0:
 		return exclusion{Reason: control.ReasonPolicyUnknown, Detail: "its container's policy is not known yet"}
 	case s.options.OptIn && !s.isAsked:
-		return exclusion{Reason: control.ReasonNotOptedIn, Detail: "it has not opted in with " + runtimes.Variable + "=on"}
+		return exclusion{Reason: control.ReasonNotOptedIn, Detail: "it has not opted in, with " + runtimes.Variable + " or the annotation " + runtimes.Annotation}
 	}
 	return exclusion{}
+}
+
+// isExceptedByName is for an except= that has a workload's name, as the commands show it.
+func (s *site) isExceptedByName() bool {
+	name := s.tenant.Workload.String()
+	return name != "" && !mountopts.Config{Except: s.options.Except}.Selects(name)
 }
 
 // changed follows a change to the terms or the tenant.

@@ -258,3 +258,36 @@ func TestFleetContainerInNoPodHasItsBundleRead(t *testing.T) {
 		e.Equal("its name and options", tmpfs.Label()+" "+tmpfs.Options, "debug collect=dead,grace=50ms,keep=cache")
 	})
 }
+
+func TestFleetSlipsInNamingKeepAPodsFiles(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e, "except=blog/*")
+		runtime := startContainerd(e)
+		pods := []pod{runtime.makePod("shop", "domain", ""), runtime.makePod("shop", "label", ""), runtime.makePod("blog", "web", "")}
+		runtime.pods[0].Annotations = map[string]string{"shmgc.io/watch": "keep=cache"}
+		runtime.pods[1].Labels = map[string]string{"shmgc/watch": "off"}
+		var reasons []string
+		for _, p := range pods {
+			c := p.run("app")
+			c.keeps("cache")
+			reasons = append(reasons, c.entry("cache").Reason)
+		}
+		e.Equal("reasons", reasons, []string{
+			"it has the annotation shmgc.io/watch=keep=cache, which counts as off: write the annotation shmgc/watch",
+			"it has the label shmgc/watch=off, which counts as off: write the annotation shmgc/watch",
+			"except= leaves out its name",
+		})
+	})
+}
+
+func TestFleetPodWithAVolumeIsListedOnce(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e)
+		p := startContainerd(e).makePod("shop", "web", "")
+		p.withEmptyDir().run("app")
+		p.start(p.id).awaitPolicy() // its sandbox
+		e.Equal("watched", watched(e), []string{"host", "web"})
+		p.run("sidecar")
+		e.Equal("with a container in its own too", watched(e), []string{"host", "web", "web"})
+	})
+}

@@ -118,6 +118,10 @@ func (t Terminal) mistake(w io.Writer, g control.Group, remount []string, asked 
 			ask(w, g, asked, detail)
 			lead = "or"
 		}
+		if g.Workload.Pod != "" { // the next rollout would undo a remount
+			detail("%s for every pod, add to the options of the watcher's chart or unit: %s", lead, text.Escape(strings.Join(g.Prevent, " or ")))
+			return
+		}
 		lead += reach(remount)
 		for _, option := range g.Prevent {
 			detail("%s:", lead)
