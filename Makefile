@@ -90,7 +90,7 @@ test-apps: test-programs package image
 
 test-kernels: test-programs
 	tests/kernels/fetch bin/kernels 6.1 6.12
-	$(GOTEST) -tags kernels -timeout 40m ./tests/kernels -skip Smoke
+	$(GOTEST) -tags kernels -timeout 40m ./tests/kernels -skip Smoke $(KERNELS)
 
 # Two machines at a time: each keeps a core busy.
 test-platforms: downloads test-programs package image bin/next bin/test/tenant bin/test/titled bin/arm64/test/actor
@@ -112,6 +112,7 @@ soak: test-programs
 	$(GOTEST) -timeout 0 ./tests/core -run SameResults -seed $(SEED) -seeds 300 -limit 1h
 	$(GOTEST) -timeout 0 ./tests/watch -run RemovesNothingThatAMountKeeps -seed $(SEED) -seeds 20 -limit 1h
 	$(GOTEST) -timeout 0 -v ./tests/watch -run WatcherSoak -seed $(SEED) -soak 30m -limit 1h
+	$(MAKE) test-kernels KERNELS=-both
 	$(MAKE) test-race CHAOS='-seed $(SEED) -steps 2500 -limit 1h'
 
 fuzz:

@@ -15,11 +15,23 @@ import (
 var guestTests = flag.String("guest", `
 	core -seeds 1 -test.skip 'TreeDeeper|KilledConnections|EmptyOrphans|OneKeptLink|LargeSet|/cached|/userns|/^job$|//cached|//userns'
 	core -test.run 'InstantRestart|CrashLoop|Statfs|Inherited' -test.skip '/passthrough|/^job$'
-	faults -kills 10 -steps 300 -calm 900ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|UpgradeUnderLoad|AndComesBack|UnpinOfAnOrphan|CannotUseUp|/cached|/userns|//cached|//userns'
 	apps -test.run 'TestScript|Checkpoint' -test.skip '/cached|/userns'
-	watch -test.skip 'TestFleet|Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce|RemovesNothingThat|WatcherSoak|OddRequests|TestStuck|IdleConn|AmongContainers|ShortLife|OwnTmpfs|ReportedRead|ReportCounts|TestJobs|EndsUnseen|UnderADeadWorker|NeverSeen|HasMovedOn|ReplaceUnderLoad|LastOpenOfADeadWriter|/^job$'
 	watch -test.run WholeMachine -test.parallel 1
 	sandbox -test.run 'Collected|SIGKILL'`, "test packages to run in the guest, one a line, with their flags")
+
+// For want of time each of these two runs on one kernel, unless the flag says otherwise.
+const (
+	faultTests = `
+	faults -kills 10 -steps 300 -calm 900ms -test.skip 'ExactlyOne|NewestNames|KeepsNothing|CrashLoop|Hung|UpgradeUnderLoad|AndComesBack|UnpinOfAnOrphan|CannotUseUp|/cached|/userns|//cached|//userns'`
+	watchTests = `
+	watch -test.skip 'TestFleet|Flood|WholeMachine|TooOld|RootOnFUSE|AlsoACache|TitleOf|StatusSays|NoContainerEnds|Lookalike|MayAnnounce|RemovesNothingThat|WatcherSoak|OddRequests|TestStuck|IdleConn|AmongContainers|ShortLife|OwnTmpfs|ReportedRead|ReportCounts|TestJobs|EndsUnseen|UnderADeadWorker|NeverSeen|HasMovedOn|ReplaceUnderLoad|LastOpenOfADeadWriter|/^job$'`
+)
+
+var allOnBoth = flag.Bool("both", false, "run the fault and the watch tests on both kernels")
+
+// handovers are the fault tests that Linux 6.1 always runs.
+const handovers = `
+	faults -kills 10 -steps 300 -calm 900ms -test.run 'NoCallFailsOverRestarts|Chaos' -test.skip '/cached|/userns'`
 
 // jobTests are the part of the core suite that Linux 6.1 runs on a job's watcher too.
 const jobTests = `
@@ -31,12 +43,16 @@ var tools = strings.Fields("sh env cat cp cmp dd ln ls mkdir mv stat touch mount
 	"perl df /bin/true /bin/false bash getopt pass gpg gpg-agent gpgconf lockfile rsync zip unzip criu")
 
 func TestOlderKernels(t *testing.T) {
+	more := map[string]string{"6.1": watchTests + handovers + jobTests, "6.12": faultTests}
+	if *allOnBoth {
+		more = map[string]string{"6.1": watchTests + faultTests + jobTests, "6.12": watchTests + faultTests}
+	}
 	for _, series := range []string{"6.1", "6.12"} {
 		t.Run(series, func(t *testing.T) {
 			t.Parallel()
 			tests := *guestTests
-			if series == "6.1" && tests == flag.Lookup("guest").DefValue {
-				tests += jobTests
+			if tests == flag.Lookup("guest").DefValue {
+				tests += more[series]
 			}
 			guest{kernel: series, series: series, arch: "amd64", programs: "bin", tools: tools, tests: tests}.run(t)
 		})

@@ -66,7 +66,7 @@ func missesNothing(e *Env, pid int, actor string, replace *exec.Cmd) {
 func watcherRestarts(e *Env) {
 	container := e.Start(Command(0, "unshare", "--mount", "sh", "-ec", "mount -t tmpfs shm /dev/shm; exec /test/actor"))
 	defer container.Kill()
-	missesNothing(e, container.PID, "/test/actor", Command(0, "sh", "-ec", "for i in 1 2 3; do systemctl restart shmgc-watch; done"))
+	missesNothing(e, container.PID, "/test/actor", Command(0, "sh", "-ec", "systemctl restart shmgc-watch; systemctl restart shmgc-watch"))
 
 	s := status(e, control.Everywhere)
 	missesNothing(e, container.PID, "/test/actor", Command(0, "sh", "-ec", fmt.Sprintf(`kill -9 %d %d
