@@ -62,7 +62,7 @@ type Record struct {
 type Wish struct {
 	IsAnnotation bool
 	Value        string
-	// Misplaced is where it was instead, if that is only like the annotation.
+	// Misplaced is where it was instead, if that is only like either.
 	Misplaced string
 }
 
@@ -163,8 +163,10 @@ func (c Container) find(path string) (*os.File, error) {
 // WishesIn returns those among the variables of an environment.
 func WishesIn(variables []string) (wishes []Wish) {
 	for _, variable := range variables {
-		if value, ok := strings.CutPrefix(variable, Variable+"="); ok {
+		if name, value, _ := strings.Cut(variable, "="); name == Variable {
 			wishes = append(wishes, Wish{Value: value})
+		} else if strings.EqualFold(name, Variable) {
+			wishes = append(wishes, Wish{Value: value, Misplaced: name})
 		}
 	}
 	return wishes

@@ -19,7 +19,10 @@ var errOverwritten = errors.New("its first process has overwritten it with a tit
 func (e *Engine) readEnvironments(v *view) {
 	s, newcomers := v.site, v.newcomers
 	v.newcomers = nil
-	if s == nil || s.name == hostName {
+	if s == nil {
+		return
+	} else if s.name == hostName {
+		s.noteVainWish(v)
 		return
 	}
 	if v.members[v.eldest] != nil {
@@ -31,6 +34,19 @@ func (e *Engine) readEnvironments(v *view) {
 	if s.tenant.IsMissing && (v.container != "" || proc.Alive(v.eldest)) { // or else it may have gone unheard
 		s.tenant.IsMissing = false
 		s.changed()
+	}
+}
+
+// noteVainWish logs that a container asks for something although it has the host's /dev/shm,
+// whose policy nobody but the node's owner may set.
+func (s *site) noteVainWish(v *view) {
+	if v.namespace == s.engine.discovery.host() || v.consulted == v.eldest {
+		return
+	}
+	variables, _ := proc.Environment(v.eldest) // or else nothing is said
+	if len(runtimes.WishesIn(variables)) > 0 {
+		v.consulted = v.eldest
+		s.log().Warn(runtimes.Variable+" is ignored, since the container has the host's /dev/shm; give the node a keep=", "pid", v.eldest)
 	}
 }
 

@@ -62,7 +62,7 @@ func (s *site) grant(asked runtimes.Wish, isBinding bool) {
 	has := "it has " + w.From + "=" + text.Escape(shorten(w.Value))
 	err := errors.New("it is too long, or one too many")
 	if asked.Misplaced != "" {
-		err = errors.New("write the annotation " + runtimes.Annotation)
+		err = errors.New("write " + runtimes.Variable + ", or the annotation " + runtimes.Annotation)
 	} else if len(w.Value) <= maxWishLength && (known >= 0 || len(s.terms.Wishes) < maxWishes) {
 		_, err = s.engine.config.Options.Grant(w.Value)
 	}

@@ -252,3 +252,12 @@ func TestFleetSweepHeedsAWishForSysV(t *testing.T) {
 		}
 	})
 }
+
+func TestFleetWishThatCannotCountIsNotPassedOver(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e)
+		startContainer(e, "guest", "true", "SHMGC_WATCH=off")
+		e.AwaitText(e.Log, "SHMGC_WATCH is ignored, since the container has the host's /dev/shm")
+		watchedContainer(e, "lower", "shmgc_watch=keep=cache").keeps("cache")
+	})
+}

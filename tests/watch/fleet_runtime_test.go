@@ -273,8 +273,8 @@ func TestFleetSlipsInNamingKeepAPodsFiles(t *testing.T) {
 			reasons = append(reasons, c.entry("cache").Reason)
 		}
 		e.Equal("reasons", reasons, []string{
-			"it has the annotation shmgc.io/watch=keep=cache, which counts as off: write the annotation shmgc/watch",
-			"it has the label shmgc/watch=off, which counts as off: write the annotation shmgc/watch",
+			"it has the annotation shmgc.io/watch=keep=cache, which counts as off: write SHMGC_WATCH, or the annotation shmgc/watch",
+			"it has the label shmgc/watch=off, which counts as off: write SHMGC_WATCH, or the annotation shmgc/watch",
 			"except= leaves out its name",
 		})
 	})
