@@ -172,10 +172,19 @@ func (s *site) isMeantBy(filesystem uint64) bool {
 	return s.filesystem == filesystem || filesystem == 0 && !s.isVacant()
 }
 
-// isVacant reports whether nothing is known to have had the site, but perhaps a pod's sandbox.
+// isVacant reports whether no container is known to have had the site. That
+// is also so of a pod's own tmpfs, if its containers have a volume instead.
 func (s *site) isVacant() bool {
 	t := &s.tenant
-	return t.Stranger == 0 && (t.IsMissing || t.Pod != nil && len(s.containers()) == 0)
+	if t.Pod == nil || t.WasUsed || len(s.containers()) > 0 {
+		return t.IsMissing && t.Stranger == 0
+	}
+	for _, other := range s.engine.bySource {
+		if other.party() == s.party() && len(other.containers()) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // CatchUp takes in every event so far.

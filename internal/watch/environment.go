@@ -93,7 +93,7 @@ func (s *site) readEnvironment(pid int, isFirst bool) bool {
 	variables, err := proc.Environment(pid)
 	if name := nameIn(variables); name != "" && strings.HasPrefix(s.name, unnamed) {
 		s.name = name
-		s.save()
+		s.changed()
 	}
 	for _, wish := range runtimes.WishesIn(variables) {
 		stat, _ := readStat(pid)

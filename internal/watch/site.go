@@ -40,6 +40,7 @@ type site struct {
 	policy  *gc.Policy
 	// reread is since when its pod's record is being read again, or 0: see stranger.go.
 	reread, lastStranger time.Duration
+	rereadFailure        error
 
 	// lastUnseen is the highest inode number that may have been given out unseen.
 	// tmpfs counts them up, so a file with a higher one was made under watch.

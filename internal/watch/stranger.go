@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"shmgc/internal/files"
+	"shmgc/internal/holders"
+	"shmgc/internal/runtimes"
 	"shmgc/internal/state"
 )
 
@@ -14,7 +16,7 @@ import (
 func (s *site) noteStranger() {
 	t := &s.tenant
 	s.lastStranger = state.Now()
-	if t.Stranger == 0 && (t.Pod != nil || t.IsMissing) {
+	if t.Stranger == 0 && (t.Pod != nil || t.IsMissing || len(t.Awaited) > 0) {
 		t.Stranger = s.lastStranger
 		s.save()
 	}
@@ -33,26 +35,32 @@ func (s *site) waitsForRecord(n *files.Node) bool {
 	return true
 }
 
-// readPodAgain is called without the lock.
+// readPodAgain is called without the lock, and goes on until it has the record.
 func (s *site) readPodAgain() {
 	lock := s.engine.config.State
 	lock.Lock()
-	pod, began := *s.tenant.Pod, s.reread
-	lock.Unlock()
-	record, err := s.engine.readRecord(pod)
-	if err != nil {
-		time.Sleep(lastRetry)
-	}
-	lock.Lock()
 	defer lock.Unlock()
-	s.reread = 0
-	if err != nil || s.isEnded() {
-		return
+	for pause := time.Duration(0); s.reread != 0 && s.tenant.Pod != nil && !s.isEnded(); pause = lastRetry {
+		pod := *s.tenant.Pod
+		var record runtimes.Record
+		var err error
+		holders.Background(lock).Aside(func() {
+			time.Sleep(pause)
+			record, err = s.engine.readRecord(pod)
+		})
+		if s.rereadFailure = err; err == nil && !s.isEnded() {
+			s.takeRecordAgain(pod, record)
+		}
 	}
+	s.reread, s.rereadFailure = 0, nil
+}
+
+func (s *site) takeRecordAgain(pod runtimes.Container, record runtimes.Record) {
 	s.takeRecord(pod, record)
 	s.tenant.Stranger = 0
-	if s.lastStranger >= began {
-		s.tenant.Stranger = began
+	if s.lastStranger >= s.reread {
+		s.tenant.Stranger = s.reread
 	}
+	s.reread = 0
 	s.changed()
 }

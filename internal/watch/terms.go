@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"shmgc/gc"
 	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 	"shmgc/internal/linux/proc"
@@ -150,8 +149,12 @@ func (s *site) whyOff() exclusion {
 
 // isExceptedByName is for an except= that has a workload's name, as the commands show it.
 func (s *site) isExceptedByName() bool {
+	if len(s.options.Except) == 0 {
+		return false
+	}
 	name := s.tenant.Workload.String()
-	return name != "" && !mountopts.Config{Except: s.options.Except}.Selects(name)
+	isPartExcepted := name != "" && !mountopts.Config{Except: s.options.Except}.Selects(name) // as a namespace is
+	return isPartExcepted || control.Where(s.options.Except).MatchesTmpfs(control.Tmpfs{Place: s.place(), Containers: s.containers()})
 }
 
 // changed follows a change to the terms or the tenant.
@@ -201,25 +204,6 @@ func (e *Engine) Reselect() {
 		v.judged = 0
 	}
 	e.discover(true)
-}
-
-// policyOfAll returns the policy of what the containers of some sites share.
-func (e *Engine) policyOfAll(sites []*site) *gc.Policy {
-	if len(sites) == 1 {
-		return sites[0].policy
-	}
-	var all terms
-	for _, s := range sites {
-		all.Wishes = append(all.Wishes, s.terms.Wishes...)
-	}
-	options, isAsked := all.options(e.config.Options)
-	policy := options.Policy()
-	for _, s := range sites {
-		if why := s.whyOff(); why.Reason != control.ReasonNotOptedIn || !isAsked {
-			policy.Off = cmp.Or(policy.Off, why.Detail)
-		}
-	}
-	return &policy
 }
 
 // describePolicy fills in the options that are in force on the site, and where they came from.

@@ -28,6 +28,9 @@ func (e *Engine) listUnwatched(filesystem uint64) []control.Unwatched {
 		case !s.isMeantBy(filesystem):
 		case why.Reason != "":
 			byDevice[s.device] = s.unwatchedAs(why)
+		case s.rereadFailure != nil:
+			detail := "a container may have come and gone, and its runtime does not tell: " + s.rereadFailure.Error()
+			byDevice[s.device] = s.unwatchedAs(exclusion{Reason: control.ReasonPolicyUnknown, Detail: detail})
 		case s.reach.failure != nil:
 			failed := unwatchedFor(s.name, s.reach.failure)
 			byDevice[s.device] = s.unwatchedAs(exclusion{Reason: failed.Reason, Detail: failed.Detail})

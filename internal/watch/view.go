@@ -200,9 +200,25 @@ func (e *Engine) checkPurposes() {
 // round, and with it the news that it has opted out, or has the tmpfs for another purpose.
 func (e *Engine) meet(s *site, event fanotify.Event) {
 	d, pid := &e.discovery, event.PID
-	if m := d.processes[pid]; e.config.Dir != "" || s.name == hostName || s.optedOut || pid == 0 || m != nil && m.met {
+	if e.config.Dir != "" || s.name == hostName {
 		return
 	}
+	isUse := event.Mask&(fanotify.Opened|fanotify.Created) != 0 // any process closes its files as it ends, and the daemon renames
+	if isUse && !s.tenant.WasUsed {
+		s.tenant.WasUsed = true
+		s.save()
+	}
+	if m := d.processes[pid]; s.optedOut || pid == 0 || m != nil && m.met {
+		return
+	}
+	s.hearUser(pid)
+	if isUse && (d.processes[pid].view == nil || !proc.Alive(pid)) {
+		s.noteStranger()
+	}
+}
+
+func (s *site) hearUser(pid int) {
+	e, d := s.engine, &s.engine.discovery
 	d.round = state.Now()
 	m := e.lookAsNew(pid)
 	if m.isStuck {
@@ -211,9 +227,6 @@ func (e *Engine) meet(s *site, event fanotify.Event) {
 	}
 	m.met = true
 	if m.view == nil {
-		if event.Mask&(fanotify.Opened|fanotify.Created) != 0 { // any process closes its files as it ends, and the daemon renames
-			s.noteStranger()
-		}
 		return
 	}
 	for device, dir := range m.view.namespace.otherPurposes() {

@@ -119,7 +119,7 @@ func TestImageNeedsNoEngineAndIsReproducible(t *testing.T) {
 			e.Contains(e.Run("readelf", "-h", "shmgc"), machine)
 		}
 
-		e.Sh("mv clone/dist first; umask 077; TZ=XXX-14 make -C clone image IMAGE=" + image)
+		e.Sh("mv clone/dist first; umask 077; TZ=XXX-14 make -C clone image DOCKER= IMAGE=" + image)
 		e.Run("diff", "-r", "first", "clone/dist")
 	})
 }

@@ -244,7 +244,12 @@ func TestFleetSweepHeedsAWishForSysV(t *testing.T) {
 			a.Do("shmget", 0x1234, 4096, unix.IPC_CREAT|0o600)
 			a.Kill()
 		}
+		a := e.Actor()
+		a.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
+		a.Kill()
 		watchAll(e)
+		e.Run(Shmgc, "sweep", "--all", "--delete", "--older-than", "0s")
+		e.Equal("the host's segments", len(e.Segments()), 0)
 		for wish, c := range containers {
 			inside := fmt.Sprint("nsenter --mount --ipc -t ", c.PID)
 			e.Sh(inside + " shmgc sweep --delete --older-than 0s")

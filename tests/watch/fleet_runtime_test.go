@@ -235,6 +235,13 @@ func TestFleetInitContainerThatEndsUnseenIsHeardInTime(t *testing.T) {
 		pause.collected("other")
 		e.Equal("why it stays", pause.entry("model").Reason, "keep=model")
 		awaitUnwatched(e, volume.shm, control.ReasonPolicyUnknown)
+
+		p.runtime.server.Stop()
+		whileStopped(e, func() { e.Run("touch", p.shm+"/again") })
+		pause.leak("later")
+		e.Contains(awaitUnwatched(e, "db", control.ReasonPolicyUnknown), criSocket)
+		p.runtime.serve()
+		pause.collected("later")
 	})
 }
 
@@ -261,9 +268,9 @@ func TestFleetContainerInNoPodHasItsBundleRead(t *testing.T) {
 
 func TestFleetSlipsInNamingKeepAPodsFiles(t *testing.T) {
 	Isolated(t, func(e *Env) {
-		watchAll(e, "except=blog/*")
+		watchAll(e, "except=blog/*,except=shop/db/app")
 		runtime := startContainerd(e)
-		pods := []pod{runtime.makePod("shop", "domain", ""), runtime.makePod("shop", "label", ""), runtime.makePod("blog", "web", "")}
+		pods := []pod{runtime.makePod("shop", "domain", ""), runtime.makePod("shop", "label", ""), runtime.makePod("blog", "web", ""), runtime.makePod("shop", "db", "")}
 		runtime.pods[0].Annotations = map[string]string{"shmgc.io/watch": "keep=cache"}
 		runtime.pods[1].Labels = map[string]string{"shmgc/watch": "off"}
 		var reasons []string
@@ -275,6 +282,7 @@ func TestFleetSlipsInNamingKeepAPodsFiles(t *testing.T) {
 		e.Equal("reasons", reasons, []string{
 			"it has the annotation shmgc.io/watch=keep=cache, which counts as off: write SHMGC_WATCH, or the annotation shmgc/watch",
 			"it has the label shmgc/watch=off, which counts as off: write SHMGC_WATCH, or the annotation shmgc/watch",
+			"except= leaves out its name",
 			"except= leaves out its name",
 		})
 	})
@@ -289,5 +297,19 @@ func TestFleetPodWithAVolumeIsListedOnce(t *testing.T) {
 		e.Equal("watched", watched(e), []string{"host", "web"})
 		p.run("sidecar")
 		e.Equal("with a container in its own too", watched(e), []string{"host", "web", "web"})
+	})
+}
+
+func TestFleetPodInTheHostsIPCNamespaceCannotLoosenIt(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e, "opt_in")
+		p := startContainerd(e).makePod("ml", "trainer", "on").withEmptyDir()
+		p.startWith(p.create("app"), "exec nsenter --ipc -t 1 "+ActorProgram).awaitPolicy()
+		e.Run(Shmgc, "reload", "--all") // whose worker has looked at everybody
+		segment := Segment(e.Actor().Do("shmget", 0, 4096, unix.IPC_CREAT|0o600))
+		var entries []control.Entry
+		e.JSON(0, &entries, "ls", "--all")
+		e.Equal("what is listed", entries[0].Name.Name, segment)
+		e.Contains(entries[0].Reason, "has not opted in")
 	})
 }

@@ -35,8 +35,8 @@ func (s *Sweep) segments() ([]*Finding, error) {
 		findings = append(findings, f)
 		if tracked[info.Name()] {
 			f.Settle(control.StateKept, "tracked by a shmgc mount; see shmgc ls")
-		} else if why := s.daemon.whyOff(); why != "" {
-			f.Settle(control.StateKept, why)
+		} else if s.daemon != nil && s.daemon.off != "" {
+			f.Settle(control.StateKept, s.daemon.off)
 		} else if !s.Spares(f, gc.Facts{Key: info.Key()}) {
 			s.judgeSegment(f, info)
 		}

@@ -18,6 +18,7 @@ type daemon struct {
 	dir      string
 	status   control.Status
 	keepKeys []uint32 // of its options
+	off      string   // why it collects nothing for this container, or ""
 }
 
 // daemonOf returns the daemon of dir, if that will sweep for this process.
@@ -42,20 +43,19 @@ func daemonOf(dir string) (*daemon, error) {
 	case err != nil:
 		return nil, fmt.Errorf("ask the daemon: %w", err)
 	}
-	text := status.Options
-	if len(status.Watched) == 1 { // a container may have its own
-		text += "," + status.Watched[0].Options
+	d, text, own := &daemon{dir: dir, status: status}, status.Options, status
+	if dir == control.Everywhere { // the segments that are swept are those beside this process's /dev/shm
+		own, _ = control.GetStatus("/dev/shm") // or else that is not watched
+	}
+	if len(own.Watched) == 1 {
+		text += "," + own.Watched[0].Options
+	}
+	if len(own.Unwatched) == 1 {
+		d.off = own.Unwatched[0].Detail
 	}
 	options, err := mountopts.ParseSaved(text)
-	return &daemon{dir, status, options.KeepKeys}, err
-}
-
-// whyOff returns why the daemon collects nothing for the container that is swept, or "". d may be nil.
-func (d *daemon) whyOff() string {
-	if d == nil || len(d.status.Unwatched) == 0 {
-		return ""
-	}
-	return d.status.Unwatched[0].Detail
+	d.keepKeys = options.KeepKeys
+	return d, err
 }
 
 // isLeftOver reports whether a segment in the listing of a daemon with this status is there only
