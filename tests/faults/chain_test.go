@@ -142,7 +142,11 @@ func runChain(e *Env, from release, chain []step) {
 	s.start()
 	container := bind(e, Shm)
 	holder, gone := e.Actor(), e.Actor()
-	holder.Do("munmap", holder.Make("held", 4096), 4096)
+	e.Await("only its maker holds a segment", func() bool { // a released watcher that is late adds the starter
+		_ = os.Remove(Path("held"))
+		holder.Do("munmap", holder.Make("held", 4096), 4096)
+		return len(e.Entry("held").Holders) == 1
+	})
 	unlinked := holder.Do("shm_open", "unlinked", Exclusive, 0o600)
 	holder.Do("shm_unlink", "unlinked")
 	gone.Make("pinned", 4096)
