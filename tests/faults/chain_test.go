@@ -142,11 +142,7 @@ func runChain(e *Env, from release, chain []step) {
 	s.start()
 	container := bind(e, Shm)
 	holder, gone := e.Actor(), e.Actor()
-	e.Await("only its maker holds a segment", func() bool { // a released watcher that is late adds the starter
-		_ = os.Remove(Path("held"))
-		holder.Do("munmap", holder.Make("held", 4096), 4096)
-		return len(e.Entry("held").Holders) == 1
-	})
+	makeAlone(e, holder, "held")
 	unlinked := holder.Do("shm_open", "unlinked", Exclusive, 0o600)
 	holder.Do("shm_unlink", "unlinked")
 	gone.Make("pinned", 4096)
@@ -180,6 +176,15 @@ func runChain(e *Env, from release, chain []step) {
 			e.Fatal(e.Log())
 		}
 	}
+}
+
+// makeAlone makes a segment that only its maker holds. A released watcher that is late adds the starter.
+func makeAlone(e *Env, maker *Actor, name string) {
+	e.Await("only its maker holds "+name, func() bool {
+		_ = os.Remove(Path(name))
+		maker.Do("munmap", maker.Make(name, 4096), 4096)
+		return len(e.Entry(name).Holders) == 1
+	})
 }
 
 func pidsOf(processes []control.Process) (pids []int) {

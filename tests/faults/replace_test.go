@@ -41,7 +41,7 @@ func TestReleasedWatcherIsReplacedWithItsFeed(t *testing.T) {
 		e.Background(old)
 		e.AwaitText(e.Log, "msg=started")
 		a := e.Actor()
-		a.Make("held", 4096)
+		makeAlone(e, a, "held")
 		a.Make("pinned", 4096)
 		e.Run(Shmgc, "pin", Path("pinned"))
 		feed := feedOf(old.Process.Pid)
