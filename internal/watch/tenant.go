@@ -84,7 +84,7 @@ func (s *site) consultEldest(v *view) {
 		return
 	}
 	if s.tenant.Workload = runtimes.UnitOf(v.eldest); s.tenant.Workload != (place.Workload{}) {
-		s.save()
+		s.changed()
 	}
 	if strings.Contains(s.cgroup, "kubepods") && runtimes.IDIn(s.cgroup) != "" && len(s.tenant.Names)+len(s.tenant.Awaited) == 0 {
 		s.engine.config.History.Warn("a pod's runtime is not known, so the annotation " + runtimes.Annotation + " is not read; use " + runtimes.Variable)

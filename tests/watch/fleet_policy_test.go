@@ -266,3 +266,15 @@ func TestFleetWishThatCannotCountIsNotPassedOver(t *testing.T) {
 		watchedContainer(e, "lower", "shmgc_watch=keep=cache").keeps("cache")
 	})
 }
+
+func TestFleetUnitThatIsNamedLateIsExcepted(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		shared := sharedTmpfs(e)
+		watchAll(e, "except=db") // which its cgroup, db.service, does not match
+		joining(shared, "").Kill()
+		in := "echo $$ >" + e.Cgroup().Below("db.service").Dir + "/cgroup.procs; "
+		unit := monitored(e, "pod", in+"mount --bind "+emptyDir+" /dev/shm", "systemd")
+		e.Equal("its name", unit.awaitPolicy().Label(), "db.service")
+		unit.keeps("file")
+	})
+}
