@@ -13,8 +13,8 @@ import (
 
 // A program may make a segment in its first millisecond, before its container can be
 // found. But kubelet, containerd and Podman mount the tmpfs on the host long before
-// they start it. So that is watched at once, as a site whose tenant is missing. It is
-// listed nowhere and loses nothing, until a container has it as its /dev/shm.
+// they start it. So that is watched at once, as a site whose tenant is missing. It loses
+// nothing until a container has it as its /dev/shm, and is not listed while it isVacant.
 
 // mountPause spaces the readings of the host's mounts.
 const mountPause = 10 * time.Millisecond

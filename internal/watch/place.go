@@ -1,7 +1,6 @@
 package watch
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -52,15 +51,20 @@ func (s *site) placeOfMaker(cgroup string) place.Place {
 	return p
 }
 
-// PolicyAt returns the policy of the newest tmpfs that a workload has, or else the node's.
-func (e *Engine) PolicyAt(p place.Place) *gc.Policy {
-	if p.Workload.Pod != "" {
-		p.Workload.Container = ""
-	}
+// newestSiteOf returns the newest site that the workload of a place has, or nil.
+func (e *Engine) newestSiteOf(at place.Place) *site {
 	for _, s := range slices.Backward(e.sites()) {
-		if s.tenant.Workload == p.Workload && (s.name == p.Where || p.Workload != place.Workload{}) {
-			return cmp.Or(s.policy, e.config.Collector.Policy())
+		if control.SameWorkload(s.place(), at) {
+			return s
 		}
+	}
+	return nil
+}
+
+// PolicyAt returns the policy of the newest tmpfs that a workload has, or else the node's.
+func (e *Engine) PolicyAt(at place.Place) *gc.Policy {
+	if s := e.newestSiteOf(at); s != nil && s.policy != nil {
+		return s.policy
 	}
 	return e.config.Collector.Policy()
 }

@@ -159,10 +159,8 @@ func (e *Engine) PlaceOf(tmpfs string) place.Place { return e.siteOf(tmpfs).plac
 
 // WishesAt implements report.Workloads.
 func (e *Engine) WishesAt(at place.Place) (wishes []history.Wish, canAsk bool) {
-	for _, s := range slices.Backward(e.sites()) {
-		if control.SameWorkload(s.place(), at) {
-			return s.shownWishes(), at.Where != hostName
-		}
+	if s := e.newestSiteOf(at); s != nil {
+		return s.shownWishes(), at.Where != hostName
 	}
 	return e.config.History.LastWishes(func(p place.Place) bool { return control.SameWorkload(p, at) }), at.Where != hostName
 }

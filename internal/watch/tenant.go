@@ -28,8 +28,9 @@ type tenant struct {
 	Names   map[string]string `json:"names,omitempty"`
 	Awaited []*awaited        `json:"awaited,omitempty"`
 	// Pod is where a runtime tells of all containers of the site, also of those that have ended.
-	Pod     *runtimes.Container `json:"pod,omitempty"`
-	WasUsed bool                `json:"used,omitempty"`
+	Pod *runtimes.Container `json:"pod,omitempty"`
+	// WasUsed says that some process has opened or made a file on it: see isVacant.
+	WasUsed bool `json:"used,omitempty"`
 	// Stranger is when a process that was gone before it could be looked at first used the site, or 0.
 	Stranger time.Duration `json:"stranger,omitempty"`
 }
