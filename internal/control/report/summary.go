@@ -25,7 +25,7 @@ func Summary(past *history.History, policy *gc.Policy, workloads Workloads, curs
 	s := summary{rows: past.Summary(), workloads: workloads, viewer: viewer, askers: map[place.Place]*asker{}}
 	for ; cursor < uint64(len(s.rows)); cursor++ {
 		r := s.rows[cursor]
-		if !s.shows(r) || at.Tmpfs != "" && (r.Where != at.Where || !control.SameWorkload(r.Place, at)) {
+		if !s.shows(r) || !isOfWorkload(r, at) {
 			continue
 		}
 		var g control.Group
@@ -131,4 +131,9 @@ func suggest(g *control.Group, r *history.Row, policy *gc.Policy) {
 			g.InForce = option.text
 		}
 	}
+}
+
+// isOfWorkload is isOn for a row. One that an earlier release saved has no workload.
+func isOfWorkload(r *history.Row, at place.Place) bool {
+	return at.Tmpfs == "" || r.Where == at.Where && (r.Workload == place.Workload{} || control.SameWorkload(r.Place, at))
 }
