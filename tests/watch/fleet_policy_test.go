@@ -278,3 +278,14 @@ func TestFleetUnitThatIsNamedLateIsExcepted(t *testing.T) {
 		unit.keeps("file")
 	})
 }
+
+func TestFleetSweepOfAllNeedsNoWatchOnTheHost(t *testing.T) {
+	Isolated(t, func(e *Env) {
+		watchAll(e, "only=nothing")
+		a := e.Actor()
+		a.Do("shmget", 0, 4096, unix.IPC_CREAT|0o600)
+		a.Kill()
+		e.Run(Shmgc, "sweep", "--all", "--delete", "--older-than", "0s")
+		e.Equal("segments", len(e.Segments()), 0)
+	})
+}

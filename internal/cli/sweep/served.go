@@ -45,7 +45,10 @@ func daemonOf(dir string) (*daemon, error) {
 	}
 	d, text, own := &daemon{dir: dir, status: status}, status.Options, status
 	if dir == control.Everywhere { // the segments that are swept are those beside this process's /dev/shm
-		own, _ = control.GetStatus("/dev/shm") // or else that is not watched
+		own, err = control.GetStatus("/dev/shm")
+		if err != nil && !errors.Is(err, control.ErrNotMount) && !errors.Is(err, unix.ENOENT) {
+			return nil, fmt.Errorf("ask the daemon: %w", err)
+		}
 	}
 	if len(own.Watched) == 1 {
 		text += "," + own.Watched[0].Options
