@@ -4,8 +4,6 @@ package apps_test
 
 import (
 	"encoding/json"
-	"io"
-	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -16,15 +14,11 @@ import (
 
 // checkedMetrics returns the daemon's page of metrics, once promtool has accepted it.
 func checkedMetrics(e *Env, port string) string {
-	reply, err := http.Get("http://127.0.0.1:" + port + "/metrics")
-	e.Must(err)
-	defer reply.Body.Close()
-	page, err := io.ReadAll(reply.Body)
-	e.Must(err)
+	page := e.Scrape(port)
 	check := Command(0, e.Need("promtool", "prometheus"), "check", "metrics")
-	check.Stdin = strings.NewReader(string(page))
+	check.Stdin = strings.NewReader(page)
 	e.Output(check)
-	return string(page)
+	return page
 }
 
 var (

@@ -2,8 +2,6 @@ package bench_test
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"strings"
@@ -75,16 +73,6 @@ func BenchmarkWatchCollection(b *testing.B) {
 	})
 }
 
-// scrape returns the page of metrics.
-func scrape(e *Env) string {
-	reply, err := http.Get("http://127.0.0.1:9478/metrics")
-	e.Must(err)
-	defer reply.Body.Close()
-	page, err := io.ReadAll(reply.Body)
-	e.Must(err)
-	return string(page)
-}
-
 // BenchmarkWatchContainers misses its target for the first scrape, which copies the mount of
 // each tmpfs. Later ones do so only for one that has changed, has over 64 files, or has no
 // size or no process.
@@ -128,18 +116,18 @@ func BenchmarkWatchContainers(b *testing.B) {
 			idleShare := shareDuring(func() { time.Sleep(period) })
 			idleMemory := memory(e, pids...)
 			first := timed(func() {
-				e.Equal("tmpfs in a scrape", strings.Count(scrape(e), "\nshmgc_tmpfs_used_bytes{"), 1+count)
+				e.Equal("tmpfs in a scrape", strings.Count(e.Scrape("9478"), "\nshmgc_tmpfs_used_bytes{"), 1+count)
 			})
 			peak := memory(e, pids...)
 			scrapedShare := shareDuring(func() {
 				for range period / scrapeEvery {
 					time.Sleep(scrapeEvery)
-					scrape(e)
+					e.Scrape("9478")
 				}
 			})
 			scrapes := interleave(*samples, func() float64 {
 				time.Sleep(time.Second) // until it has let go of every tmpfs
-				took := timed(func() { scrape(e) })
+				took := timed(func() { e.Scrape("9478") })
 				peak = max(peak, memory(e, pids...))
 				return took
 			})[0]

@@ -22,7 +22,7 @@ import (
 // tmpfsValues returns, sorted, the values of shmgc_tmpfs_NAME whose label where is written like this.
 func tmpfsValues(e *Env, name, where string) (values []string) {
 	series := regexp.MustCompile(`(?m)^shmgc_tmpfs_` + name + `\{.*where="` + regexp.QuoteMeta(where) + `"\} (.*)$`)
-	for _, m := range series.FindAllStringSubmatch(scrape(e), -1) {
+	for _, m := range series.FindAllStringSubmatch(e.Scrape("9478"), -1) {
 		values = append(values, m[1])
 	}
 	slices.Sort(values)
@@ -107,7 +107,7 @@ func TestFleetHealthOutlastsATenantsTrouble(t *testing.T) {
 		whileStopped(e, func() { flood(e, noisy.shm()) })
 		e.Await("there is a warning", func() bool { return len(e.Status().Warnings) > 0 })
 		e.Equal("answer", awaitHealth(e, http.StatusOK), "ok\n")
-		e.Contains(scrape(e), "shmgc_blind 0")
+		e.Contains(e.Scrape("9478"), "shmgc_blind 0")
 	})
 }
 
@@ -116,7 +116,7 @@ func TestFleetWatcherWithoutTheNodesPIDsIsBlind(t *testing.T) {
 		e.NeedRoot()
 		e.Background(Command(0, "unshare", "--pid", "--fork", "--mount-proc", Shmgc, "watch", "--all", "-f", "-o", "metrics=9478"))
 		e.Contains(awaitHealth(e, http.StatusServiceUnavailable), "hostPID")
-		e.Contains(scrape(e), "shmgc_blind 1")
+		e.Contains(e.Scrape("9478"), "shmgc_blind 1")
 	})
 }
 
@@ -149,7 +149,7 @@ func TestFleetWatcherThatMayNotLookAtProcessesIsBlind(t *testing.T) {
 			return
 		}
 		e.Contains(awaitHealth(e, http.StatusServiceUnavailable), "may not look at the node's processes")
-		e.Contains(scrape(e), "shmgc_blind 1")
+		e.Contains(e.Scrape("9478"), "shmgc_blind 1")
 	})
 }
 

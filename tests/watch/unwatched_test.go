@@ -2,8 +2,6 @@ package watch_test
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"slices"
@@ -184,19 +182,10 @@ func TestStatusSaysWhatIsNotWatchedAndWhy(t *testing.T) {
 		e.Equal("what a user sees", len(ofAlice.Unwatched), 0)
 
 		const metric = "shmgc_unwatched_tmpfs"
-		e.Contains(scrape(e), metric+`{reason="other_purpose"} 2`, metric+`{reason="served"} 1`, metric+`{reason="opted_out"} 1`, metric+`{reason="failed"} 0`)
+		e.Contains(e.Scrape("9478"), metric+`{reason="other_purpose"} 2`, metric+`{reason="served"} 1`, metric+`{reason="opted_out"} 1`, metric+`{reason="failed"} 0`)
 		bound.Kill()
-		e.Await("an ended container is not counted", func() bool { return strings.Contains(scrape(e), metric+`{reason="other_purpose"} 1`) })
+		e.Await("an ended container is not counted", func() bool { return strings.Contains(e.Scrape("9478"), metric+`{reason="other_purpose"} 1`) })
 	})
-}
-
-func scrape(e *Env) string {
-	reply, err := http.Get("http://127.0.0.1:9478/metrics")
-	e.Must(err)
-	defer reply.Body.Close()
-	text, err := io.ReadAll(reply.Body)
-	e.Must(err)
-	return string(text)
 }
 
 func TestSelectionFromAPrivateCgroupNamespace(t *testing.T) {
