@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"shmgc/gc"
+	"shmgc/internal/base/text"
 )
 
 // A wish is what a container asks for its own tmpfs, under shmgc watch --all: off, on, or some options.
@@ -23,7 +24,7 @@ var (
 // Grant returns c with the options of a wish on top. Nobody sees an error when a container
 // starts, so a glob that Warnings doubts is refused too.
 func (c Config) Grant(wish string) (Config, error) {
-	words, err := split(unquoted(strings.TrimSpace(wish)))
+	words, err := split(text.Unquoted(wish))
 	if err != nil {
 		return c, err
 	}
@@ -48,16 +49,6 @@ func (c Config) Grant(wish string) (Config, error) {
 		return c, errors.New(doubts[0])
 	}
 	return c.Apply(options...)
-}
-
-// unquoted drops quotes around all of text, which Docker's --env-file and Compose's lists leave there.
-func unquoted(text string) string {
-	for _, quote := range []string{`"`, "'"} {
-		if strings.Count(text, quote) == 2 && strings.HasPrefix(text, quote) && strings.HasSuffix(text, quote) {
-			return strings.Trim(text, quote)
-		}
-	}
-	return text
 }
 
 // KeepingAllOf returns c, with each option of a wish set so that it keeps what either would keep.

@@ -33,6 +33,9 @@ const (
 	Annotation = "shmgc/watch"
 )
 
+// MaxWish is the length of the longest wish that a watcher takes.
+const MaxWish = 2048
+
 // Container says where the record of one is. It is saved as JSON.
 type Container struct {
 	ID      string `json:"id"`

@@ -96,7 +96,7 @@ func (s *site) readEnvironment(pid int, isFirst bool) bool {
 		s.changed()
 	}
 	for _, wish := range runtimes.WishesIn(variables) {
-		stat, _ := readStat(pid)
+		stat, _ := proc.StatPromptly(pid)
 		s.grant(wish, isFirst && s.isMaster(stat.Parent))
 	}
 	if err != nil && !proc.Vanished(err) && proc.Alive(pid) {
@@ -117,7 +117,7 @@ func isOverwritten(variables []string) bool {
 // parent is there too, and yet to be seen. Nor is it while it runs the program of a parent that is outside,
 // as each task of a Slurm step does at first.
 func speaksForContainer(pid int) bool {
-	stat, err := readStat(pid)
+	stat, err := proc.StatPromptly(pid)
 	place, _ := proc.PlaceOf(pid)
 	if parents, err := proc.PlaceOf(stat.Parent); err == nil && parents.Namespace == place.Namespace && parents.Root == place.Root {
 		return false

@@ -190,7 +190,11 @@ func (s *site) containers() []string {
 func (s *site) endHistory() {
 	past, at := s.engine.config.History, s.place()
 	past.KeepWishes(func(p place.Place) bool { return control.SameWorkload(p, at) }, s.shownWishes())
-	past.ForgetEnded(func(tmpfs string) bool { return s.engine.siteOf(tmpfs) != nil })
+	watched := map[string]bool{}
+	for _, other := range s.engine.bySource {
+		watched[other.publicID] = true
+	}
+	past.ForgetEnded(func(tmpfs string) bool { return watched[tmpfs] })
 }
 
 // Pin pins or unpins a file or a directory.

@@ -43,8 +43,8 @@ type exclusion struct {
 	IsSlip bool `json:"slip,omitempty"`
 }
 
-// A site has at most so many wishes, of so many bytes each.
-const maxWishes, maxWishLength = 16, 2048
+// maxWishes bounds those of a site.
+const maxWishes = 16
 
 // grant takes in a wish.
 func (s *site) grant(asked runtimes.Wish, isBinding bool) {
@@ -62,7 +62,7 @@ func (s *site) grant(asked runtimes.Wish, isBinding bool) {
 	err := errors.New("it is too long, or one too many")
 	if asked.Misplaced != "" {
 		err = errors.New("write " + runtimes.Variable + ", or the annotation " + runtimes.Annotation)
-	} else if len(w.Value) <= maxWishLength && (known >= 0 || len(s.terms.Wishes) < maxWishes) {
+	} else if len(w.Value) <= runtimes.MaxWish && (known >= 0 || len(s.terms.Wishes) < maxWishes) {
 		_, err = s.engine.config.Options.Grant(w.Value)
 	}
 	switch {

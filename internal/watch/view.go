@@ -75,7 +75,7 @@ func (v *view) findEldest() {
 	}
 	earliest, isSure := uint64(math.MaxUint64), true
 	for _, pid := range rivals {
-		if stat, err := readStat(pid); stat.Start < earliest && proc.Alive(pid) { // one that does not answer counts as old
+		if stat, err := proc.StatPromptly(pid); stat.Start < earliest && proc.Alive(pid) { // one that does not answer counts as old
 			v.eldest, earliest, isSure = pid, stat.Start, err == nil
 		}
 	}
@@ -92,10 +92,6 @@ func (v *view) ipcNamespaces() (all []uint64) {
 		}
 	}
 	return all
-}
-
-func readStat(pid int) (proc.Stat, error) {
-	return proc.Promptly(pid, func() (proc.Stat, error) { return proc.ReadStat(pid) }, nil)
 }
 
 // judge gives a view its site, a candidate for one, or the reason why it has none.

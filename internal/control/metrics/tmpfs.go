@@ -53,7 +53,7 @@ func collections(t *control.Tmpfs) int64 {
 
 func used(t *control.Tmpfs) int64 {
 	if t.Size == 0 { // then the kernel does not count
-		return t.Files.Held.Bytes + t.Files.Orphan.Bytes + t.Files.Kept.Bytes
+		return t.Files.Sum().Bytes
 	}
 	return t.Size - t.Free
 }

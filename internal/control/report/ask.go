@@ -4,14 +4,12 @@ import (
 	"slices"
 	"strings"
 
+	"shmgc/internal/base/text"
 	"shmgc/internal/control"
 	"shmgc/internal/history"
 	"shmgc/internal/runtimes"
 	"shmgc/mountopts"
 )
-
-// maxAsk is the length of a wish that a watcher still takes.
-const maxAsk = 2048
 
 // asker finds what one workload can ask for. Its value covers all its rows, since a second value would replace the first.
 type asker struct {
@@ -37,21 +35,10 @@ func newAsker(wishes []history.Wish, isPod bool) *asker {
 	}
 	a.Adds = len(values) > 1
 	if len(values) == 1 {
-		a.Value = unquoted(values[0])
+		a.Value = text.Unquoted(values[0])
 		a.words = strings.Split(a.Value, ",")
 	}
 	return a
-}
-
-// unquoted drops what may stand around a whole wish, but not around a part of one.
-func unquoted(value string) string {
-	value = strings.TrimSpace(value)
-	for _, quote := range []string{`"`, "'"} {
-		if strings.Count(value, quote) == 2 && strings.HasPrefix(value, quote) && strings.HasSuffix(value, quote) {
-			return strings.Trim(value, quote)
-		}
-	}
-	return value
 }
 
 // cover adds the first of a row's options that the watcher would take. Any other would opt the workload out.
@@ -63,7 +50,7 @@ func (a *asker) cover(r *history.Row, options []string) {
 			words = append(words, option)
 		}
 		value := strings.Join(words, ",")
-		if _, err := mountopts.Default().Grant(value); err == nil && len(value) <= maxAsk {
+		if _, err := mountopts.Default().Grant(value); err == nil && len(value) <= runtimes.MaxWish {
 			a.Value, a.words, a.covers[r] = value, words, true
 			return
 		}
